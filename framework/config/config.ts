@@ -1,0 +1,55 @@
+// The effective configuration: the file after defaults and inheritance.
+import type { Problem } from '../errors/startup-error.ts';
+import type { DeclaredBackend } from './schema/client.ts';
+import type { DeclaredFile } from './schema/file.ts';
+import type { AccessLogConfig, DeclaredAdmin, DeclaredService } from './schema/server.ts';
+
+/** `timeout`, `idletime`, `filter` and `access_log` include what is inherited from `server`. */
+export interface ServiceConfig extends DeclaredService {
+  network: string;
+  protocol: string;
+  /** As written, else `ip:port` with an IPv6 address in brackets. */
+  address: string;
+  access_log: AccessLogConfig;
+}
+
+/** `timeout` and `filter` include what is inherited from `client`. */
+export interface BackendConfig extends DeclaredBackend {
+  name: string;
+  callee: string;
+  network: string;
+  protocol: string;
+  namespace: string;
+}
+
+export interface AdminConfig extends DeclaredAdmin {
+  ip: string;
+}
+
+export interface Config {
+  global: DeclaredFile['global'];
+  server: Omit<DeclaredFile['server'], 'service' | 'admin'> & {
+    service: ServiceConfig[];
+    admin: AdminConfig;
+  };
+  client: Omit<DeclaredFile['client'], 'service'> & { service: BackendConfig[] };
+  plugins: DeclaredFile['plugins'];
+}
+
+export type KeyPath = readonly (string | number)[];
+
+export interface ConfigFile {
+  /** The file as the user named it. */
+  readonly path: string;
+  /** The absolute folder that paths in the file are relative to. */
+  readonly directory: string;
+  /** Where `problems` holds errors, the faulty values are left out, so that the rest can still be checked. */
+  readonly config: Config;
+  readonly problems: readonly Problem[];
+  /** The values that `masked` hides, so that logs can hide them too. */
+  readonly secrets: readonly string[];
+  /** A problem at a key of `config`, with the line of that key, of the key it inherits, or of its nearest parent. */
+  problem(key: KeyPath, message: string, fix: string, severity?: Problem['severity']): Problem;
+  /** `config` as plain JSON, without secrets. */
+  masked(): unknown;
+}

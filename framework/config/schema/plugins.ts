@@ -1,0 +1,155 @@
+import { z } from 'zod';
+import { count, critical, duration, flag, goOnly, port, secret, text } from './values.ts';
+
+export const levelSchema = z.enum(['trace', 'debug', 'info', 'warn', 'error', 'fatal']);
+
+const logOutputSchema = z.object({
+  writer: text('console or file.'),
+  level: levelSchema.default('debug').describe('The lowest level written.'),
+  formatter: z
+    .enum(['console', 'json'])
+    .default('console')
+    .describe('Readable lines, or one JSON object a line.'),
+  formatter_config: z
+    .object({
+      time_fmt: text('seconds, milliseconds, nanoseconds, or a Go time layout.').optional(),
+      time_key: text('JSON key of the time.').default('T'),
+      level_key: text('JSON key of the level.').default('L'),
+      message_key: text('JSON key of the message.').default('M'),
+      stacktrace_key: text('JSON key of a stack trace.').default('S'),
+      ...goOnly('name_key', 'caller_key', 'function_key'),
+    })
+    .prefault({})
+    .describe('The form of a line.'),
+  writer_config: z
+    .object({
+      log_path: text('Folder of the file.').default(''),
+      filename: text('Name of the file.').default('trpc.log'),
+      roll_type: text('size, or time.').default('size'),
+      time_unit: z
+        .enum(['minute', 'hour', 'day', 'month', 'year'])
+        .default('day')
+        .describe('When rolling by time.'),
+      max_size: count('Megabytes at which the file rolls. 0 is never.').default(0),
+      max_age: count('Days that rolled files are kept. 0 is for ever.').default(0),
+      max_backups: count('Rolled files kept. 0 is all.').default(0),
+      compress: flag('Gzip rolled files.').default(false),
+      ...goOnly('write_mode'),
+    })
+    .prefault({})
+    .describe('For the `file` writer.'),
+  ...goOnly('caller_skip', 'enable_color', 'remote_config'),
+});
+
+const prometheusSchema = z.object({
+  ip: critical('Address of the metrics listener.').default('127.0.0.1'),
+  port: port('Its port. 0 picks a free one.').default(8080),
+  path: text('Its path.').default('/metrics'),
+  namespace: text('First part of the names of `ServerFilter_*` and `ClientFilter_*`.').default('Development'),
+  subsystem: text('Their second part.').default('trpc'),
+  enablepush: flag('Also push to a Pushgateway.').default(false),
+  gateway: critical('URL of the Pushgateway.').optional(),
+  job: text('The job to push as.').optional(),
+  password: secret('`user:password` for the Pushgateway.').optional(),
+  pushinterval: count('Seconds between pushes.', 1).default(1),
+  ...goOnly('rawmode'),
+});
+
+const redisSchema = z.object({
+  url: critical('`redis://` or `rediss://`, with a database number if wanted.').optional(),
+  username: critical('For Redis ACLs.').optional(),
+  password: secret('The password.').optional(),
+  prefix: text('Start of every key and channel. Defaults to `berth:<app>.<server>:`.').optional(),
+  timeout: duration('A command that takes longer fails, and its request gets 503.', 1).default(1000),
+  tls: z
+    .object({
+      ca_cert: critical("The authority's file (PEM).").optional(),
+      tls_cert: critical('Client certificate file (PEM).').optional(),
+      tls_key: critical('Its private key file (PEM).').optional(),
+      server_name: critical('The name to expect in the certificate.').optional(),
+    })
+    .meta({ description: 'TLS to Redis.', closed: true })
+    .optional(),
+  sentinel: z
+    .object({
+      name: critical('The name of the master.'),
+      nodes: z.array(critical('`host:port`')).min(1).describe('The sentinels.'),
+      password: secret('Their password.').optional(),
+    })
+    .optional()
+    .describe('Find Redis through Sentinel, in place of `url`.'),
+});
+
+const openTelemetrySchema = z.object({
+  addr: critical('The OTLP/HTTP collector, as `host:port` or a URL.').default('127.0.0.1:4318'),
+  headers: z
+    .record(z.string(), secret('A header value.'))
+    .default({})
+    .describe('Headers sent to the collector.'),
+  service_name: text('Defaults to `<app>.<server>`.').optional(),
+  attributes: z
+    .array(z.object({ key: text('Its name.'), value: text('Its value.') }))
+    .default([])
+    .describe('Resource attributes.'),
+  sampler: z
+    .object({
+      fraction: z.number().min(0).max(1).default(1).describe('The share of new traces that is kept.'),
+      ...goOnly('sampler_server_addr'),
+    })
+    .prefault({})
+    .describe('Sampling. A trace that a caller began keeps its own decision.'),
+  ...goOnly('tenant_id', 'metrics', 'logs', 'traces'),
+});
+
+const ruleSchema = z.object({
+  method: text('An RPC name.').optional(),
+  retcode: z.int().optional().describe('A code.'),
+});
+
+const debugLogSchema = z.object({
+  log_type: text('simple, json or prettyjson.').optional(),
+  server_log_type: text('Overrides `log_type` when serving.').optional(),
+  client_log_type: text('Overrides `log_type` when calling.').optional(),
+  nil_log_level: levelSchema.default('debug').describe('Level of a success.'),
+  err_log_level: levelSchema.default('error').describe('Level of a failure.'),
+  include: z.array(ruleSchema).default([]).describe('Log the calls that match, and no other.'),
+  exclude: z.array(ruleSchema).default([]).describe('Leave out the calls that match.'),
+  ...goOnly('enable_color'),
+});
+
+const validationSchema = z.object({
+  server_validate_err_code: z.int().default(51).describe('Code for a request that fails.'),
+  client_validate_err_code: z.int().default(151).describe("Code for a backend's reply that fails."),
+  enable_error_log: flag('Log each failure.').default(false),
+  ...goOnly('logfile'),
+});
+
+/** A plugin type with its built-in plugins. Users' plugins may stand beside them, with any value. */
+const pluginType = <Shape extends z.ZodRawShape>(shape: Shape) => z.looseObject(shape).optional();
+
+export const pluginsSchema = z
+  .looseObject({
+    log: z
+      .record(z.string(), z.array(logOutputSchema).min(1))
+      .optional()
+      .describe('Loggers, each a list of outputs.'),
+    metrics: pluginType({ prometheus: prometheusSchema.optional().describe('The metrics listener.') }),
+    store: pluginType({ redis: redisSchema.optional().describe('State shared by replicas.') }),
+    telemetry: pluginType({
+      opentelemetry: openTelemetrySchema.optional().describe('A span for each call.'),
+    }),
+    tracing: pluginType({
+      debuglog: debugLogSchema.optional().describe('Settings of the `debuglog` filter.'),
+    }),
+    auth: pluginType({
+      validation: validationSchema.optional().describe('Settings of the `validation` filter.'),
+    }),
+  })
+  .describe('Plugins, as `<type>.<name>`.');
+
+export type LogOutputConfig = z.output<typeof logOutputSchema>;
+export type PrometheusConfig = z.output<typeof prometheusSchema>;
+export type RedisConfig = z.output<typeof redisSchema>;
+export type OpenTelemetryConfig = z.output<typeof openTelemetrySchema>;
+export type DebugLogConfig = z.output<typeof debugLogSchema>;
+export type ValidationConfig = z.output<typeof validationSchema>;

@@ -1,0 +1,118 @@
+import { z } from 'zod';
+import { authSchema } from './auth.ts';
+import { mcpSchema } from './mcp.ts';
+import { levelSchema } from './plugins.ts';
+import { bytes, count, critical, duration, flag, goOnly, names, port, secret, text } from './values.ts';
+
+const accessLogSchema = z
+  .object({
+    enabled: flag('Log every request, response and event.').default(true),
+    level: levelSchema.default('info').describe('The level of those lines.'),
+    logger: text('The name under `plugins.log` that takes them.').default('default'),
+    max_body: bytes('Longer bodies are cut. 0 leaves bodies out.', 0).default(4096),
+    redact: names('More keys, query parameters and headers whose values are hidden.').default([]),
+    show: names(
+      'Keys and headers to show although they are hidden by default. `*` shows ordinary headers.',
+    ).default([]),
+  })
+  .describe('The log of requests and responses.');
+
+const policySchema = z.object({
+  enabled: flag('When off, the tool is neither listed nor callable.').default(true),
+  timeout: duration("Replaces the service's `timeout`. Negative means none.").optional(),
+  filter: names("Filters that run inside the service's.").default([]),
+  scopes: names('Scopes that a caller needs, beside those in the class.').default([]),
+  rate_limit: z
+    .object({
+      calls: count('Calls that one caller may make in a window.', 1),
+      per: duration('The window.', 1).default(1000),
+    })
+    .optional()
+    .describe('A limit for each caller, over all replicas.'),
+  max_concurrent: count('Calls running at once on one replica.', 1).optional(),
+  max_result_size: bytes(
+    'Longer text is shortened with a notice. Any other larger result is an error.',
+  ).optional(),
+});
+
+const serviceSchema = z.object({
+  name: text('The name that code looks the service up by.').min(1),
+  ip: critical('Defaults to the address of `nic`, then `global.local_ip`, then 127.0.0.1.').optional(),
+  nic: critical('A network interface, such as eth0.').optional(),
+  port: port('0 picks a free port.').default(0),
+  address: critical('`host:port` or a socket path. It overrides `ip`, `nic` and `port`.').optional(),
+  network: text('tcp, tcp4, tcp6 or unix. Defaults to `server.network`.').optional(),
+  protocol: text('http_no_protocol, http, trpc, or your own. Defaults to `server.protocol`.').optional(),
+  timeout: duration('Limit on one call. 0 takes `server.timeout`; negative means none at all.').default(0),
+  disable_request_timeout: flag("Ignore the caller's timeout.").default(false),
+  idletime: duration(
+    'An idle connection closes after this. 0 is 60 s, or `timeout` if longer; negative is never.',
+  ).default(0),
+  disable_keep_alives: flag('Close each HTTP connection after one response.').default(false),
+  filter: names('Filters that run inside those of `server.filter`.').default([]),
+  tls_cert: critical('Certificate file (PEM).').optional(),
+  tls_key: critical('Private key file (PEM).').optional(),
+  ca_cert: critical('With it, clients must show a certificate from this authority.').optional(),
+  modules: names(
+    'Files and globs, relative to this file, whose exported `@Service` classes are served.',
+  ).default([]),
+  settings: z
+    .record(z.string(), z.unknown())
+    .default({})
+    .describe('Your own values, for `Settings` classes.'),
+  proto: names('`.proto` files of an `http` or `trpc` service.').default([]),
+  proto_paths: names('Folders in which their imports are looked for.').default([]),
+  max_body_size: bytes('Largest request body, frame or stdio line.').default(4 * 1024 * 1024),
+  read_timeout: duration('A request must arrive whole within this.', 1).default(30_000),
+  max_calls: count('Calls running at once. More are refused.', 1).default(10_000),
+  strict_arguments: flag('Repair no arguments, and refuse unknown ones.').default(false),
+  tools: z.record(z.string(), policySchema).default({}).describe('Policy for each tool or method, by name.'),
+  access_log: accessLogSchema.optional().describe('Overrides keys of `server.access_log`.'),
+  auth: authSchema.optional(),
+  mcp: mcpSchema.optional(),
+  ...goOnly('transport', 'stream_filter', 'registry', 'server_async', 'writev', 'max_routines'),
+  ...goOnly('tls_cert_provider', 'overload_ctrl', 'overload_ctrls'),
+});
+
+const adminSchema = z
+  .object({
+    ip: critical('Defaults to the address of `nic`, then 127.0.0.1.').optional(),
+    nic: critical('A network interface.').optional(),
+    port: port('0 or absent means no admin port.').default(0),
+    read_timeout: duration('A request must arrive whole within this.').default(3000),
+    write_timeout: duration('A response must be written within this.').default(60_000),
+    enable_tls: flag('Not supported: true is an error.').default(false),
+    token: secret('Needed off loopback, for all but health and metrics.').optional(),
+    allowed_hosts: names('Accepted `Host` values, beside IP addresses and localhost.').default([]),
+    rpcz: z
+      .object({
+        capacity: count('Recent calls kept for the page.').default(1000),
+        ...goOnly('fraction', 'record_when'),
+      })
+      .prefault({})
+      .describe('The buffer of recent calls.'),
+  })
+  .describe('The admin port.');
+
+export const serverSchema = z
+  .object({
+    app: text('The application. With `server`, it names the deployment.').default(''),
+    server: text('The server within the application.').default(''),
+    network: text('Inherited by services.').default('tcp'),
+    protocol: text('Inherited by services.').default('trpc'),
+    timeout: duration('Inherited by services. 0 means none.').default(0),
+    filter: names('Filters of every service, outermost first.').default([]),
+    close_wait_time: duration('On stopping, keep serving this long while readiness fails.', 0).default(0),
+    max_close_wait_time: duration('Limit on the whole stop. 0 is 10 s.', 0).default(0),
+    modules: names('Files and globs that export filters, plugins, protocols and bindings.').default([]),
+    access_log: accessLogSchema.prefault({}),
+    admin: adminSchema.prefault({}),
+    service: z.array(serviceSchema).default([]).describe('The services of this process.'),
+    ...goOnly('bin_path', 'conf_path', 'data_path', 'transport', 'stream_filter', 'overload_ctrl'),
+  })
+  .describe('What this process serves.');
+
+export type AccessLogConfig = z.output<typeof accessLogSchema>;
+export type PolicyConfig = z.output<typeof policySchema>;
+export type DeclaredService = z.output<typeof serviceSchema>;
+export type DeclaredAdmin = z.output<typeof adminSchema>;

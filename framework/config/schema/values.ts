@@ -1,0 +1,24 @@
+// The kinds of value that the file holds. The reader is guided by their metadata:
+//   unit      'ms' also takes `1s` and `1m30s`; 'bytes' also takes `4MiB` and `8M`
+//   secret    masked wherever the configuration is shown
+//   critical  an unset ${VARIABLE} in it or below it is an error, not a warning
+//   closed    an unknown key in it or below it is an error, not a warning
+//   goOnly    accepted so that a trpc_go.yaml loads, and without effect here
+import { z } from 'zod';
+
+export const text = (description: string) => z.string().meta({ description });
+export const critical = (description: string) => z.string().meta({ description, critical: true });
+export const secret = (description: string) => z.string().meta({ description, critical: true, secret: true });
+export const flag = (description: string) => z.boolean().meta({ description });
+export const count = (description: string, least = 0) => z.int().min(least).meta({ description });
+export const names = (description: string) => z.array(z.string()).meta({ description });
+export const port = (description: string) => z.int().min(0).max(65_535).meta({ description, critical: true });
+export const bytes = (description: string, least = 1) =>
+  z.int().min(least).meta({ description, unit: 'bytes' });
+export const duration = (description: string, least = Number.MIN_SAFE_INTEGER) =>
+  z.int().min(least).meta({ description, unit: 'ms' });
+
+/** Keys of tRPC-Go that mean nothing on Node. They are left out of the static type. */
+export function goOnly(...keys: string[]): Record<never, never> {
+  return Object.fromEntries(keys.map((key) => [key, z.unknown().optional().meta({ goOnly: true })]));
+}

@@ -1,0 +1,29 @@
+/** One mistake in the file or in a class, or one warning. */
+export interface Problem {
+  severity: 'error' | 'warning';
+  message: string;
+  /** What to change. */
+  fix?: string;
+  file?: string;
+  line?: number;
+  /** Such as `server.service[0].port`. */
+  key?: string;
+}
+
+export function formatProblem({ severity, message, fix, file, line, key }: Problem): string {
+  const place = file === undefined ? '' : `${file}${line === undefined ? '' : `:${line}`}: `;
+  return `${place}${severity}: ${key ? `${key}: ` : ''}${message}${fix ? `\n  fix: ${fix}` : ''}`;
+}
+
+/** The server cannot start. Its message lists every problem, and is complete without a stack trace. */
+export class StartupError extends Error {
+  override readonly name = 'StartupError';
+
+  constructor(readonly problems: readonly Problem[]) {
+    super(problems.map(formatProblem).join('\n'));
+  }
+}
+
+export function throwIfErrors(problems: readonly Problem[]): void {
+  if (problems.some((problem) => problem.severity === 'error')) throw new StartupError(problems);
+}

@@ -1,0 +1,11 @@
+export type Level = 'trace' | 'debug' | 'info' | 'warn' | 'error' | 'fatal';
+
+/** Values to log beside a message. Secret-looking keys are redacted, and an `Error` is written with its stack. */
+export type LogFields = Readonly<Record<string, unknown>>;
+
+/** Logging never throws and never waits. */
+export interface Logger extends Record<Level, (message: string, fields?: LogFields) => void> {
+  /** A logger that adds `fields` to every line. */
+  child(fields: LogFields): Logger;
+  enabled(level: Level): boolean;
+}

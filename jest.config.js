@@ -1,0 +1,31 @@
+// `core` needs Node alone. Each other project is a folder of test/ that starts other programs.
+const external = ['conformance', 'interop', 'proxy', 'prometheus', 'browser', 'cluster', 'stress', 'install'];
+
+const shared = {
+  extensionsToTreatAsEsm: ['.ts'],
+  transform: { '\\.ts$': '<rootDir>/scripts/jest-transform.mjs' },
+  moduleNameMapper: {
+    '^mcp-berth$': '<rootDir>/framework/index.ts',
+    '^mcp-berth/testing$': '<rootDir>/framework/testing/index.ts',
+  },
+  modulePathIgnorePatterns: ['<rootDir>/dist/'],
+};
+
+export default {
+  testTimeout: 30_000,
+  maxWorkers: 2,
+  coverageProvider: 'v8',
+  projects: [
+    {
+      ...shared,
+      displayName: 'core',
+      testMatch: ['<rootDir>/test/**/*.test.ts'],
+      testPathIgnorePatterns: ['/node_modules/', ...external.map((name) => `<rootDir>/test/${name}/`)],
+    },
+    ...external.map((name) => ({
+      ...shared,
+      displayName: name,
+      testMatch: [`<rootDir>/test/${name}/**/*.test.ts`],
+    })),
+  ],
+};
