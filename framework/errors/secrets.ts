@@ -1,0 +1,58 @@
+// What counts as a secret, for the configuration and for the logs alike.
+
+export const REDACTED = '[redacted]';
+
+/** A cheap test over a whole text. With no match, `isSecretKey` holds for no key that is written in it. */
+export const SECRET_HINT = /pass|pwd|secret|token|key|auth|cookie|credential|sig|jwt|bearer/i;
+
+const SECRET_ANYWHERE = /password|passwd|passphrase|secret(?!ar)|credential|authorization/;
+const SECRET_ENDING =
+  /(?:pwd|token|cookies?|signature|jwt|bearer|(?:api|access|private|signing|encryption|session|auth|app|master|license|subscription|account)keys?|(?:access|refresh|api|auth|bearer)tokens|(?:token|apikey)(?:value|string))$/;
+const SECRET_WORD = /^(?:auth|sig|pass)$|[-_. ]pass$/i;
+/** Cursors and handles, which are called tokens but grant nothing. */
+const HARMLESS_TOKEN = /(?:progress|page|next|continuation|pagination|max)token$/;
+
+/** Whether a key, header or parameter of this name looks as if it holds a secret, in any case style. */
+export function isSecretKey(key: string): boolean {
+  if (!SECRET_HINT.test(key)) return false;
+  const letters = key.toLowerCase().replaceAll(/[^a-z]/g, '');
+  if (SECRET_ANYWHERE.test(letters) || SECRET_WORD.test(key)) return true;
+  return SECRET_ENDING.test(letters) && !HARMLESS_TOKEN.test(letters);
+}
+
+// Each pattern starts only at a delimiter and stops at the next of its kind, which keeps the time linear.
+const URL_USER_INFO = /(:\/\/[^\s:/"]*:)([^\s/"]+)(?=@)/g;
+/** Go's `user:password@tcp(host)/db`, where the password may hold any character. */
+const DSN_PASSWORD = /(?<![^\s"])((?:\w+:\/\/)?[^\s:/"]*:)(?!\/\/)([^\s"]+)(?=@(?:tcp[46]?|unix)\()/g;
+const PARAMETER_NAME = /(?<![^?&;#,\s"])([\w.%[\]-]+)=/g;
+const PARAMETER_VALUE = /[^&;\s"\\]+/y;
+
+/**
+ * Hides the passwords of URLs and DSNs in a text, and the values of secret-looking query parameters.
+ * `found` is told each hidden value.
+ */
+export function maskUrlCredentials(text: string, found?: (secret: string) => void): string {
+  const hide = (_match: string, before: string, secret: string): string => {
+    if (secret !== REDACTED) found?.(secret);
+    return before + REDACTED;
+  };
+  const masked = text.includes('@') ? text.replace(DSN_PASSWORD, hide).replace(URL_USER_INFO, hide) : text;
+  return masked.includes('=') && SECRET_HINT.test(masked) ? maskParameters(masked, found) : masked;
+}
+
+function maskParameters(text: string, found?: (secret: string) => void): string {
+  let masked = '';
+  let copied = 0;
+  for (const { 0: match, 1: name = '', index } of text.matchAll(PARAMETER_NAME)) {
+    // A bare `key` is too common in JSON to hide, but in a query it is an API key.
+    if (index < copied || !(name === 'key' || isSecretKey(name))) continue;
+    const start = index + match.length;
+    PARAMETER_VALUE.lastIndex = start;
+    const value = PARAMETER_VALUE.exec(text)?.[0];
+    if (value === undefined) continue;
+    found?.(value);
+    masked += text.slice(copied, start) + REDACTED;
+    copied = start + value.length;
+  }
+  return masked + text.slice(copied);
+}
