@@ -1,0 +1,28 @@
+/** Control characters, line separators and the marks that reorder text on a screen. */
+const UNSAFE = /[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+const LEFT_BY_JSON = /[\x7f-\x9f\u2028-\u202e\u2066-\u2069]/;
+const NOT_PLAIN = /[^ !#-[\]-~]/;
+const SHORT: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
+
+/** Text that stays on its line and cannot drive a terminal. */
+export function printable(text: string): string {
+  return text.replace(
+    UNSAFE,
+    (char) => SHORT[char] ?? `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
+/** A JSON string that is also printable. */
+export function quote(text: string): string {
+  if (!NOT_PLAIN.test(text)) return `"${text}"`;
+  const json = JSON.stringify(text);
+  return LEFT_BY_JSON.test(text) ? printable(json) : json;
+}
+
+/** The first `length` code units of a text, less a surrogate pair that the cut would split. */
+export function start(text: string, length: number): string {
+  if (text.length <= length) return text;
+  return text.slice(0, (text.charCodeAt(length - 1) & 0xfc00) === 0xd800 ? length - 1 : length);
+}
+
+export const escapeRegExp = (text: string): string => text.replace(/[$()*+.?[\\\]^{|}]/g, '\\$&');

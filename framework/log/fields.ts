@@ -1,0 +1,142 @@
+import { types } from 'node:util';
+import { REDACTED } from '../errors/secrets.ts';
+import { quote } from './escape.ts';
+import type { Redactor } from './redact/redactor.ts';
+
+const MAX_STRING = 8192;
+const MAX_KEY = 256;
+const MAX_ITEMS = 100;
+const MAX_DEPTH = 8;
+/** Characters for all the fields of a line. The value that crosses it is the last. */
+const BUDGET = 65_536;
+const HIDDEN = `"${REDACTED}"`;
+const UNREADABLE = '"[unreadable]"';
+
+const isError = (value: unknown): value is Error => types.isNativeError(value) || value instanceof Error;
+
+/**
+ * Writes fields as JSON members, redacted and bounded, and gathers the stacks of the errors among them.
+ * A later source overrides an earlier one. Never throws.
+ */
+export function serializeFields(
+  sources: readonly unknown[],
+  redactor: Redactor,
+  isReserved: (key: string) => boolean,
+): { members: string; stack: string } {
+  const holders = new Map<string, object>();
+  for (const source of sources) {
+    if (source === undefined || source === null) continue;
+    try {
+      const isRecord = typeof source === 'object' && !isError(source) && !(Symbol.iterator in source);
+      const holder = isRecord ? source : { [isError(source) ? 'error' : 'value']: source };
+      for (const key of Object.keys(holder)) holders.set(key, holder);
+    } catch {
+      holders.set('fields', { fields: '[unreadable]' });
+    }
+  }
+  const writer = new ValueWriter(redactor);
+  const members = writer.members(
+    [...holders.keys()],
+    (key) => Reflect.get(holders.get(key) ?? {}, key),
+    (key) => (isReserved(key) ? `_${key}` : key),
+  );
+  return { members, stack: writer.stacks.join('\n') };
+}
+
+class ValueWriter {
+  readonly stacks: string[] = [];
+  readonly #ancestors: object[] = [];
+  #left = BUDGET;
+
+  constructor(private readonly redactor: Redactor) {}
+
+  members(keys: readonly string[], read: (key: string) => unknown, rename = (key: string) => key): string {
+    let json = '';
+    for (const [index, key] of keys.entries()) {
+      if (index === MAX_ITEMS || this.#left <= 0)
+        return `${json}${json && ','}"…":"${keys.length - index} more"`;
+      const value = this.#read(key, read);
+      if (value !== undefined) json += `${json && ','}${quote(this.#text(rename(key), MAX_KEY))}:${value}`;
+    }
+    return json;
+  }
+
+  #read(key: string, read: (key: string) => unknown): string | undefined {
+    this.#left -= 8;
+    try {
+      const value = read(key);
+      if (value === undefined) return undefined;
+      return this.redactor.hides(key) ? HIDDEN : this.#value(value, key);
+    } catch {
+      return UNREADABLE;
+    }
+  }
+
+  #text(text: string, limit = MAX_STRING): string {
+    this.#left -= Math.min(text.length, limit);
+    return this.redactor.text(text, limit);
+  }
+
+  #value(value: unknown, key: string): string {
+    switch (typeof value) {
+      case 'string':
+        return quote(this.#text(value));
+      case 'number':
+      case 'bigint':
+      case 'symbol':
+      case 'boolean':
+      case 'undefined': {
+        const plain = String(value);
+        const text = this.#text(plain);
+        return text === plain && (typeof value === 'boolean' || Number.isFinite(value)) ? text : quote(text);
+      }
+      case 'function':
+        return '"[function]"';
+    }
+    if (typeof value !== 'object' || value === null) return 'null';
+    if (this.#ancestors.includes(value)) return '"[circular]"';
+    if (this.#ancestors.length === MAX_DEPTH) return '"[too deep]"';
+    this.#ancestors.push(value);
+    try {
+      return this.#object(value, key);
+    } finally {
+      this.#ancestors.pop();
+    }
+  }
+
+  #object(value: object, key: string): string {
+    const read = (name: string): unknown => Reflect.get(value, name);
+    if (isError(value)) {
+      const { stack } = value;
+      if (typeof stack === 'string')
+        this.stacks.push((key === 'cause' ? 'Caused by: ' : '') + this.#text(stack));
+      return `{${this.members([...new Set(['name', 'message', ...Object.keys(value), 'cause', 'errors'])], read)}}`;
+    }
+    if (ArrayBuffer.isView(value) || types.isAnyArrayBuffer(value)) return `"[${value.byteLength} bytes]"`;
+    if (Array.isArray(value)) return this.#list(value, value.length);
+    if (types.isSet(value)) return this.#list(value, value.size);
+    if (types.isMap(value)) {
+      const entries = new Map<string, unknown>();
+      for (const [name, item] of value) if (entries.set(String(name), item).size > MAX_ITEMS) break;
+      const keys = Object.assign([...entries.keys()], {
+        length: entries.size > MAX_ITEMS ? value.size : entries.size,
+      });
+      return `{${this.members(keys, (name) => entries.get(name))}}`;
+    }
+    const toJSON = read('toJSON');
+    if (typeof toJSON === 'function') return this.#value(toJSON.call(value), key);
+    return `{${this.members(Object.keys(value), read)}}`;
+  }
+
+  #list(items: Iterable<unknown>, size: number): string {
+    const parts: string[] = [];
+    for (const item of items) {
+      if (parts.length === MAX_ITEMS || this.#left <= 0) {
+        parts.push(`"… ${size - parts.length} more"`);
+        break;
+      }
+      parts.push(this.#read('', () => item) ?? 'null');
+    }
+    return `[${parts.join(',')}]`;
+  }
+}

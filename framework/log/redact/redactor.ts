@@ -1,0 +1,79 @@
+import { maskUrlCredentials, REDACTED, SECRET_HINT } from '../../errors/secrets.ts';
+import { start } from '../escape.ts';
+import { IS_JSON_RPC, MESSAGE, type Shape } from './envelope.ts';
+import { Keys } from './keys.ts';
+import type { KnownSecrets } from './known-secrets.ts';
+import { Scan } from './scan.ts';
+
+/** Levels of JSON inside strings that are looked into. What lies deeper is hidden whole. */
+const MAX_DEPTH = 8;
+/** With `SECRET_HINT`, one of these matches in every text from which there is something to hide. */
+const HINTS = [
+  'request[-_ ]?state',
+  'session[-_]?id',
+  '(?:code|code_verifier|assertion)=',
+  '\\\\u',
+  '%[\\da-f]{2}',
+  '@',
+  'eyJ',
+];
+/** Spares a challenge (`Bearer realm="x"`) and prose (`Bearer token`). */
+const BEARER =
+  /\b(bearer +)(?![a-z_]+=\\*"|(?:tokens?|auth|authentication|scheme)(?![\w~+/-]))[\w.~+/-]+=*/gi;
+const JWT = /(?<![\w-])eyJ[\w-]{8,}\.[\w.-]+/g;
+/** A URL cut before its `@` cannot be told from one without credentials. */
+const CUT_AUTHORITY = /(:\\*\/\\*\/[^\s"/:]*:)[^\s"/]+$/;
+
+/** Hides secrets in text of any kind. The cost is linear in the text's length. */
+export class Redactor {
+  readonly keys: Keys;
+  #hint!: RegExp;
+
+  constructor(
+    readonly secrets: KnownSecrets,
+    { redact = [], show = [] }: { redact?: readonly string[]; show?: readonly string[] } = {},
+  ) {
+    this.keys = new Keys(show);
+    this.mark(redact);
+  }
+
+  mark(keys: Iterable<string>): void {
+    this.keys.mark(keys);
+    this.#hint = new RegExp([SECRET_HINT.source, ...HINTS, ...this.keys.hints].join('|'), 'i');
+  }
+
+  hides(key: string): boolean {
+    return this.keys.kind(key) !== 'ordinary';
+  }
+
+  /** A message, a URL or a field's value, of which about `limit` characters are kept. */
+  text(text: string, limit: number): string {
+    if (text.length <= limit) return this.#redact(text, false, false);
+    return `${this.#redact(start(text, limit), true, false)}… (${text.length} characters)`;
+  }
+
+  /** A body, which may be a JSON-RPC message. `cut` says that the text is only its start. */
+  body(text: string, cut: boolean): string {
+    return this.#redact(text, cut, true);
+  }
+
+  #redact(original: string, cut: boolean, isBody: boolean): string {
+    let text = this.secrets.hide(original, cut);
+    if (cut) text = text.replace(CUT_AUTHORITY, `$1${REDACTED}`);
+    if (!this.#hint.test(text)) return text;
+    return this.#scan(text, 0, isBody && IS_JSON_RPC.test(text) ? MESSAGE : undefined);
+  }
+
+  #scan(original: string, depth: number, envelope?: Shape): string {
+    if (depth > MAX_DEPTH) return REDACTED;
+    const inner = (decoded: string): string =>
+      /[:=\\]|bearer /i.test(decoded) && this.#hint.test(decoded)
+        ? this.#scan(this.secrets.hide(decoded), depth + 1)
+        : decoded;
+    let text = new Scan(original, this.keys, inner, envelope).run();
+    if (text.includes('@'))
+      text = text.replace(/(?<![^\s"])[^\s"]*@(?:\w+\()?/g, (word) => maskUrlCredentials(word));
+    if (text.includes('eyJ')) text = text.replace(JWT, REDACTED);
+    return text.replace(BEARER, `$1${REDACTED}`);
+  }
+}
