@@ -1,0 +1,48 @@
+/** Raised when a key's form or content changes, so that two releases never misread each other's data. */
+const FORMAT = 'v1';
+
+/** The names of all keys and channels. */
+export class Layout {
+  readonly #keys: string;
+  readonly #channels: string;
+
+  constructor(prefix: string, database: number) {
+    this.#keys = `${prefix}${FORMAT}:`;
+    // Channels are common to all databases of a server.
+    this.#channels = `${this.#keys}db${database}:`;
+  }
+
+  /** Followed by a record's key, it names a hash. */
+  records(table: string): string {
+    return `${this.#keys}record:${table.replaceAll('%', '%25').replaceAll(':', '%3A')}:`;
+  }
+
+  /** A sorted set of a table's keys, by the microsecond at which each ends. */
+  index(table: string): string {
+    return `${this.#keys}index:${table}`;
+  }
+
+  /** A counter. */
+  window(key: string): string {
+    return `${this.#keys}rate:${key}`;
+  }
+
+  /** A hash of `first`, `last`, `bytes`, and each kept entry under its number. */
+  feed(feed: string): string {
+    return `${this.#keys}feed:${feed}`;
+  }
+
+  channel(channel: string): string {
+    return `${this.#channels}channel:${channel}`;
+  }
+
+  /** Carries `<seq> <text>`. */
+  feedChannel(feed: string): string {
+    return `${this.#channels}feed:${feed}`;
+  }
+
+  /** A key that is never written and a channel that carries nothing, for testing permissions. */
+  probe(): string {
+    return `${this.#channels}probe`;
+  }
+}

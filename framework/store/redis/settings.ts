@@ -1,0 +1,133 @@
+import { readFileSync } from 'node:fs';
+import { isIP } from 'node:net';
+import { resolve } from 'node:path';
+import { createSecureContext, type ConnectionOptions } from 'node:tls';
+import { messageOf } from '../../errors/rpc-error.ts';
+
+/** `plugins.store.redis` of the file. */
+export interface RedisOptions {
+  url?: string;
+  username?: string;
+  password?: string;
+  prefix: string;
+  timeout: number;
+  tls?: { ca_cert?: string; tls_cert?: string; tls_key?: string; server_name?: string };
+  sentinel?: { name: string; nodes: readonly string[]; password?: string };
+  /** What the paths under `tls` are relative to. */
+  directory: string;
+}
+
+export interface Address {
+  host: string;
+  port: number;
+}
+
+/** What is needed to talk to a server, but for its address. */
+export interface Access {
+  username?: string;
+  password?: string;
+  database: number;
+  tls?: ConnectionOptions;
+  timeout: number;
+}
+
+export interface Sentinels {
+  name: string;
+  nodes: Address[];
+  access: Access;
+}
+
+export interface Settings {
+  target: Address | Sentinels;
+  access: Access;
+}
+
+/** A fault in the settings, which trying again cannot mend. */
+export class Mistake extends Error {}
+
+export function formatAddress({ host, port }: Address): string {
+  return `${host.includes(':') ? `[${host}]` : host}:${port}`;
+}
+
+/** Checks the options and reads the TLS files. No message repeats an address as written: it may hold a password. */
+export function readSettings(options: RedisOptions): Settings {
+  const { sentinel, timeout } = options;
+  if (sentinel && options.url) throw new Mistake('Give either `url` or `sentinel`, not both.');
+  if (!sentinel && !options.url) throw new Mistake('Give `url` or `sentinel`.');
+
+  const url = options.url ? parseUrl(options.url) : undefined;
+  const username = options.username || url?.username || undefined;
+  const password = options.password || url?.password;
+  if (username && !password) throw new Mistake('A user name needs a `password`.');
+  const tls = options.tls || url?.secure ? readTls(options) : undefined;
+  const access = { username, password, database: url?.database ?? 0, tls, timeout };
+  if (url) return { target: url.address, access };
+
+  const { name, nodes, password: theirs } = sentinel!;
+  const theirAccess = { password: theirs, database: 0, tls, timeout };
+  return { target: { name, nodes: nodes.map(parseNode), access: theirAccess }, access };
+}
+
+interface RedisUrl {
+  address: Address;
+  secure: boolean;
+  database: number;
+  username: string;
+  password: string;
+}
+
+function parseUrl(text: string): RedisUrl {
+  try {
+    const url = new URL(text);
+    const known = /^rediss?:$/.test(url.protocol) && /^(\/\d{0,9})?$/.test(url.pathname);
+    if (known && url.hostname && !url.search && !url.hash) {
+      return {
+        address: { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || 6379) },
+        secure: url.protocol === 'rediss:',
+        database: Number(url.pathname.slice(1)),
+        username: decodeURIComponent(url.username),
+        password: decodeURIComponent(url.password),
+      };
+    }
+  } catch {}
+  throw new Mistake(
+    '`url` is not of the form redis[s]://[user:password@]host[:port][/database]. ' +
+      'A password with special characters is percent-encoded, or goes in `password`.',
+  );
+}
+
+function parseNode(text: string, index: number): Address {
+  const [, bracketed, plain, digits] = /^(?:\[([\da-f:.]+)\]|([\w.-]+)):(\d+)$/i.exec(text) ?? [];
+  const host = bracketed ?? plain;
+  const port = Number(digits);
+  if (host && port > 0 && port < 65_536) return { host, port };
+  throw new Mistake(`\`sentinel.nodes[${index}]\` is not of the form host:port.`);
+}
+
+function readTls({ tls = {}, directory }: RedisOptions): ConnectionOptions {
+  const read = (key: 'ca_cert' | 'tls_cert' | 'tls_key'): string | undefined => {
+    const file = tls[key];
+    if (!file) return undefined;
+    if (file.includes('-----BEGIN ')) throw new Mistake(`\`tls.${key}\` takes a file's path, not its text.`);
+    let text: string;
+    try {
+      text = readFileSync(resolve(directory, file), 'utf8');
+    } catch (error) {
+      throw new Mistake(`\`tls.${key}\` cannot be read: ${messageOf(error)}`);
+    }
+    if (!text.includes('-----BEGIN ')) throw new Mistake(`\`tls.${key}\` is not a PEM file: ${file}`);
+    return text;
+  };
+  if (!tls.tls_cert !== !tls.tls_key) throw new Mistake('`tls.tls_cert` and `tls.tls_key` go together.');
+  const files = { ca: read('ca_cert'), cert: read('tls_cert'), key: read('tls_key') };
+  try {
+    return { secureContext: createSecureContext(files), servername: tls.server_name };
+  } catch (error) {
+    throw new Mistake(`The files under \`tls\` cannot be used: ${messageOf(error)}`);
+  }
+}
+
+/** Node names no server in the handshake unless told to, and hosted Redis often routes by that name. */
+export function tlsFor(tls: ConnectionOptions, host: string): ConnectionOptions {
+  return { ...tls, servername: tls.servername || (isIP(host) ? undefined : host) };
+}

@@ -1,0 +1,73 @@
+import { expect, test } from '@jest/globals';
+import { LONG, recorder, until } from '../store/support.ts';
+import { fixtures } from './store-support.ts';
+
+const { serve, connect } = fixtures();
+
+/** A master, its replica and three sentinels, the two kinds with a password each. */
+async function group() {
+  const master = await serve({ password: 'of-redis', config: ['masterauth of-redis'] });
+  const replica = await serve({
+    password: 'of-redis',
+    config: ['masterauth of-redis', `replicaof 127.0.0.1 ${master.port}`],
+  });
+  await until(async () => (await replica.command('INFO', 'replication')).includes('master_link_status:up'));
+  const config = [
+    `sentinel monitor main 127.0.0.1 ${master.port} 2`,
+    'sentinel auth-pass main of-redis',
+    'sentinel down-after-milliseconds main 1500',
+    'sentinel failover-timeout main 4000',
+  ];
+  const sentinels = await Promise.all(
+    [1, 2, 3].map(() => serve({ sentinel: true, password: 'of-sentinel', config })),
+  );
+  const nodes = sentinels.map(({ port }) => `127.0.0.1:${port}`);
+  const options = { password: 'of-redis', sentinel: { name: 'main', nodes, password: 'of-sentinel' } };
+  return { master, replica, sentinels, options };
+}
+
+test.each(['a crash', 'a planned failover'])(
+  'records and subscriptions move to the new master after %s',
+  async (kind) => {
+    const { master, replica, sentinels, options } = await group();
+    const [one, other] = await Promise.all([connect(options), connect(options)]);
+    const listener = recorder();
+    await other.subscribe('c', listener);
+    await one.table('t', LONG).create('k', { a: '1' });
+    await until(() => replica.command('EXISTS', 'test:v1:record:t:k'));
+    for (const sentinel of sentinels) {
+      await until(async () => (await sentinel.command('INFO', 'sentinel')).includes('slaves=1,sentinels=3'));
+    }
+
+    if (kind === 'a crash') await master.stop();
+    else await sentinels[0].command('SENTINEL', 'FAILOVER', 'main');
+    await until(() => [one, other].every((store) => store.healthy && store.reports.length > 1), 60_000);
+
+    if (kind !== 'a crash') expect(one.reports[1]).toEqual([false, expect.stringContaining('has moved')]);
+    expect(await one.table('t', LONG).update('k', { b: '2' })).toBe(true);
+    expect(await other.table('t', LONG).get('k')).toEqual({ a: '1', b: '2' });
+    expect(await replica.command('HGET', 'test:v1:record:t:k', '.b')).toBe('2');
+    expect(await one.publish('c', 'text')).toBe(true);
+    await until(() => listener.heard.includes('text'));
+    expect(listener.heard).toEqual(['gap', 'text']);
+  },
+  90_000,
+);
+
+test('one sentinel is enough to start, and none is needed to go on', async () => {
+  const { master, sentinels, options } = await group();
+  await Promise.all([sentinels[0].stop(), sentinels[1].stop()]);
+  const store = await connect(options);
+  await sentinels[2].stop();
+  await master.command('CONFIG', 'RESETSTAT');
+  await until(async () => /cmdstat_ping:calls=[4-9]/.test(await master.command('INFO', 'commandstats')));
+  expect(await store.consume('k', 1, 1000)).toBe(0);
+  expect(store.reports).toEqual([[true]]);
+});
+
+test('a wrong name or password for the sentinels stops the start', async () => {
+  const { options } = await group();
+  const changed = (change: object) => connect({ ...options, sentinel: { ...options.sentinel, ...change } });
+  await expect(changed({ name: 'mian' })).rejects.toThrow('knows no master named "mian"');
+  await expect(changed({ password: 'wrong' })).rejects.toThrow('WRONGPASS');
+});

@@ -1,0 +1,66 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
+import { describe, expect, jest, test } from '@jest/globals';
+import { MemoryStore } from '../../framework/store/memory-store.ts';
+import { storeSuite } from './suite.ts';
+import { LONG, until } from './support.ts';
+
+storeSuite(async () => {
+  const store = new MemoryStore();
+  return [store, store];
+});
+
+describe('memory', () => {
+  const large = 'x'.repeat(10_000_000);
+
+  test('is bounded in bytes for a table, also when records grow', async () => {
+    const table = new MemoryStore().table('t', LONG);
+    for (let n = 0; n < 20; n++) {
+      await table.create(`${n}`, {});
+      await table.update(`${n}`, { large });
+    }
+    expect(await table.size()).toBe(13);
+    expect(await table.get('6')).toBeUndefined();
+    expect(await table.get('7')).toBeDefined();
+  });
+
+  test('refuses a record larger than the table, and keeps the one it has', async () => {
+    const table = new MemoryStore().table('t', LONG);
+    await table.create('k', { a: '1' });
+    await expect(table.update('k', { a: large.repeat(14) })).rejects.toThrow('more than the store keeps');
+    expect(await table.get('k')).toEqual({ a: '1' });
+  });
+
+  test('is bounded in bytes for feeds and rate windows', async () => {
+    const store = new MemoryStore();
+    for (let n = 0; n < 7; n++) await store.append(`${n}`, large, LONG);
+    expect(await store.since('0', 0)).toHaveLength(0);
+    expect(await store.since('1', 0)).toHaveLength(1);
+
+    const key = (n: number) => `${n}${large.slice(0, 10_000)}`;
+    for (let n = 0; n < 4000; n++) await store.consume(key(n), 1, 60_000);
+    expect(await store.consume(key(3999), 1, 60_000)).toBeGreaterThan(0);
+    expect(await store.consume(key(0), 1, 60_000)).toBe(0);
+  });
+
+  test('of an expired record is freed with no further call', async () => {
+    setFlagsFromString('--expose-gc');
+    const collect = runInNewContext('gc');
+    const intervals = jest.spyOn(globalThis, 'setInterval');
+    const table = new MemoryStore().table('t', { ttl: 200, max: 10 });
+    await table.create('k', { a: '1' });
+    const record = new WeakRef(await table.get('k'));
+    const [sweep] = intervals.mock.calls[0];
+    const timer = intervals.mock.results[0].value as NodeJS.Timeout;
+    intervals.mockRestore();
+    expect(timer.hasRef()).toBe(false);
+    await sleep(200);
+    await until(() => {
+      sweep();
+      collect();
+      return record.deref() === undefined;
+    });
+    expect(await table.size()).toBe(0);
+  });
+});

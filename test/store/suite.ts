@@ -1,0 +1,216 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { afterEach, beforeEach, describe, expect, test } from '@jest/globals';
+import fc from 'fast-check';
+import type { Entry, Store } from '../../framework/store/store.ts';
+import { LONG, recorder, until } from './support.ts';
+
+const ODD = ['', ' ', 'a:b', '%3A', '*', '\r\n\0', '汉字 🚢', '__proto__', 'record', '.x', "')--"];
+
+/** What every store must do. `open` gives two empty views of the same state, as two replicas have. */
+export function storeSuite(open: () => Promise<[Store, Store]>): void {
+  let one: Store;
+  let other: Store;
+  beforeEach(async () => {
+    [one, other] = await open();
+  });
+  afterEach(async () => {
+    await Promise.all([one.close(), other.close()]);
+  });
+
+  describe('a table', () => {
+    test('lets one of many racing creators win, and gives the rest its record', async () => {
+      const results = await Promise.all(
+        Array.from({ length: 20 }, (_, n) =>
+          (n % 2 ? one : other).table('t', LONG).create('k', { by: `${n}` }),
+        ),
+      );
+      const winner = { by: `${results.indexOf(undefined)}` };
+      expect(results.filter(Boolean)).toEqual(Array.from({ length: 19 }, () => winner));
+      expect(await one.table('t', LONG).get('k')).toEqual(winner);
+    });
+
+    test('keeps both of two changes to different fields, and leaves a record already read alone', async () => {
+      const given = { a: '1', b: '1', c: '1' };
+      await one.table('t', LONG).create('k', given);
+      given.a = 'changed by the writer';
+      const before = await one.table('t', LONG).get('k');
+      await Promise.all([
+        one.table('t', LONG).update('k', { b: '2' }),
+        other.table('t', LONG).update('k', { c: undefined, d: '2' }),
+      ]);
+      expect(await other.table('t', LONG).get('k')).toStrictEqual({ a: '1', b: '2', d: '2' });
+      expect(before).toStrictEqual({ a: '1', b: '1', c: '1' });
+    });
+
+    test('is apart from one whose name and key join to the same text', async () => {
+      await one.table('a:b', LONG).create('c', {});
+      expect(await one.table('a', LONG).get('b:c')).toBeUndefined();
+      expect(await one.table('a%3Ab', LONG).get('c')).toBeUndefined();
+      expect(await one.table('a:b', LONG).get('c')).toEqual({});
+    });
+
+    test('keeps a record while it is used, and ends one that is not', async () => {
+      const table = one.table('t', { ttl: 1000, max: 10 });
+      for (const key of ['read', 'updated', 'created', 'idle']) await table.create(key, {});
+      await until(async () => {
+        await Promise.all([table.get('read'), table.update('updated', {}), table.create('created', {})]);
+        return (await table.size()) < 4;
+      });
+      await sleep(5);
+      const records = await Promise.all(['read', 'updated', 'created', 'idle'].map((key) => table.get(key)));
+      expect(records).toEqual([{}, {}, {}, undefined]);
+      expect(await table.update('idle', { a: '1' })).toBe(false);
+    });
+
+    test('behaves as a map that drops the record unused for longest, whatever the text', async () => {
+      const text = fc.constantFrom(...ODD);
+      const step = fc.record({
+        act: fc.constantFrom('create', 'create', 'get', 'update', 'delete'),
+        key: fc.constantFrom(...ODD.slice(0, 6)),
+        fields: fc.array(fc.tuple(text, fc.option(text, { nil: undefined, freq: 2 })), { maxLength: 4 }),
+      });
+      const defined = (fields) => Object.fromEntries(fields.filter(([, value]) => value !== undefined));
+      const plain = (record) => record && new Map(Object.entries(record));
+      let run = 0;
+      const property = fc.asyncProperty(fc.array(step, { minLength: 20, maxLength: 40 }), async (steps) => {
+        const table = one.table(`t${run++}`, { ttl: 60_000, max: 3 });
+        const model = new Map<string, Record<string, string>>();
+        for (const { act, key, fields } of steps) {
+          let record = model.get(key);
+          model.delete(key);
+          if (act === 'get') expect(plain(await table.get(key))).toEqual(plain(record));
+          else if (act === 'create') {
+            expect(plain(await table.create(key, defined(fields)))).toEqual(plain(record));
+            record ??= defined(fields);
+          } else if (act === 'update') {
+            expect(await table.update(key, Object.fromEntries(fields))).toBe(record !== undefined);
+            record &&= defined(Object.entries({ ...record, ...Object.fromEntries(fields) }));
+          } else await table.delete(key);
+          if (record && act !== 'delete') model.set(key, record);
+          if (model.size > 3) model.delete(model.keys().next().value);
+          expect(await table.size()).toBe(model.size);
+        }
+      });
+      await fc.assert(property, { seed: 5, numRuns: 30 });
+    });
+  });
+
+  describe('a rate window', () => {
+    test('admits the limit across replicas, and tells the rest how long to wait', async () => {
+      const waits = await Promise.all(
+        Array.from({ length: 20 }, (_, n) => (n % 2 ? one : other).consume('k', 5, 60_000)),
+      );
+      expect(waits.filter((wait) => wait === 0)).toHaveLength(5);
+      expect(waits.filter((wait) => wait > 30_000 && wait <= 60_000)).toHaveLength(15);
+      expect(await one.consume('another', 5, 60_000)).toBe(0);
+    });
+
+    test('ends on time although refused uses go on', async () => {
+      const waits = await Promise.all([one.consume('k', 1, 300), one.consume('k', 1, 300)]);
+      expect(waits.map((wait) => wait > 0)).toEqual([false, true]);
+      await until(async () => (await one.consume('k', 1, 300)) === 0);
+    });
+  });
+
+  describe('a channel', () => {
+    test('gives each listener every message once, in order, and no other', async () => {
+      const listeners = [recorder(), recorder(), recorder()];
+      await Promise.all(listeners.map((each, n) => (n ? other : one).subscribe('c', each)));
+      expect(await one.publish('d', 'elsewhere')).toBe(false);
+      await one.append('c', 'a feed of the same name', LONG);
+      expect(await Promise.all(ODD.map((text) => one.publish('c', text)))).not.toContain(false);
+      await until(() => listeners.every(({ heard }) => heard.length >= ODD.length));
+      for (const { heard } of listeners) expect(heard).toEqual(ODD);
+    });
+
+    test('counts a listener until its last subscription ends', async () => {
+      const listener = recorder();
+      const first = await other.subscribe('c', listener);
+      const second = await other.subscribe('c', listener);
+      await first();
+      await first();
+      expect(await one.publish('c', 'heard')).toBe(true);
+      await until(() => listener.heard.length);
+      await second();
+      expect(await one.publish('c', 'unheard')).toBe(false);
+      expect(listener.heard).toEqual(['heard']);
+    });
+
+    test('can be joined while it is being left', async () => {
+      let leave = await other.subscribe('c', recorder());
+      for (let round = 0; round < 10; round++) {
+        const listener = recorder();
+        [, leave] = await Promise.all([leave(), other.subscribe('c', listener)]);
+        expect(await one.publish('c', `${round}`)).toBe(true);
+        await until(() => listener.heard.length);
+        expect(listener.heard).toEqual([`${round}`]);
+      }
+    });
+
+    test('is not disturbed by listeners that throw, reject or publish', async () => {
+      const listener = recorder();
+      const fail = () => {
+        throw new Error('a faulty listener');
+      };
+      await other.subscribe('c', { message: fail });
+      await other.subscribe('c', { message: (async () => fail()) as () => void });
+      await other.subscribe('c', {
+        message: (text) => void (text === 'first' && other.publish('c', 'second')),
+      });
+      await other.subscribe('c', listener);
+      await one.publish('c', 'first');
+      await until(() => listener.heard.length === 2);
+      expect(listener.heard).toEqual(['first', 'second']);
+    });
+  });
+
+  describe('a feed', () => {
+    test('numbers entries from the time, in the order given, and keeps the newest', async () => {
+      const follower = recorder<Entry>();
+      await other.follow('f', follower);
+      const start = Date.now();
+      const seqs = await Promise.all(ODD.map((text) => one.append('f', text, { ttl: 60_000, max: 4 })));
+      const entries = ODD.map((text, n) => ({ seq: seqs[0] + n, text }));
+      expect(seqs).toEqual(entries.map(({ seq }) => seq));
+      expect(seqs[0]).toBeGreaterThanOrEqual(start);
+      expect(seqs[0]).toBeLessThanOrEqual(Date.now() + 1);
+      for (const after of [0, -1, -Infinity])
+        expect(await other.since('f', after)).toEqual(entries.slice(-4));
+      expect(await other.since('f', seqs.at(-3))).toEqual(entries.slice(-2));
+      for (const after of [seqs.at(-1), 1e30, NaN]) expect(await other.since('f', after)).toEqual([]);
+      await until(() => follower.heard.length >= entries.length);
+      expect(follower.heard).toEqual(entries);
+    });
+
+    test('tells a new follower of later entries alone', async () => {
+      const late = recorder<Entry>();
+      await other.follow('f', recorder<Entry>());
+      await one.append('f', 'before', LONG);
+      await other.follow('f', late);
+      const seq = await one.append('f', 'after', LONG);
+      await until(() => late.heard.length);
+      expect(late.heard).toEqual([{ seq, text: 'after' }]);
+    });
+
+    test('ends although it is read, and begins again with higher numbers', async () => {
+      const seq = await one.append('f', 'old', { ttl: 50, max: 4 });
+      await until(async () => (await one.since('f', 0)).length === 0);
+      expect(await one.append('f', 'new', LONG)).toBeGreaterThan(seq + 1);
+    });
+
+    test('keeps counting when it keeps nothing', async () => {
+      const seq = await one.append('f', 'a', { ttl: 60_000, max: 0 });
+      await sleep(5);
+      expect(await one.append('f', 'b', { ttl: 60_000, max: 0 })).toBe(seq + 1);
+      expect(await one.since('f', 0)).toEqual([]);
+    });
+
+    test('keeps 16 MiB at most', async () => {
+      let seq: number;
+      for (let n = 0; n < 18; n++) seq = await one.append('f', 'x'.repeat(1_000_000), LONG);
+      expect((await one.since('f', 0)).map((entry) => seq - entry.seq)).toEqual(
+        Array.from({ length: 16 }, (_, n) => 15 - n),
+      );
+    });
+  });
+}
