@@ -6,6 +6,7 @@ import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
 import { generate } from 'selfsigned';
 import type { RedisOptions } from '../../framework/store/redis-store.ts';
 import { LONG, recorder, until } from '../store/support.ts';
+import { freePort } from '../support/redis.ts';
 import { fixtures } from './store-support.ts';
 
 const { serve, connect } = fixtures();
@@ -65,6 +66,8 @@ test('an ACL user needs its prefix and no dangerous command', async () => {
 test('a server of the wrong kind stops the start', async () => {
   const old = await serve({ config: ['rename-command HELLO ""'] });
   await expectRefused({ url: old.url, password: PASSWORD }, 'older than 6');
+  const cluster = await serve({ config: ['cluster-enabled yes', `cluster-port ${await freePort()}`] });
+  await expectRefused({ url: cluster.url }, 'Cluster is not supported');
   await expectRefused({ url: (await serve({ sentinel: true })).url }, 'not the kind of server');
   await expectRefused({ url: `${(await serve()).url}/99` }, 'DB index is out of range');
 });

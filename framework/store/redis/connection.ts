@@ -10,7 +10,7 @@ const STALL = 50;
 const TIME_AFTER_STALL = 250;
 
 const MISTAKEN_REPLY =
-  /^(WRONGPASS|NOAUTH|NOPERM|NOPROTO|MOVED|CROSSSLOT)|^ERR (DB index|SELECT|unknown command)/;
+  /^(WRONGPASS|NOAUTH|NOPERM|NOPROTO|MOVED|CROSSSLOT|CLUSTERDOWN)|^ERR (DB index|SELECT|unknown command)/;
 const MISTAKEN_SCRIPT = /^ERR .*(user executing the script|ACL failure)/;
 const MISTAKEN_TLS = /CERT|^UNABLE_TO_|^ERR_SSL_/;
 
@@ -126,7 +126,8 @@ export class Connection {
 
 function advise(text: string): string {
   if (text.startsWith('NOAUTH')) return 'it asks for a password, and none is set (NOAUTH)';
-  if (/^(MOVED|CROSSSLOT|ERR SELECT)/.test(text)) return `Redis Cluster is not supported (${text})`;
+  if (/^(MOVED|CROSSSLOT|CLUSTERDOWN|ERR SELECT)/.test(text))
+    return `Redis Cluster is not supported (${text})`;
   if (text.startsWith('ERR unknown command'))
     return `not the kind of server expected, or older than 6 (${text})`;
   return text;
