@@ -1,11 +1,12 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
 import { type Body, DescribedBody, fitBytes } from './body.ts';
 import type { Channel } from './channel.ts';
-import { quote, start } from './escape.ts';
+import { quote, solid, start } from './escape.ts';
 import { serializeFields } from './fields.ts';
 import { HeaderWriter } from './headers.ts';
 import type { Level, LogFields } from './logger.ts';
 import type { Logs } from './logs.ts';
+import { Member } from './member.ts';
 import { omitBase64 } from './redact/base64.ts';
 import { Redactor } from './redact/redactor.ts';
 
@@ -52,16 +53,23 @@ export class AccessLog {
   readonly #options: AccessLogOptions;
   readonly #channel: Channel;
   readonly #redactor: Redactor;
-  readonly #headers: HeaderWriter;
+  readonly #requestHeaders: HeaderWriter;
+  readonly #responseHeaders: HeaderWriter;
   readonly #service: string;
+  readonly #id = new Member('"request_id":', MAX_NAME);
+  readonly #method = new Member(',"method":', MAX_NAME);
+  readonly #url = new Member(',"url":', MAX_TEXT);
+  readonly #peer = new Member(',"peer":', MAX_NAME);
+  readonly #caller = new Member(',"caller":', MAX_NAME);
 
   constructor(logs: Logs, service: string, options: AccessLogOptions) {
     this.maxBody = options.max_body;
     this.#options = options;
     this.#channel = logs.channel(options.logger);
     this.#redactor = new Redactor(this.#channel.redactor.secrets, options);
-    this.#headers = new HeaderWriter(this.#redactor, options);
-    this.#service = `,"service":${this.#text(service, MAX_NAME)}`;
+    this.#requestHeaders = new HeaderWriter(this.#redactor, options);
+    this.#responseHeaders = new HeaderWriter(this.#redactor, options);
+    this.#service = solid(',"service":', this.#text(service, MAX_NAME));
   }
 
   get enabled(): boolean {
@@ -71,24 +79,30 @@ export class AccessLog {
   /** Hides these fields at any depth of bodies and queries, but never the JSON-RPC envelope's own members. */
   mark(keys: Iterable<string>): void {
     this.#redactor.mark(keys);
-    this.#headers.forget();
+    for (const cache of [this.#requestHeaders, this.#responseHeaders, this.#url]) cache.forget();
   }
 
   request(id: string, { method, url, peer, headers, body }: RequestEntry): void {
     if (!this.enabled) return;
-    const target = `,"method":${this.#text(method, MAX_NAME)},"url":${this.#text(url, MAX_TEXT)}`;
-    const origin = `,"peer":${this.#text(peer, MAX_NAME)},"headers":${this.#headers.json(headers)}`;
-    this.#write('request', id, target + origin, body);
+    const redactor = this.#redactor;
+    const fields =
+      this.#method.of(method, redactor) + this.#url.of(url, redactor) + this.#peer.of(peer, redactor);
+    this.#write('request', id, `${fields},"headers":${this.#requestHeaders.json(headers)}`, body);
   }
 
   response(id: string, entry: ResponseEntry): void {
     if (!this.enabled) return;
     let fields = `,"status":${entry.status},"duration_ms":${Math.round(entry.duration * 1000) / 1000 || 0}`;
     if (entry.error !== undefined) fields += `,"error":${this.#text(entry.error, MAX_TEXT)}`;
-    if (entry.caller !== undefined) fields += `,"caller":${this.#text(entry.caller, MAX_NAME)}`;
+    if (entry.caller !== undefined) fields += this.#caller.of(entry.caller, this.#redactor);
     if (entry.traceId !== undefined) fields += `,"trace_id":${this.#text(entry.traceId, MAX_NAME)}`;
     if (entry.aborted) fields += ',"aborted":true';
-    this.#write('response', id, `${fields},"headers":${this.#headers.json(entry.headers)}`, entry.body);
+    this.#write(
+      'response',
+      id,
+      `${fields},"headers":${this.#responseHeaders.json(entry.headers)}`,
+      entry.body,
+    );
   }
 
   /** One SSE event as it was written, without the final blank line. */
@@ -128,7 +142,7 @@ export class AccessLog {
   }
 
   #write(message: string, id: string, fields: string, body: Body | undefined, stack?: string): void {
-    let members = `"request_id":${this.#text(id, MAX_NAME)}${this.#service}${fields}`;
+    let members = this.#id.of(id, this.#redactor) + this.#service + fields;
     if (body && (this.maxBody === 0 || body.size === 0)) {
       members += `,"body_size":${body.size}`;
     } else if (body) {

@@ -52,8 +52,7 @@ export class Channel {
     const rank = RANK[level];
     const now = Date.now();
     for (const { level: lowest, format, queue, onDrop } of this.outputs) {
-      if (rank >= RANK[lowest])
-        queue.push(format.line(now, format.heading(level, message), fields, stack), onDrop);
+      if (rank >= RANK[lowest]) queue.push(format.line(now, level, message, fields, stack), onDrop);
     }
   }
 }

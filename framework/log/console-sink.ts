@@ -10,7 +10,7 @@ export class ConsoleSink implements Sink {
     this.#stream = stream;
   }
 
-  write(text: string, done: (written: boolean) => void): void {
+  write(lines: Buffer, done: (written: boolean) => void): void {
     const stream = this.#stream;
     // A stream emits its error after the write's callback, and an unheard EPIPE would end the process.
     const fail = (): void => {
@@ -21,7 +21,7 @@ export class ConsoleSink implements Sink {
     };
     stream.on('error', ignore);
     try {
-      stream.write(text, (error) => {
+      stream.write(lines, (error) => {
         if (error) return fail();
         stream.off('error', ignore);
         done(true);
@@ -31,7 +31,7 @@ export class ConsoleSink implements Sink {
     }
   }
 
-  writeAtExit(text: string): void {
-    this.write(text, ignore);
+  writeAtExit(lines: Buffer): void {
+    this.write(lines, ignore);
   }
 }

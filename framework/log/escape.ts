@@ -16,8 +16,12 @@ export function printable(text: string): string {
 export function quote(text: string): string {
   if (!NOT_PLAIN.test(text)) return `"${text}"`;
   const json = JSON.stringify(text);
-  return LEFT_BY_JSON.test(text) ? printable(json) : json;
+  const ascii = Buffer.byteLength(text) === text.length;
+  return (ascii ? text.includes('\x7f') : LEFT_BY_JSON.test(text)) ? printable(json) : json;
 }
+
+/** Like `+`, but the result is one piece in memory. For text that is kept and copied into many lines. */
+export const solid = (...parts: string[]): string => parts.join('');
 
 /** The first `length` code units of a text, less a surrogate pair that the cut would split. */
 export function start(text: string, length: number): string {

@@ -43,9 +43,9 @@ export class FileSink implements Sink {
     return stream;
   }
 
-  write(text: string, done: (written: boolean) => void): void {
+  write(lines: Buffer, done: (written: boolean) => void): void {
     const send = (stream: Writable): void => {
-      stream.write(text, (error) => {
+      stream.write(lines, (error) => {
         if (error) this.#stream = undefined;
         done(!error);
       });
@@ -54,10 +54,10 @@ export class FileSink implements Sink {
     else this.open().then(send, () => done(false));
   }
 
-  writeAtExit(text: string): void {
+  writeAtExit(lines: Buffer): void {
     const { O_WRONLY, O_APPEND, O_CREAT, O_NONBLOCK } = constants;
     try {
-      writeFileSync(openSync(this.#path, O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK), text);
+      writeFileSync(openSync(this.#path, O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK), lines);
     } catch {
       // Nobody is left to tell.
     }

@@ -1,4 +1,4 @@
-import type { OutgoingHttpHeaders } from 'node:http';
+import type { OutgoingHttpHeader, OutgoingHttpHeaders } from 'node:http';
 import { isSecretKey, REDACTED } from '../errors/secrets.ts';
 import { quote } from './escape.ts';
 import type { Redactor } from './redact/redactor.ts';
@@ -35,6 +35,9 @@ interface Header {
 /** Writes headers as a JSON object: every name, and the values that are known to be safe. */
 export class HeaderWriter {
   readonly #known = new Map<string, Header>();
+  /** The last result, and its members. */
+  #json = '{}';
+  readonly #members: string[] = [];
 
   constructor(
     private readonly redactor: Redactor,
@@ -42,22 +45,22 @@ export class HeaderWriter {
   ) {}
 
   json(headers: OutgoingHttpHeaders): string {
-    let json = '';
+    const members = this.#members;
+    let changed = false;
     let count = 0;
     for (const name in headers) {
       const value = headers[name];
       if (value === undefined) continue;
-      if (++count > MAX_HEADERS) return `{${json},"…":"more"}`;
-      const header = this.#known.get(name) ?? this.#learn(name);
-      if (header.policy !== 'hide' && header.value !== value) {
-        const text = Array.isArray(value) ? value.join(', ') : String(value);
-        const shown = header.policy === 'show' ? text : shortenSessionId(text);
-        header.value = typeof value === 'object' ? undefined : value;
-        header.member = header.key + quote(this.redactor.text(shown, MAX_VALUE));
-      }
-      json = count === 1 ? header.member : `${json},${header.member}`;
+      const member = count < MAX_HEADERS ? this.#member(name, value) : '"…":"more"';
+      changed ||= members[count] !== member;
+      members[count++] = member;
+      if (count > MAX_HEADERS) break;
     }
-    return `{${json}}`;
+    if (changed || count !== members.length) {
+      members.length = count;
+      this.#json = `{${members.join(',')}}`;
+    }
+    return this.#json;
   }
 
   /** The redactor's rules have changed. */
@@ -65,10 +68,21 @@ export class HeaderWriter {
     this.#known.clear();
   }
 
+  #member(name: string, value: OutgoingHttpHeader): string {
+    const header = this.#known.get(name) ?? this.#learn(name);
+    if (header.policy !== 'hide' && header.value !== value) {
+      const text = Array.isArray(value) ? value.join(', ') : String(value);
+      const shown = header.policy === 'show' ? text : shortenSessionId(text);
+      header.value = Array.isArray(value) ? undefined : value;
+      header.member = header.key + quote(this.redactor.text(shown, MAX_VALUE));
+    }
+    return header.member;
+  }
+
   #learn(name: string): Header {
     const lower = name.toLowerCase();
     const key = `${quote(this.redactor.text(lower, MAX_NAME))}:`;
-    const header = { key, policy: this.#policy(lower), value: undefined, member: `${key}"${REDACTED}"` };
+    const header = { key, policy: this.#policy(lower), value: undefined, member: key + quote(REDACTED) };
     if (this.#known.size === MAX_CACHED) this.forget();
     if (name.length <= MAX_NAME) this.#known.set(name, header);
     return header;

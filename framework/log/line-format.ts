@@ -1,4 +1,4 @@
-import { printable, quote } from './escape.ts';
+import { printable, quote, solid } from './escape.ts';
 import type { Level } from './logger.ts';
 import { timeFormat } from './time-format.ts';
 
@@ -13,16 +13,20 @@ export interface FormatOptions {
   };
 }
 
+const MAX_RECENT = 16;
+
 /** Turns an entry, already redacted, into one output's line. */
 export class LineFormat {
   /** The keys that this format writes itself, which no field may take. */
   readonly keys: readonly string[];
   readonly #json: boolean;
-  readonly #openTime: (now: number) => string;
-  readonly #afterTime: (level: Level, message: string) => string;
+  readonly #stamp: (now: number) => string;
+  readonly #heading: (level: Level, message: string) => string;
   readonly #stackKey: string;
   #now = 0;
   #time = '';
+  /** The access log repeats a few messages, so their headings are kept. */
+  readonly #recent = new Map<string, { level: Level; heading: string }>();
 
   constructor({ formatter, formatter_config: config = {} }: FormatOptions) {
     const keys = [
@@ -37,26 +41,26 @@ export class LineFormat {
     this.keys = this.#json ? keys : [];
     this.#stackKey = `,${stack}:`;
     if (this.#json) {
-      this.#openTime = (now) => `{${time}:${numeric ? format(now) : quote(format(now))}`;
-      this.#afterTime = (name, text) => `,${level}:"${name.toUpperCase()}",${message}:${quote(text)}`;
+      this.#stamp = (now) => solid(`{${time}:`, numeric ? format(now) : quote(format(now)));
+      this.#heading = (name, text) => solid(`,${level}:"${name.toUpperCase()}",${message}:`, quote(text));
     } else {
-      this.#openTime = (now) => printable(format(now));
-      this.#afterTime = (name, text) => `\t${name.toUpperCase()}\t${printable(text)}`;
+      this.#stamp = (now) => printable(format(now));
+      this.#heading = (name, text) => solid(`\t${name.toUpperCase()}\t`, printable(text));
     }
-  }
-
-  /** The level and the message of a line. A caller that repeats them can keep the result. */
-  heading(level: Level, message: string): string {
-    return this.#afterTime(level, message);
   }
 
   /** `fields` is JSON members without their braces. */
-  line(now: number, heading: string, fields: string, stack: string): string {
+  line(now: number, level: Level, message: string, fields: string, stack: string): string {
     if (now !== this.#now) {
       this.#now = now;
-      this.#time = this.#openTime(now);
+      this.#time = this.#stamp(now);
     }
-    const head = this.#time + heading;
+    let recent = this.#recent.get(message);
+    if (recent?.level !== level) {
+      if (this.#recent.size === MAX_RECENT) this.#recent.clear();
+      this.#recent.set(message, (recent = { level, heading: this.#heading(level, message) }));
+    }
+    const head = this.#time + recent.heading;
     if (this.#json) return `${head}${fields && `,${fields}`}${stack && this.#stackKey + quote(stack)}}\n`;
     return `${head}${fields && `\t{${fields}}`}\n${stack && indent(stack)}`;
   }

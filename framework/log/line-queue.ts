@@ -1,17 +1,19 @@
+import { LineBuffer } from './line-buffer.ts';
+
 /** Where batches of lines go. */
 export interface Sink {
   /** Calls `done` once, later, and never throws. The queue waits for it before the next write. */
-  write(text: string, done: (written: boolean) => void): void;
+  write(lines: Buffer, done: (written: boolean) => void): void;
   /** The process is exiting: write now or never. */
-  writeAtExit(text: string): void;
+  writeAtExit(lines: Buffer): void;
 }
 
 /** Told of its lines that were lost. */
 export type OnDrop = (lines: number) => void;
 
-/** Characters that may wait for one destination. */
+/** Bytes that may wait for one destination. */
 const CAPACITY = 8 * 1024 * 1024;
-/** A batch of this many characters goes without waiting for the pause to end. */
+/** A batch of this many bytes goes without waiting for the pause to end. */
 const FULL_BATCH = 128 * 1024;
 const PAUSE_MS = 10;
 const RETRY_MS = 500;
@@ -28,7 +30,7 @@ function flushAtExit(): void {
  */
 export class LineQueue {
   readonly #sink: Sink;
-  #text = '';
+  readonly #lines = new LineBuffer();
   /** One for each waiting line. */
   #owners: OnDrop[] = [];
   #inFlight: OnDrop[] = [];
@@ -48,17 +50,17 @@ export class LineQueue {
   }
 
   push(line: string, owner: OnDrop): void {
-    if (this.#state === 'closed' || (this.#text.length + line.length > CAPACITY && this.#text !== '')) {
+    if (this.#state === 'closed' || this.#lines.size >= CAPACITY) {
       owner(1);
       return;
     }
-    this.#text += line;
+    this.#lines.add(line);
     this.#owners.push(owner);
     if (this.#state === 'idle') {
       this.#state = 'waiting';
       this.#watchExit();
       setImmediate(() => this.#state === 'waiting' && this.#flush());
-    } else if (this.#state === 'waiting' && this.#text.length >= FULL_BATCH) {
+    } else if (this.#state === 'waiting' && this.#lines.size >= FULL_BATCH) {
       this.#flush();
     }
   }
@@ -83,19 +85,17 @@ export class LineQueue {
     this.#state = 'closed';
     clearTimeout(this.#timer);
     this.#unwatchExit();
-    this.#text = '';
+    this.#lines.take();
     drop(this.#inFlight.splice(0).concat(this.#owners.splice(0)));
   }
 
   flushAtExit(): void {
-    if (this.#text !== '') this.#sink.writeAtExit(this.#text);
-    this.#text = '';
+    if (this.#lines.size > 0) this.#sink.writeAtExit(this.#lines.take());
   }
 
   #flush(): void {
     clearTimeout(this.#timer);
-    const text = this.#text;
-    if (text === '') {
+    if (this.#lines.size === 0) {
       this.#state = 'idle';
       this.#unwatchExit();
       this.#onEmpty?.();
@@ -104,8 +104,7 @@ export class LineQueue {
     this.#state = 'writing';
     this.#inFlight = this.#owners;
     this.#owners = [];
-    this.#text = '';
-    this.#sink.write(text, (written) => this.#afterWrite(written));
+    this.#sink.write(this.#lines.take(), (written) => this.#afterWrite(written));
   }
 
   #afterWrite(written: boolean): void {
@@ -113,7 +112,7 @@ export class LineQueue {
     const owners = this.#inFlight;
     this.#inFlight = [];
     if (!written) drop(owners);
-    if (this.#onEmpty || (written && this.#text.length >= FULL_BATCH)) return this.#flush();
+    if (this.#onEmpty || (written && this.#lines.size >= FULL_BATCH)) return this.#flush();
     this.#state = written ? 'waiting' : 'failed';
     this.#timer = setTimeout(() => this.#flush(), written ? PAUSE_MS : RETRY_MS);
     if (!written) this.#timer.unref();

@@ -7,13 +7,14 @@ export type KeyKind = 'ordinary' | 'secret' | 'marked';
 const MAX_CACHED = 2048;
 const MAX_CACHED_LENGTH = 64;
 
+const joined = (key: string): string => key.replace(/[-_ +]/g, '') || key;
 /** `card_number`, `cardNumber` and `Card-Number` are one name. */
-const canonical = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, '') || key;
+const canonical = (key: string): string => joined(key).toLowerCase();
 
 /** Decides by its name whether a value is hidden. */
 export class Keys {
   readonly #shown: ReadonlySet<string>;
-  readonly #marked = new Set<string>();
+  readonly #marked = new Map<string, string>();
   readonly #cache = new Map<string, KeyKind>();
 
   constructor(shown: readonly string[]) {
@@ -21,13 +22,13 @@ export class Keys {
   }
 
   mark(keys: Iterable<string>): void {
-    for (const key of keys) if (key !== '') this.#marked.add(canonical(key));
+    for (const key of keys) if (key !== '') this.#marked.set(canonical(key), joined(key));
     this.#cache.clear();
   }
 
   /** Regular expressions, one of which matches wherever a marked key is written. */
   get hints(): string[] {
-    return [...this.#marked].map((key) => Array.from(key, escapeRegExp).join('[-_ \\\\]*'));
+    return [...this.#marked.values()].map((key) => Array.from(key, escapeRegExp).join('[-_ +\\\\]*'));
   }
 
   shows(key: string): boolean {

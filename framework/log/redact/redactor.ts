@@ -7,16 +7,11 @@ import { Scan } from './scan.ts';
 
 /** Levels of JSON inside strings that are looked into. What lies deeper is hidden whole. */
 const MAX_DEPTH = 8;
-/** With `SECRET_HINT`, one of these matches in every text from which there is something to hide. */
-const HINTS = [
-  'request[-_ ]?state',
-  'session[-_]?id',
-  '(?:code|code_verifier|assertion)=',
-  '\\\\u',
-  '%[\\da-f]{2}',
-  '@',
-  'eyJ',
-];
+/** With `SECRET_HINT`. Plain words keep the search fast. */
+const HINTS = ['state', 'sess', 'eyJ'];
+const ENCODED = /%[\da-f]{2}|(?:code|code_verifier|assertion)=/i;
+/** The simple JSON key around a position, also inside a string. */
+const KEY_AROUND = /(?<=[{,]\\*"(\w{0,40}))(\w{1,40})\\*":/y;
 /** Spares a challenge (`Bearer realm="x"`) and prose (`Bearer token`). */
 const BEARER =
   /\b(bearer +)(?![a-z_]+=\\*"|(?:tokens?|auth|authentication|scheme)(?![\w~+/-]))[\w.~+/-]+=*/gi;
@@ -39,7 +34,7 @@ export class Redactor {
 
   mark(keys: Iterable<string>): void {
     this.keys.mark(keys);
-    this.#hint = new RegExp([SECRET_HINT.source, ...HINTS, ...this.keys.hints].join('|'), 'i');
+    this.#hint = new RegExp([SECRET_HINT.source, ...HINTS, ...this.keys.hints].join('|'), 'gi');
   }
 
   hides(key: string): boolean {
@@ -60,14 +55,29 @@ export class Redactor {
   #redact(original: string, cut: boolean, isBody: boolean): string {
     let text = this.secrets.hide(original, cut);
     if (cut) text = text.replace(CUT_AUTHORITY, `$1${REDACTED}`);
-    if (!this.#hint.test(text)) return text;
+    if (!this.#mayHide(text)) return text;
     return this.#scan(text, 0, isBody && IS_JSON_RPC.test(text) ? MESSAGE : undefined);
+  }
+
+  /** False for most traffic, which then needs no scan. Never false when there is something to hide. */
+  #mayHide(text: string): boolean {
+    if (text.includes('@') || text.includes('\\u')) return true;
+    if (text.includes('=') && ENCODED.test(text)) return true;
+    const hint = this.#hint;
+    hint.lastIndex = 0;
+    for (let match = hint.exec(text); match; match = hint.exec(text)) {
+      // Keys such as `progressToken` and `author` set off the hint and are harmless.
+      KEY_AROUND.lastIndex = match.index;
+      const [, left = '', right = ''] = KEY_AROUND.exec(text) ?? [];
+      if (right.length < match[0].length || this.hides(left + right)) return true;
+    }
+    return false;
   }
 
   #scan(original: string, depth: number, envelope?: Shape): string {
     if (depth > MAX_DEPTH) return REDACTED;
     const inner = (decoded: string): string =>
-      /[:=\\]|bearer /i.test(decoded) && this.#hint.test(decoded)
+      /[:=\\]|bearer /i.test(decoded) && this.#mayHide(decoded)
         ? this.#scan(this.secrets.hide(decoded), depth + 1)
         : decoded;
     let text = new Scan(original, this.keys, inner, envelope).run();

@@ -84,7 +84,11 @@ export class Scan {
     const after = skipSpace(text, close + 1);
     const isKey = text.charCodeAt(after) === 0x3a;
     // A quote that opens no JSON string is passed over, so that one stray quote does not shift all the others.
-    if (!(isKey || followsValue(text, after) || raw.includes('\\"')) || /^\s*:/.test(raw)) return open + 1;
+    if (
+      !(isKey || followsValue(text, after) || raw.includes('\\"')) ||
+      text[skipSpace(text, open + 1)] === ':'
+    )
+      return open + 1;
     const decoded = this.#lookInside(open + 1, raw);
     if (!isKey) return close + 1;
 
