@@ -1,0 +1,92 @@
+import { readFileSync, realpathSync, statSync } from 'node:fs';
+import { dirname, resolve } from 'node:path';
+import type { Root } from 'protobufjs';
+import { messageOf } from '../../errors/rpc-error.ts';
+import { type Problem, StartupError } from '../../errors/startup-error.ts';
+import { describeProtos } from './describe-protos.ts';
+import type { Protos } from './message-type.ts';
+import { lineOf, type Protobuf, resolveTypes } from './resolve-types.ts';
+
+/**
+ * Reads `.proto` files and their imports, or throws a `StartupError`. An import is looked for in
+ * `includePaths`, beside the file that has it, then beside each of `files`. One that is not found matters
+ * only if a type is missing too, so files that just declare options (`trpc.proto`, `validate.proto`) can be absent.
+ */
+export async function loadProtos(
+  files: readonly string[],
+  includePaths: readonly string[] = [],
+): Promise<Protos> {
+  const { default: protobuf } = await import('protobufjs');
+  const protojson = await import('protobufjs/ext/protojson.js');
+  const root = new protobuf.Root();
+  const sources = new Map<string, string>();
+  const absent: Problem[] = [];
+
+  const read = (file: string): void => {
+    if (sources.has(file)) return;
+    const source = orFail(file, () => readFileSync(file, 'utf8').replace(/^\uFEFF/, ''));
+    sources.set(file, source);
+    for (const name of orFail(file, () => parse(protobuf, root, file, source))) {
+      const bundled = name.startsWith('google/protobuf/') ? protobuf.common.get(name) : null;
+      if (bundled) {
+        if (!sources.has(name)) root.addJSON(bundled.nested ?? {});
+        sources.set(name, '');
+        continue;
+      }
+      const folders = [...new Set([...includePaths, dirname(file), ...files.map((each) => dirname(each))])];
+      const found = folders.map((folder) => resolve(folder, name)).find(isFile);
+      if (found !== undefined) {
+        read(realpathSync(found));
+        continue;
+      }
+      absent.push({
+        severity: 'warning',
+        file,
+        line: lineOf(source, name),
+        message: `The import "${name}" was not found in ${folders.join(', ')}.`,
+        fix: 'If it declares a missing type, add its folder to `proto_paths`.',
+      });
+    }
+  };
+  for (const file of files) read(orFail(file, () => realpathSync(file)));
+
+  const problems = resolveTypes(protobuf, root, sources);
+  if (problems.length > 0) throw new StartupError([...problems, ...absent]);
+  orFail(files[0] ?? '', () => root.resolveAll());
+  return describeProtos(protobuf, protojson.default, root);
+}
+
+/** Adds a file's declarations to `root`, and returns its imports. */
+function parse(protobuf: Protobuf, root: Root, file: string, source: string): string[] {
+  // The parser stamps each declaration with this.
+  Object.assign(protobuf.parse, { filename: file });
+  const parsed = protobuf.parse(source, root, { keepCase: true, alternateCommentMode: true });
+  return [...(parsed.imports ?? []), ...(parsed.weakImports ?? [])];
+}
+
+function isFile(path: string): boolean {
+  try {
+    return statSync(path).isFile();
+  } catch {
+    return false;
+  }
+}
+
+function orFail<T>(file: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    const text =
+      (error as NodeJS.ErrnoException).code === 'ENOENT' ? 'there is no such file' : messageOf(error);
+    const line = /line (\d+)\)$/.exec(text)?.[1];
+    const reason = text.replace(` (${file}, line ${line})`, '').replace(` (line ${line})`, '');
+    throw new StartupError([
+      {
+        severity: 'error',
+        file,
+        line: line === undefined ? undefined : Number(line),
+        message: `Cannot read this .proto: ${reason.replace("'null'", 'at the end of the file')}.`,
+      },
+    ]);
+  }
+}

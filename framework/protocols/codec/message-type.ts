@@ -1,0 +1,91 @@
+import type { Type } from 'protobufjs';
+
+export type IntegerKind = `${'int' | 'uint' | 'sint' | 'fixed' | 'sfixed'}${32 | 64}`;
+export type ScalarKind = IntegerKind | 'string' | 'bytes' | 'bool' | 'float' | 'double';
+
+export interface EnumType {
+  kind: 'enum';
+  name: string;
+  numbers: ReadonlyMap<string, number>;
+  /** Of aliases, the one declared earliest. */
+  names: ReadonlyMap<number, string>;
+  comments: ReadonlyMap<string, string>;
+}
+
+export interface MessageType {
+  kind: 'message';
+  /** With its package, such as `shop.Order`. */
+  name: string;
+  comment: string | undefined;
+  fields: readonly Field[];
+  /** By the name in the `.proto` and by the JSON name. */
+  fieldsByName: ReadonlyMap<string, Field>;
+  /** Set for the well-known types whose JSON form is not an object of their fields. */
+  special: Special | undefined;
+  /** Reads and writes the bytes. */
+  wire: Type;
+  /** Another message of the same files, for `Any`. */
+  find(name: string): MessageType | undefined;
+}
+
+export type Special =
+  | { kind: 'Any' }
+  | { kind: 'wrapper'; of: ScalarKind }
+  | {
+      kind: 'Timestamp' | 'Duration' | 'FieldMask' | 'Struct' | 'Value' | 'ListValue';
+      fromJson(json: unknown): object;
+      toJson(message: object): unknown;
+    };
+
+export type ValueType = ScalarKind | EnumType | MessageType;
+
+export interface Field {
+  name: string;
+  comment: string | undefined;
+  /** Of the value; for a list or a map, of each value. */
+  type: ValueType;
+  repeated: boolean;
+  mapKey: ScalarKind | undefined;
+  oneof: { name: string; comment: string | undefined; members: readonly string[] } | undefined;
+  /** Whether being unset differs from holding the default. */
+  presence: boolean;
+  /** Declared `optional` in proto3. */
+  optional: boolean;
+  /** Declared `required` in proto2. */
+  required: boolean;
+}
+
+export interface ProtoMethod {
+  name: string;
+  /** `/package.Service/Method` */
+  path: string;
+  /** The value of `option (trpc.alias)`. */
+  alias: string | undefined;
+  comment: string | undefined;
+  input: MessageType;
+  output: MessageType;
+  streaming: boolean;
+}
+
+export interface ProtoService {
+  /** With its package. */
+  name: string;
+  comment: string | undefined;
+  file: string;
+  methods: ReadonlyMap<string, ProtoMethod>;
+}
+
+export interface Protos {
+  services: ReadonlyMap<string, ProtoService>;
+  message(name: string): MessageType | undefined;
+}
+
+export const NULL_VALUE = 'google.protobuf.NullValue';
+
+export function is64Bit(kind: ValueType): boolean {
+  return typeof kind === 'string' && kind.endsWith('64');
+}
+
+export function isUnsigned(kind: ScalarKind): boolean {
+  return kind.startsWith('uint') || kind.startsWith('fixed');
+}

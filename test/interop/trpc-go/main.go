@@ -1,0 +1,62 @@
+// Command peer is the tRPC-Go end of the interoperability tests.
+//
+//	peer serve PROTO_DIR TRPC_PORT HTTP_PORT   serves berth.interop.Peer on loopback; port 0 picks one
+//	peer call PROTO_DIR                        makes the call on each line of stdin and prints its outcome
+//
+// Messages are dynamic, so no generated code is needed.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/bufbuild/protocompile"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/dynamicpb"
+	_ "trpc.group/trpc-go/trpc-go/http"
+)
+
+// Marks our lines on stdout, where tRPC-Go logs too.
+const resultPrefix = "result "
+
+func main() {
+	switch {
+	case len(os.Args) == 5 && os.Args[1] == "serve":
+		serve(load(os.Args[2]), os.Args[3], os.Args[4])
+	case len(os.Args) == 3 && os.Args[1] == "call":
+		callEach(load(os.Args[2]))
+	default:
+		must(fmt.Errorf("usage: peer serve PROTO_DIR TRPC_PORT HTTP_PORT | peer call PROTO_DIR"))
+	}
+}
+
+func load(dir string) protoreflect.ServiceDescriptor {
+	compiler := protocompile.Compiler{
+		Resolver: protocompile.WithStandardImports(&protocompile.SourceResolver{ImportPaths: []string{dir}}),
+	}
+	files, err := compiler.Compile(context.Background(), "peer.proto", "common.proto")
+	must(err)
+	// An Any is written as JSON by looking its type up here.
+	for _, file := range files {
+		for i := 0; i < file.Messages().Len(); i++ {
+			must(protoregistry.GlobalTypes.RegisterMessage(dynamicpb.NewMessageType(file.Messages().Get(i))))
+		}
+	}
+	return files[0].Services().ByName("Peer")
+}
+
+func report(value any) {
+	line, err := json.Marshal(value)
+	must(err)
+	fmt.Printf("%s%s\n", resultPrefix, line)
+}
+
+func must(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}

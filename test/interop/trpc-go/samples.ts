@@ -1,0 +1,40 @@
+/** An `Everything` with each field set, in the JSON form. */
+export const EVERYTHING = {
+  text: 'héllo, 世界 🌍',
+  flag: true,
+  small: -2147483648,
+  small_unsigned: 4294967295,
+  big: '-9223372036854775808',
+  big_unsigned: '18446744073709551615',
+  big_zigzag: '-9007199254740993',
+  big_fixed: '18446744073709551614',
+  ratio: 0.1,
+  precise: '-Infinity',
+  blob: 'AP/+/Q==',
+  colour: 'GREEN',
+  price: { currency: 'CNY', cents: '9007199254740993' },
+  tags: ['a', ''],
+  ids: ['0', '-1', '9223372036854775807'],
+  palette: ['RED', 'COLOUR_UNSPECIFIED', 7],
+  counts: { '': 0, apples: -3 },
+  prices: {
+    '0': { currency: '', cents: '0' },
+    '12345678': { currency: 'EUR', cents: '1' },
+    '-9007199254740993': { currency: 'USD', cents: '-5' },
+  },
+  answers: { true: 'yes', false: 'no' },
+  phone: '0',
+  limit: 0,
+  tree: { label: 'root', children: [{ label: 'leaf', children: [] }] },
+  created_at: '2024-02-29T12:00:00.000000001Z',
+  ttl: '-1.500s',
+  extra: { list: [1, 'two', null, { deep: true }] },
+  anything: 'text',
+  maybe_big: '0',
+  mask: 'createdAt,price.cents',
+  packed: { '@type': 'type.googleapis.com/berth.common.Money', currency: 'JPY', cents: '7' },
+  renamed: 'by another name',
+};
+
+/** Longer than two of snappy's pieces, and small once compressed. */
+export const LONG_TEXT = Array.from({ length: 4 }, (_, line) => `line ${line} `.repeat(5000)).join('\n');
