@@ -136,6 +136,13 @@ test('endless nesting is a codec error', () => {
   }
 });
 
+test('a flood of empty messages is refused, and the next body is read', () => {
+  const tree = type.find('berth.interop.Tree');
+  const children = (count: number) => Buffer.alloc(2 * count, Buffer.from([0x12, 0]));
+  expect(() => decodeMessage(tree, children(300_000))).toThrow('too many messages');
+  expect(decodeMessage(tree, children(1000))).toHaveProperty('children.length', 1000);
+});
+
 test('damaged bytes and stray values are converted or are a codec error', () => {
   const expectOrderly = (work: () => unknown) => {
     try {

@@ -15,6 +15,9 @@ import { scalarToJson } from './scalars.ts';
 /** `class` is the JSON form. `go` is what tRPC-Go writes: enums are numbers, and an unset message is null. */
 export type JsonStyle = 'class' | 'go';
 
+/** A body may decode to this many fields, and one more for each of its bytes. */
+const FREE_FIELDS = 1_000_000;
+
 type Decoded = Record<string, unknown>;
 
 /**
@@ -28,6 +31,7 @@ type Decoded = Record<string, unknown>;
  * Throws a `CodecError`.
  */
 export function decodeMessage(type: MessageType, bytes: Uint8Array, style: JsonStyle = 'class'): unknown {
+  type.allowance.left = FREE_FIELDS + bytes.length;
   return writeMessage(type, fromBytes(type, bytes), style, 0);
 }
 
@@ -35,6 +39,7 @@ function fromBytes(type: MessageType, bytes: Uint8Array): Decoded {
   try {
     return type.wire.decode(bytes) as unknown as Decoded;
   } catch (error) {
+    if (error instanceof CodecError) throw error;
     throw new CodecError(`not a valid ${type.name} in protobuf (${messageOf(error)})`);
   }
 }

@@ -1,4 +1,5 @@
 import type { Enum, Field as WireField, Message, Root, Service, Type } from 'protobufjs';
+import { CodecError } from './codec-error.ts';
 import type {
   EnumType,
   Field,
@@ -20,6 +21,7 @@ export function describeProtos(protobuf: Protobuf, protojson: ProtoJson, root: R
   const enums = new Map<string, EnumType>();
   const find = (name: string): MessageType | undefined => messages.get(name);
   const all = declarations(root);
+  const allowance = { left: 0 };
 
   // Messages refer to each other, so all exist before any has fields.
   for (const each of all) {
@@ -33,7 +35,8 @@ export function describeProtos(protobuf: Protobuf, protojson: ProtoJson, root: R
         fields: [],
         fieldsByName: new Map(),
         special: specialOf(each, protojson),
-        wire: each,
+        wire: metered(each, allowance),
+        allowance,
         find,
       });
     }
@@ -54,6 +57,22 @@ export function describeProtos(protobuf: Protobuf, protojson: ProtoJson, root: R
     services: new Map(services.map((each) => [each.fullName.slice(1), describeService(each, messages)])),
     message: find,
   };
+}
+
+/** Two bytes on the wire become a message with all its defaults, so a body's size alone does not bound memory. */
+function metered(type: Type, allowance: MessageType['allowance']): Type {
+  const cost = type.fieldsArray.length + 4;
+  // protobufjs generates `decode` in `setup`, when the type is first used.
+  const setup = type.setup.bind(type);
+  type.setup = () => {
+    const decode = setup().decode.bind(type);
+    type.decode = (...args) => {
+      if ((allowance.left -= cost) < 0) throw new CodecError('the body holds too many messages for its size');
+      return decode(...args);
+    };
+    return type;
+  };
+  return type;
 }
 
 function describeField(field: WireField, type: Field['type']): Field {

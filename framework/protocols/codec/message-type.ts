@@ -24,6 +24,8 @@ export interface MessageType {
   special: Special | undefined;
   /** Reads and writes the bytes. */
   wire: Type;
+  /** How many more fields the decoding under way may create. The messages of the same files share it. */
+  allowance: { left: number };
   /** Another message of the same files, for `Any`. */
   find(name: string): MessageType | undefined;
 }
