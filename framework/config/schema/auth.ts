@@ -30,6 +30,7 @@ export const authSchema = z
     description: 'Sign-in. Without it, anyone who can connect can call.',
     critical: true,
     closed: true,
+    whenEmpty: {},
   });
 
 export type AuthConfig = z.output<typeof authSchema>;

@@ -3,35 +3,41 @@ import { bytes, count, critical, duration, goOnly, names, text } from './values.
 
 const NAMING = ['discovery', 'servicerouter', 'loadbalance', 'circuitbreaker'];
 
-const backendSchema = z.object({
-  name: text('The name that classes inject the backend by. Defaults to `callee`.').optional(),
-  callee: text('The service in its `.proto`, as `package.Service`. Defaults to `name`.').optional(),
-  target: critical('`ip://host:port,host:port`, `dns://host:port` or `unix://path`.').optional(),
-  network: text('Defaults to `client.network`.').optional(),
-  protocol: text('trpc or http. Defaults to `client.protocol`.').optional(),
-  namespace: text('Defaults to `client.namespace`.').optional(),
-  timeout: duration('Limit on one call. 0 takes `client.timeout`.').default(0),
-  filter: names('Filters that run inside those of `client.filter`.').default([]),
-  serialization: z.int().optional().describe('0 is protobuf, 2 is JSON. Defaults to 0 with `proto`, else 2.'),
-  compression: count('0 none, 1 gzip, 2 and 4 snappy stream, 3 zlib, 5 snappy block.').default(0),
-  tls_cert: critical('Client certificate file (PEM).').optional(),
-  tls_key: critical('Its private key file (PEM).').optional(),
-  ca_cert: critical(
-    "Turns TLS on: the authority's file, `root` for the system's, or `none` for no check.",
-  ).optional(),
-  tls_server_name: critical('The name to expect in the certificate.').optional(),
-  proto: names('`.proto` files of the backend.').default([]),
-  proto_paths: names('Folders in which their imports are looked for.').default([]),
-  max_body_size: bytes('Largest reply.').default(10 * 1024 * 1024),
-  ...goOnly(...NAMING, 'transport', 'stream_filter', 'env_name', 'set_name', 'password', 'callee_metadata'),
-  ...goOnly(
-    'disable_servicerouter',
-    'report_any_err_to_selector',
-    'tls_cert_provider',
-    'overload_ctrl',
-    'pre_warm',
-  ),
-});
+const backendSchema = z
+  .object({
+    name: text('The name that classes inject the backend by. Defaults to `callee`.').optional(),
+    callee: text('The service in its `.proto`, as `package.Service`. Defaults to `name`.').optional(),
+    target: critical('`ip://host:port,host:port`, `dns://host:port` or `unix://path`.').optional(),
+    network: text('Defaults to `client.network`.').optional(),
+    protocol: text('trpc or http. Defaults to `client.protocol`.').optional(),
+    namespace: text('Defaults to `client.namespace`.').optional(),
+    timeout: duration('Limit on one call. 0 takes `client.timeout`.').default(0),
+    filter: names('Filters that run inside those of `client.filter`.').default([]),
+    serialization: z
+      .int()
+      .optional()
+      .describe('0 is protobuf, 2 is JSON. Defaults to 0 with `proto`, else 2.'),
+    compression: count('0 none, 1 gzip, 2 and 4 snappy stream, 3 zlib, 5 snappy block.').default(0),
+    tls_cert: critical('Client certificate file (PEM).').optional(),
+    tls_key: critical('Its private key file (PEM).').optional(),
+    ca_cert: critical(
+      "Turns TLS on: the authority's file, `root` for the system's, or `none` for no check.",
+    ).optional(),
+    tls_server_name: critical('The name to expect in the certificate.').optional(),
+    proto: names('`.proto` files of the backend.').default([]),
+    proto_paths: names('Folders in which their imports are looked for.').default([]),
+    max_body_size: bytes('Largest reply.').default(10 * 1024 * 1024),
+    ...goOnly(...NAMING, 'transport', 'stream_filter', 'env_name', 'set_name', 'password', 'callee_metadata'),
+    ...goOnly(
+      'disable_servicerouter',
+      'report_any_err_to_selector',
+      'tls_cert_provider',
+      'overload_ctrl',
+      'pre_warm',
+    ),
+  })
+  .refine(({ name, callee }) => name ?? callee, 'a backend needs a `name` or a `callee`')
+  .describe('Classes inject a backend by its `name`.');
 
 export const clientSchema = z
   .object({

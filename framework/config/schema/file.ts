@@ -9,7 +9,9 @@ const globalSchema = z
     namespace: text('Such as Development or Production.').default(''),
     env_name: text('The name of the environment.').default(''),
     container_name: text('A label of `ServerFilter_*`.').default(''),
-    local_ip: critical('The address of services that name none.').optional(),
+    local_ip: critical(
+      'The address of services that name none. Defaults to that of the first service with an `ip` or `nic`, then 127.0.0.1.',
+    ).optional(),
     enable_set: text('With `Y`, `full_set_name` applies.').default('N'),
     full_set_name: text('A label of `ServerFilter_*`.').default(''),
     ...goOnly('read_buffer_size'),

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { bytes, count, critical, duration, flag, names, secret, text } from './values.ts';
+import { bytes, count, critical, duration, flag, secret, text } from './values.ts';
 
 export const REVISIONS = ['2026-07-28', '2025-11-25', '2025-06-18', '2025-03-26', '2024-11-05'] as const;
 const TRANSPORTS = ['streamable', 'sse', 'stdio'] as const;
@@ -101,6 +101,6 @@ export const mcpSchema = z
       .optional(),
     expose: z.array(exposeSchema).default([]).describe("Backends' methods to offer as tools."),
   })
-  .describe('MCP on an `http_no_protocol` service.');
+  .meta({ description: 'MCP on an `http_no_protocol` service.', whenEmpty: {} });
 
 export type McpConfig = z.output<typeof mcpSchema>;

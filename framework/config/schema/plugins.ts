@@ -1,15 +1,17 @@
 import { z } from 'zod';
 import { count, critical, duration, flag, goOnly, port, secret, text } from './values.ts';
 
-export const levelSchema = z.enum(['trace', 'debug', 'info', 'warn', 'error', 'fatal']);
+export const levelSchema = z
+  .enum(['trace', 'debug', 'info', 'warn', 'error', 'fatal'])
+  .meta({ aliases: { warning: 'warn' } });
 
 const logOutputSchema = z.object({
   writer: text('console or file.'),
-  level: levelSchema.default('debug').describe('The lowest level written.'),
+  level: levelSchema.default('debug').meta({ description: 'The lowest level written.', fallback: 'info' }),
   formatter: z
     .enum(['console', 'json'])
     .default('console')
-    .describe('Readable lines, or one JSON object a line.'),
+    .meta({ description: 'Readable lines, or one JSON object a line.', fallback: 'console' }),
   formatter_config: z
     .object({
       time_fmt: text('seconds, milliseconds, nanoseconds, or a Go time layout.').optional(),
@@ -68,7 +70,7 @@ const redisSchema = z.object({
       tls_key: critical('Its private key file (PEM).').optional(),
       server_name: critical('The name to expect in the certificate.').optional(),
     })
-    .meta({ description: 'TLS to Redis.', closed: true })
+    .meta({ description: 'TLS to Redis.', closed: true, whenEmpty: {} })
     .optional(),
   sentinel: z
     .object({
@@ -124,27 +126,41 @@ const validationSchema = z.object({
   ...goOnly('logfile'),
 });
 
+/** To name a plugin is to turn it on, even with nothing after its name. */
+const plugin = <Schema extends z.ZodType>(schema: Schema, description: string) =>
+  schema.optional().meta({ description, whenEmpty: {} });
+const userPlugin = z.unknown().meta({ whenEmpty: {} });
+
 /** A plugin type with its built-in plugins. Users' plugins may stand beside them, with any value. */
-const pluginType = <Shape extends z.ZodRawShape>(shape: Shape) => z.looseObject(shape).optional();
+const pluginType = <Shape extends z.ZodRawShape>(shape: Shape) =>
+  z.object(shape).catchall(userPlugin).optional();
 
 export const pluginsSchema = z
-  .looseObject({
+  .object({
     log: z
-      .record(z.string(), z.array(logOutputSchema).min(1))
+      .record(
+        z.string(),
+        z
+          .array(logOutputSchema)
+          .min(1)
+          .meta({ whenEmpty: [{ writer: 'console' }] }),
+      )
       .optional()
       .describe('Loggers, each a list of outputs.'),
-    metrics: pluginType({ prometheus: prometheusSchema.optional().describe('The metrics listener.') }),
-    store: pluginType({ redis: redisSchema.optional().describe('State shared by replicas.') }),
+    metrics: pluginType({ prometheus: plugin(prometheusSchema, 'The metrics listener.') }),
+    store: pluginType({ redis: plugin(redisSchema, 'State shared by replicas.') }),
     telemetry: pluginType({
-      opentelemetry: openTelemetrySchema.optional().describe('A span for each call.'),
+      opentelemetry: plugin(openTelemetrySchema, 'A span for each call.'),
     }),
     tracing: pluginType({
-      debuglog: debugLogSchema.optional().describe('Settings of the `debuglog` filter.'),
+      debuglog: plugin(debugLogSchema, 'Settings of the `debuglog` filter.'),
     }),
     auth: pluginType({
-      validation: validationSchema.optional().describe('Settings of the `validation` filter.'),
+      validation: plugin(validationSchema, 'Settings of the `validation` filter.'),
     }),
   })
+  // Typed as unknown, because an index signature must also fit the keys above.
+  .catchall<z.ZodType>(z.record(z.string(), userPlugin))
   .describe('Plugins, as `<type>.<name>`.');
 
 export type LogOutputConfig = z.output<typeof logOutputSchema>;

@@ -21,7 +21,9 @@ const policySchema = z.object({
   enabled: flag('When off, the tool is neither listed nor callable.').default(true),
   timeout: duration("Replaces the service's `timeout`. Negative means none.").optional(),
   filter: names("Filters that run inside the service's.").default([]),
-  scopes: names('Scopes that a caller needs, beside those in the class.').default([]),
+  scopes: names('Scopes that a caller needs, beside those in the class.')
+    .default([])
+    .meta({ critical: true }),
   rate_limit: z
     .object({
       calls: count('Calls that one caller may make in a window.', 1),
@@ -37,7 +39,7 @@ const policySchema = z.object({
 
 const serviceSchema = z.object({
   name: text('The name that code looks the service up by.').min(1),
-  ip: critical('Defaults to the address of `nic`, then `global.local_ip`, then 127.0.0.1.').optional(),
+  ip: critical('Defaults to the address of `nic`, then `global.local_ip`.').optional(),
   nic: critical('A network interface, such as eth0.').optional(),
   port: port('0 picks a free port.').default(0),
   address: critical('`host:port` or a socket path. It overrides `ip`, `nic` and `port`.').optional(),

@@ -4,6 +4,9 @@
 //   critical  an unset ${VARIABLE} in it or below it is an error, not a warning
 //   closed    an unknown key in it or below it is an error, not a warning
 //   goOnly    accepted so that a trpc_go.yaml loads, and without effect here
+//   whenEmpty the value of a key that is written with nothing after it, which otherwise counts as absent
+//   aliases   other spellings of a choice
+//   fallback  stands in, with a warning, for a choice that is not known, as it does in tRPC-Go
 import { z } from 'zod';
 
 export const text = (description: string) => z.string().meta({ description });

@@ -1,0 +1,27 @@
+// Which address each listener binds.
+import { networkInterfaces } from 'node:os';
+import { chooseFrom } from '../errors/suggest.ts';
+import type { Place, Report } from './place.ts';
+
+export const LOOPBACK = '127.0.0.1';
+
+/** The `ip`, else the first IPv4 address of the `nic`, else its first IPv6 address. */
+export function ownIp(
+  { ip, nic, address }: { ip?: string; nic?: string; address?: string },
+  place: Place,
+  report: Report,
+): string | undefined {
+  if (ip !== undefined) return ip.replace(/^\[(.*)\]$/, '$1');
+  if (nic === undefined || address !== undefined) return undefined;
+  const interfaces = new Map(Object.entries(networkInterfaces()));
+  const addresses = interfaces.get(nic) ?? [];
+  const found = addresses.find(({ family }) => family === 'IPv4') ?? addresses[0];
+  if (found) return found.scopeid ? `${found.address}%${nic}` : found.address;
+  const fix = `${chooseFrom(nic, interfaces.keys())} Or write \`ip\`.`;
+  report(place.at('nic'), `this machine has no network interface "${nic}" with an address`, fix);
+  return undefined;
+}
+
+export function joinHostPort(host: string, port: number): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}

@@ -1,0 +1,89 @@
+// Rules that span several keys. A key whose value was already reported counts as given.
+import type { Config, ServiceConfig } from './config.ts';
+import type { Place, Report } from './place.ts';
+
+export function checkConfig({ server, client }: Config, root: Place, report: Report): void {
+  const services = root.at('server', 'service');
+  reportRepeats(server.service, 'name', services, report);
+  for (const [i, service] of server.service.entries()) {
+    const place = services.at(i);
+    checkServiceTls(place, report);
+    checkAuth(service, place, report);
+    if (service.network === 'unix' && !place.has('address')) {
+      report(place.at('address'), 'a unix socket needs a path', 'Add `address: /path/to/socket`.');
+    }
+  }
+  for (const i of client.service.keys()) checkBackendTls(root.at('client', 'service', i), report);
+  checkKeyPair(root.at('plugins', 'store', 'redis', 'tls'), report);
+
+  if (server.admin.enable_tls) {
+    const fix = 'Remove it, and keep the admin port on loopback or behind a proxy with TLS.';
+    report(root.at('server', 'admin', 'enable_tls'), 'the admin port does not serve TLS', fix);
+  }
+  if (server.close_wait_time >= server.max_close_wait_time) {
+    const message = `it leaves running calls no time within the limit of ${server.max_close_wait_time} ms`;
+    report(root.at('server', 'close_wait_time'), message, 'Raise `max_close_wait_time`.', 'warning');
+  }
+}
+
+function reportRepeats<Key extends string>(
+  items: Record<Key, string>[],
+  key: Key,
+  list: Place,
+  report: Report,
+): void {
+  const seen = new Map<string, Place>();
+  for (const [i, item] of items.entries()) {
+    const first = seen.get(item[key]);
+    if (!first) seen.set(item[key], list.at(i));
+    else {
+      const message = `repeats the ${key} of ${first.key}, on line ${first.at(key).line}`;
+      report(list.at(i, key), message, `Give each entry its own ${key}.`);
+    }
+  }
+}
+
+function checkKeyPair(place: Place, report: Report): void {
+  if (place.has('tls_cert') === place.has('tls_key')) return;
+  const [given, missing] = place.has('tls_cert') ? ['tls_cert', 'tls_key'] : ['tls_key', 'tls_cert'];
+  report(place.at(given), `TLS needs \`${missing}\` too`, `Add \`${missing}\`, or remove \`${given}\`.`);
+}
+
+function checkServiceTls(place: Place, report: Report): void {
+  checkKeyPair(place, report);
+  if (place.has('tls_cert') || place.has('tls_key')) return;
+  const fix = 'Add `tls_cert` and `tls_key`.';
+  if (place.has('ca_cert')) {
+    report(place.at('ca_cert'), 'client certificates cannot be checked without TLS', fix);
+  } else if (place.has('tls_cert_provider')) {
+    const message = 'certificate providers are not supported, so this service serves PLAIN TEXT, without TLS';
+    report(place.at('tls_cert_provider'), message, fix, 'warning');
+  }
+}
+
+function checkBackendTls(place: Place, report: Report): void {
+  checkKeyPair(place, report);
+  const unused = ['tls_cert', 'tls_server_name', 'tls_cert_provider'].find((key) => place.has(key));
+  if (unused === undefined || place.has('ca_cert')) return;
+  const message = 'without `ca_cert` TLS is off, so this backend is called in PLAIN TEXT';
+  report(place.at(unused), message, "Add `ca_cert`: the authority's file, or `root`.", 'warning');
+}
+
+function checkAuth({ auth, mcp }: ServiceConfig, service: Place, report: Report): void {
+  if (!auth) return;
+  const place = service.at('auth');
+  if (auth.tokens.length === 0 && !auth.jwt && !place.faulty) {
+    report(
+      place,
+      'there is no way to sign in',
+      'Add `tokens` or `jwt`, or remove `auth` to let anyone call.',
+    );
+  }
+  reportRepeats(auth.tokens, 'name', place.at('tokens'), report);
+  reportRepeats(auth.tokens, 'token', place.at('tokens'), report);
+  const hasAudience = place.at('jwt').has('audience') || (mcp && service.at('mcp').has('public_url'));
+  if (auth.jwt && !hasAudience) {
+    const message = 'without an audience, a token that was made for another service would pass';
+    report(place.at('jwt', 'audience'), message, 'Add `audience`, or `mcp.public_url`.');
+  }
+}

@@ -1,0 +1,75 @@
+// The JSON Schema for editors. It describes the file as it is written, so it takes every form that the
+// reader takes: durations, sizes, quoted numbers, variables and empty values.
+import { z } from 'zod';
+import { FORMS } from './scalars.ts';
+import { fileSchema } from './schema/file.ts';
+import { shapeOf, type Shape } from './schema/shape.ts';
+
+type Json = Record<string, unknown>;
+
+const TYPES: Record<Shape['kind'], string[] | undefined> = {
+  map: ['object', 'string', 'null'],
+  list: ['array', 'string', 'null'],
+  text: ['string', 'number', 'boolean', 'null'],
+  integer: ['number', 'string', 'null'],
+  number: ['number', 'string', 'null'],
+  flag: ['boolean', 'string', 'null'],
+  choice: ['string', 'null'],
+  free: undefined,
+};
+
+export function editorSchema(): object {
+  return {
+    $schema: 'http://json-schema.org/draft-07/schema#',
+    title: 'mcp_config.yaml',
+    ...describe(fileSchema, false),
+  };
+}
+
+function describe(schema: z.ZodType, insideClosed: boolean): Json {
+  const shape = shapeOf(schema);
+  const description = shape.goOnly ? 'A key of tRPC-Go. It has no effect here.' : shape.description;
+  const json = {
+    description,
+    default: schema instanceof z.ZodDefault ? schema.parse(undefined) : undefined,
+    type: shape.fallback === undefined ? TYPES[shape.kind] : TYPES.text,
+    ...constraints(shape, insideClosed || shape.closed === true),
+  };
+  return Object.fromEntries(Object.entries(json).filter(([, value]) => value !== undefined));
+}
+
+function constraints(shape: Shape, closed: boolean): Json {
+  const { kind, fields, rest, unit, choices } = shape;
+  if (kind === 'free' || kind === 'text') return {};
+  if (kind === 'flag') return { pattern: pattern(FORMS.flag) };
+  if (kind === 'list') return { pattern: pattern(), items: rest && describe(rest, closed) };
+  if (kind === 'choice') {
+    const forms = [...choices, ...Object.keys(shape.aliases ?? {})];
+    return { examples: choices, pattern: shape.fallback === undefined ? pattern(...forms) : undefined };
+  }
+  if (kind === 'map') {
+    const required = [...fields].filter(([, field]) => shapeOf(field).required).map(([key]) => key);
+    return {
+      pattern: pattern(),
+      properties: Object.fromEntries([...fields].map(([key, field]) => [key, describe(field, closed)])),
+      required: required.length > 0 ? required : undefined,
+      additionalProperties: rest ? describe(rest, closed) : !closed,
+    };
+  }
+  const { minimum, maximum } = z.toJSONSchema(shape.schema);
+  return {
+    pattern: unit ? pattern(FORMS.number, FORMS[unit]) : pattern(FORMS.number),
+    minimum: minimum === Number.MIN_SAFE_INTEGER ? undefined : minimum,
+    maximum: maximum === Number.MAX_SAFE_INTEGER ? undefined : maximum,
+  };
+}
+
+/** Text that is empty, holds a variable, or has one of the forms. JSON Schema has no flag to ignore case. */
+function pattern(...forms: string[]): string {
+  const anyCase = forms.join('|').replaceAll(/\\.|\[[^\]]*\]|[a-z]/g, (token) => {
+    if (token.startsWith('\\')) return token;
+    if (!token.startsWith('[')) return `[${token}${token.toUpperCase()}]`;
+    return /\\/.test(token) ? token : token.replaceAll(/[a-z](?:-[a-z])?/g, (x) => x + x.toUpperCase());
+  });
+  return forms.length === 0 ? String.raw`^$|\$\{` : String.raw`^$|\$\{|^\s*(?:${anyCase})\s*$`;
+}

@@ -1,0 +1,51 @@
+// What the reader, the mask and the editor schema need to know about a piece of the schema.
+import { z } from 'zod';
+
+/** Explained in values.ts. */
+export interface Marks {
+  description?: string;
+  unit?: 'ms' | 'bytes';
+  secret?: boolean;
+  critical?: boolean;
+  closed?: boolean;
+  goOnly?: boolean;
+  whenEmpty?: unknown;
+  aliases?: Record<string, string>;
+  fallback?: string;
+}
+
+export interface Shape extends Marks {
+  /** `free` is anything at all: users' settings and plugins. */
+  kind: 'map' | 'list' | 'text' | 'integer' | 'number' | 'flag' | 'choice' | 'free';
+  schema: z.ZodType;
+  required: boolean;
+  /** The keys that a mapping knows. */
+  fields: ReadonlyMap<string, z.ZodType>;
+  /** The items of a list, or the values of a mapping under other keys than `fields`. */
+  rest?: z.ZodType;
+  choices: readonly string[];
+}
+
+export const FREE = z.unknown();
+
+export function shapeOf(schema: z.ZodType): Shape {
+  let inner = schema;
+  let marks = schema.meta() as Marks | undefined;
+  while (inner instanceof z.ZodOptional || inner instanceof z.ZodDefault || inner instanceof z.ZodPrefault) {
+    inner = inner.unwrap() as z.ZodType;
+    marks = { ...inner.meta(), ...marks };
+  }
+  const base = { ...marks, schema, required: inner === schema, fields: new Map(), choices: [] };
+  if (inner instanceof z.ZodObject) {
+    const fields = new Map<string, z.ZodType>(Object.entries(inner.shape));
+    return { ...base, kind: 'map', fields, rest: inner.def.catchall as z.ZodType | undefined };
+  }
+  if (inner instanceof z.ZodRecord) return { ...base, kind: 'map', rest: inner.valueType as z.ZodType };
+  if (inner instanceof z.ZodArray) return { ...base, kind: 'list', rest: inner.element as z.ZodType };
+  if (inner instanceof z.ZodEnum) return { ...base, kind: 'choice', choices: inner.options.map(String) };
+  if (inner instanceof z.ZodNumber)
+    return { ...base, kind: inner.format === 'safeint' ? 'integer' : 'number' };
+  if (inner instanceof z.ZodBoolean) return { ...base, kind: 'flag' };
+  if (inner.def.type === 'string') return { ...base, kind: 'text' };
+  return { ...base, kind: 'free', rest: FREE };
+}

@@ -1,0 +1,190 @@
+// YAML as a tree with line numbers, in which aliases, merges and variables are resolved and scalars are
+// still text, since their meaning depends on the schema.
+import { isAlias, isMap, isScalar, isSeq, LineCounter, parseAllDocuments } from 'yaml';
+import type { Alias, ParsedNode, Scalar, YAMLMap } from 'yaml';
+import { StartupError, type Problem } from '../../errors/startup-error.ts';
+import type { Source } from './source.ts';
+import { explainSyntaxError, type Explanation } from './syntax-errors.ts';
+import { Variables, type Environment, type Expansion } from './variables.ts';
+
+const MAX_DEPTH = 64;
+/** What aliases may add to the file, in values. Every 64 characters of text count as one more. */
+const MAX_ALIASED = 50_000;
+
+interface Base {
+  line: number;
+  anchor?: 'used' | 'unused';
+}
+export interface ScalarNode extends Base, Expansion {
+  kind: 'scalar';
+  /** What YAML makes of it without a schema. A value with a variable in it is text. */
+  value: unknown;
+}
+export interface ListNode extends Base {
+  kind: 'list';
+  items: Node[];
+}
+export interface Entry {
+  key: string;
+  line: number;
+  node: Node;
+}
+export interface MapNode extends Base {
+  kind: 'map';
+  entries: Map<string, Entry>;
+  /** Entries whose key came before. They are a mistake only where the mapping is used. */
+  repeated: Entry[];
+}
+export type Node = ScalarNode | ListNode | MapNode;
+
+/** Throws a `StartupError` with every syntax error. */
+export function parseTree(source: Source, env: Environment): { root: Node; warnings: Problem[] } {
+  const variables = new Variables(source.text, env);
+  const lineCounter = new LineCounter();
+  const [document, ...others] = parseAllDocuments(variables.marked, {
+    lineCounter,
+    schema: 'core',
+    merge: false,
+    resolveKnownTags: false,
+    uniqueKeys: false,
+    prettyErrors: false,
+  });
+  const lineAt = (offset: number): number => Math.max(1, lineCounter.linePos(offset).line);
+  const builder = new TreeBuilder(source.path, variables, lineAt);
+
+  const lines = source.text.split('\n');
+  const tags = document?.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED') ?? [];
+  for (const { code, pos } of [...(document?.errors ?? []), ...tags]) {
+    const line = lineAt(pos[0]);
+    builder.fail(line, explainSyntaxError(code, lines[line - 1] ?? ''));
+  }
+  builder.throwIfFailed();
+  const root = builder.build(document?.contents ?? null, 1, 0);
+  builder.throwIfFailed();
+
+  const ignored = others.find(({ contents }) => isMap(contents) || isSeq(contents));
+  if (!ignored) return { root, warnings: [] };
+  const message = 'another YAML document starts here, and is not read';
+  const fix = 'Remove the --- line to make one document.';
+  const line = lineAt(ignored.range[0]);
+  return { root, warnings: [{ severity: 'warning', file: source.path, line, message, fix }] };
+}
+
+function nothing(line: number): ScalarNode {
+  return { kind: 'scalar', line, value: null, text: '', written: '', unset: [], malformed: false };
+}
+
+class TreeBuilder {
+  private readonly errors = new Map<number, Problem>();
+  private readonly anchors = new Map<string, Node>();
+  private aliased = 0;
+
+  constructor(
+    private readonly file: string,
+    private readonly variables: Variables,
+    private readonly lineAt: (offset: number) => number,
+  ) {}
+
+  /** One mistake often upsets the parser several times, so each line is reported once. */
+  fail(line: number, [message, fix]: Explanation): void {
+    if (this.errors.has(line)) return;
+    this.errors.set(line, { severity: 'error', file: this.file, line, message: `bad YAML: ${message}`, fix });
+  }
+
+  throwIfFailed(): void {
+    if (this.errors.size === 0) return;
+    throw new StartupError([...this.errors].sort(([a], [b]) => a - b).map(([, problem]) => problem));
+  }
+
+  build(parsed: ParsedNode | null, parentLine: number, depth: number): Node {
+    if (parsed === null) return nothing(parentLine);
+    const line = this.lineAt(parsed.range[0]);
+    this.checkDepth(depth, line);
+    if (isAlias(parsed)) return this.alias(parsed, line, depth);
+
+    // An anchor is known once its value is whole, so no value can hold itself.
+    if (parsed.anchor) this.anchors.delete(parsed.anchor);
+    let node: Node;
+    if (isScalar(parsed)) node = this.scalar(parsed, line);
+    else if (isMap(parsed)) node = this.map(parsed, line, depth);
+    else {
+      const items = parsed.items.map((item) => this.build(item, line, depth + 1));
+      node = { kind: 'list', line, items };
+    }
+    if (parsed.anchor) this.anchors.set(parsed.anchor, Object.assign(node, { anchor: 'unused' }));
+    return node;
+  }
+
+  private scalar({ source, value }: Scalar.Parsed, line: number): ScalarNode {
+    if (value === null) return nothing(line);
+    if (source.includes('\uFFFD')) this.fail(line, ['this line is not UTF-8', 'Save the file as UTF-8.']);
+    const expansion = this.variables.expand(source);
+    return { kind: 'scalar', line, ...expansion, value: typeof value === 'string' ? expansion.text : value };
+  }
+
+  private map(parsed: YAMLMap.Parsed, line: number, depth: number): MapNode {
+    const map: MapNode = { kind: 'map', line, entries: new Map(), repeated: [] };
+    const merged: Node[] = [];
+    for (const pair of parsed.items) {
+      const name = this.build(pair.key, line, depth + 1);
+      const node = this.build(pair.value, name.line, depth + 1);
+      if (name.kind !== 'scalar') {
+        this.fail(name.line, ['a key is a list or a mapping', 'Quote a value that starts with { or [.']);
+        continue;
+      }
+      const entry = { key: name.written, line: name.line, node };
+      if (/^[\u00A0\u2000-\u200B\u202F\u3000\uFEFF]/.test(entry.key)) {
+        this.fail(entry.line, ['a no-break, wide or invisible space is used to indent', 'Use plain spaces.']);
+      } else if (pair.value === null && /[:：]/.test(entry.key)) {
+        this.fail(entry.line, ['a key lacks the space after its colon', 'Write `key: value`.']);
+      } else if (entry.key === '<<') merged.push(...(node.kind === 'list' ? node.items : [node]));
+      else if (map.entries.has(entry.key)) map.repeated.push(entry);
+      else map.entries.set(entry.key, entry);
+    }
+    for (const base of merged) this.merge(map, base);
+    return map;
+  }
+
+  private merge(map: MapNode, base: Node): void {
+    if (base.kind !== 'map') {
+      this.fail(base.line, ['<< merges something that is not a mapping', 'Write `<<: *name` of a mapping.']);
+      return;
+    }
+    for (const [key, entry] of base.entries) if (!map.entries.has(key)) map.entries.set(key, entry);
+    map.repeated = map.repeated.concat(base.repeated);
+  }
+
+  private alias({ source }: Alias, line: number, depth: number): Node {
+    const node = this.anchors.get(source);
+    if (!node) {
+      const fix = 'Define its &anchor above it and outside it, or quote a value that starts with *.';
+      this.fail(line, ['an alias names no anchor', fix]);
+      return nothing(line);
+    }
+    node.anchor = 'used';
+    this.charge(node, line, depth);
+    return node;
+  }
+
+  /** Nodes are shared, not copied, but whoever walks the tree pays for every use. */
+  private charge(node: Node, line: number, depth: number): void {
+    this.aliased += 1 + (node.kind === 'scalar' ? node.text.length / 64 : 0);
+    if (this.aliased > MAX_ALIASED) {
+      this.fail(line, [`aliases expand to more than ${MAX_ALIASED} values`, 'Nest fewer aliases.']);
+      this.throwIfFailed();
+    }
+    this.checkDepth(depth, line);
+    if (node.kind === 'list') for (const item of node.items) this.charge(item, line, depth + 1);
+    if (node.kind !== 'map') return;
+    for (const entry of [...node.entries.values(), ...node.repeated]) {
+      this.aliased += entry.key.length / 64;
+      this.charge(entry.node, line, depth + 1);
+    }
+  }
+
+  private checkDepth(depth: number, line: number): void {
+    if (depth <= MAX_DEPTH) return;
+    this.fail(line, [`values are nested more than ${MAX_DEPTH} deep`, 'Flatten them.']);
+    this.throwIfFailed();
+  }
+}
