@@ -3,7 +3,7 @@ import type { StandardJSONSchemaV1, StandardSchemaV1 } from '@standard-schema/sp
 export type JsonSchema = { readonly [keyword: string]: unknown };
 
 /** zod, any Standard Schema that can give its JSON Schema, or plain JSON Schema. */
-export type Schema = (StandardSchemaV1 & StandardJSONSchemaV1) | JsonSchema;
+export type Schema = (StandardSchemaV1 & (StandardJSONSchemaV1 | { readonly _zod: object })) | JsonSchema;
 
 /** What a method receives once `S` has accepted it. Plain JSON Schema carries no type. */
 export type Parsed<S> = S extends StandardSchemaV1 ? StandardSchemaV1.InferOutput<S> : any;
@@ -13,8 +13,13 @@ export type Accepted<S> = S extends StandardSchemaV1 ? StandardSchemaV1.InferInp
 
 export type Repair = 'number' | 'boolean' | 'json' | 'null' | 'unknown_key' | 'other';
 
+export interface Issue {
+  path: (string | number)[];
+  message: string;
+}
+
 /** `problem` names each faulty field, is of bounded length, and quotes no value. */
-export type Checked = { value: unknown; problem?: undefined } | { problem: string };
+export type Checked = { value: unknown; problem?: undefined } | { problem: string; issues: Issue[] };
 
 export interface CompiledSchema {
   /** JSON Schema 2020-12 in the form that clients accept. */

@@ -1,0 +1,167 @@
+import { MAX_ISSUES } from '../issues.ts';
+import type { Issue, Repair } from '../schema.ts';
+import type { Node } from '../walk.ts';
+import { ARRAY, NULL, NUMBER, OBJECT, STRING, typeBit } from './cases.ts';
+import type { Fields, Option, Plan } from './plan.ts';
+import { acceptsText, readJson, readScalar, revive } from './text.ts';
+
+export const MAX_DEPTH = 128;
+
+export type Mode = 'input' | 'strict-input' | 'settings';
+
+/**
+ * Brings a value into the form that its schema expects. It copies what it changes and shares the rest.
+ * A run is synchronous, so one instance serves every call, and a value that needs nothing costs no allocation.
+ */
+export class Repairer {
+  /** What the last run refused: unknown keys in strict mode, or too deep a value. */
+  issues: Issue[] | undefined;
+  tooDeep = false;
+  private readonly lenient: boolean;
+  private readonly path: Issue['path'] = [];
+  private onRepair: ((kind: Repair) => void) | undefined;
+
+  constructor(
+    private readonly root: Plan,
+    private readonly mode: Mode,
+  ) {
+    this.lenient = mode !== 'strict-input';
+  }
+
+  run(value: unknown, onRepair?: (kind: Repair) => void): unknown {
+    this.issues = undefined;
+    this.tooDeep = false;
+    if ((this.root.types & OBJECT) !== 0) {
+      if (value === undefined) return {};
+      if (this.lenient && (value === null || value === '' || value === 'null')) {
+        onRepair?.('null');
+        return {};
+      }
+    }
+    this.onRepair = onRepair;
+    const repaired = this.value(this.root, value, 0);
+    this.onRepair = undefined;
+    return repaired;
+  }
+
+  private value(plan: Plan, value: unknown, depth: number): unknown {
+    if (typeof value === 'string') return acceptsText(plan, value) ? value : this.text(plan, value, depth);
+    if (typeof value !== 'object')
+      return this.lenient && (plan.types & typeBit(value)) === 0 ? this.scalar(plan, value) : value;
+    if (value === null) return value;
+    if (depth >= MAX_DEPTH) {
+      if (!this.tooDeep)
+        this.issues = [{ path: this.path.slice(0, 1), message: `nested more than ${MAX_DEPTH} levels deep` }];
+      this.tooDeep = true;
+      return value;
+    }
+    if (Array.isArray(value)) return (plan.types & ARRAY) === 0 ? value : this.array(plan, value, depth);
+    if ((plan.types & OBJECT) === 0 || !isPlain(value)) return value;
+    return this.object(plan.isUnion ? choose(plan, value) : plan.fields, value, depth);
+  }
+
+  private text(plan: Plan, text: string, depth: number): unknown {
+    const revived = revive(plan, text);
+    if (revived !== text || !this.lenient) return revived;
+    const scalar = readScalar(plan, text);
+    if (scalar !== text) {
+      this.onRepair?.(scalar === null ? 'null' : typeof scalar === 'number' ? 'number' : 'boolean');
+      return scalar;
+    }
+    const parsed = readJson(plan, text);
+    if (parsed === text) return text;
+    this.onRepair?.('json');
+    return this.value(plan, parsed, depth);
+  }
+
+  private scalar(plan: Plan, value: unknown): unknown {
+    if (plan.bigint && Number.isSafeInteger(value)) {
+      this.onRepair?.('number');
+      return BigInt(value as number);
+    }
+    // YAML reads `port: 80` and `flag: true` as a number and a boolean, whatever the author meant.
+    const spellable =
+      typeof value === 'boolean' ||
+      (typeBit(value) === NUMBER && Math.abs(value as number) <= Number.MAX_SAFE_INTEGER);
+    if (this.mode !== 'settings' || !spellable || (plan.types & STRING) === 0) return value;
+    this.onRepair?.('other');
+    return String(value);
+  }
+
+  private array(plan: Plan, array: unknown[], depth: number): unknown[] {
+    const { first, rest } = plan.items;
+    let result = array;
+    for (let index = 0; index < array.length && !this.tooDeep; index++) {
+      this.path[depth] = index;
+      const item = this.value(index < first.length ? first[index]! : rest, array[index], depth + 1);
+      if (Object.is(item, array[index])) continue;
+      if (result === array) result = array.slice();
+      result[index] = item;
+    }
+    return result;
+  }
+
+  private object(fields: Fields, object: Node, depth: number): Node {
+    let result = object;
+    for (const key in object) {
+      if (this.tooDeep) break;
+      this.path[depth] = key;
+      const given = object[key];
+      const field = fields.named.get(key);
+      const plan = key === '__proto__' ? undefined : (field?.plan ?? fields.other(key));
+      let repaired: unknown = DROP;
+      if (plan === undefined) this.unknownKey(depth);
+      else if (this.lenient && field?.optional === true && meansAbsent(plan, given)) this.onRepair?.('null');
+      else repaired = this.value(plan, given, depth + 1);
+      if (Object.is(repaired, given)) continue;
+      if (result === object) result = { ...object };
+      if (repaired === DROP) delete result[key];
+      else result[key] = repaired;
+    }
+    return result;
+  }
+
+  private unknownKey(depth: number): void {
+    if (this.mode === 'input') this.onRepair?.('unknown_key');
+    if (this.lenient || (this.issues ??= []).length >= MAX_ISSUES) return;
+    this.issues.push({ path: this.path.slice(0, depth + 1), message: 'unknown key' });
+  }
+}
+
+const DROP = Symbol('drop');
+
+function isPlain(value: object): value is Node {
+  const prototype: unknown = Object.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+function meansAbsent(plan: Plan, value: unknown): boolean {
+  return (plan.types & NULL) === 0 && (value === null || (value === 'null' && !acceptsText(plan, value)));
+}
+
+/** Where several options remain possible, a key or a type that any of them accepts is left alone. */
+function choose(plan: Plan, object: Node): Fields {
+  const { options } = plan;
+  let first = -1;
+  let several: number[] | undefined;
+  for (let index = 0; index < options.length; index++) {
+    if (!mayBe(options[index]!, object)) continue;
+    if (first < 0) first = index;
+    else (several ??= [first]).push(index);
+  }
+  if (several !== undefined) return plan.fieldsOf(several);
+  return first < 0 ? plan.fields : options[first]!.fields;
+}
+
+function mayBe({ required, tags, fields }: Option, object: Node): boolean {
+  for (const [key, plan] of tags) {
+    const tag = object[key];
+    if (!Object.hasOwn(object, key) || tag === undefined || plan.constants.has(tag) || meansAbsent(plan, tag))
+      continue;
+    if (typeof tag !== 'string' || !plan.constants.has(readScalar(plan, tag))) return false;
+  }
+  for (const key of required) {
+    if (!Object.hasOwn(object, key) || meansAbsent(fields.named.get(key)!.plan, object[key])) return false;
+  }
+  return true;
+}

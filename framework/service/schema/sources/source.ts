@@ -1,0 +1,35 @@
+import type { Checked, JsonSchema } from '../schema.ts';
+
+/** A schema of any kind, reduced to what it describes and how it validates. */
+export interface Source {
+  /** As written or generated, with `MARK` where JSON Schema falls short. */
+  json: JsonSchema;
+  generated: boolean;
+  validate(value: unknown): Checked | Promise<Checked>;
+}
+
+export type Side = 'input' | 'output';
+
+/**
+ * A keyword of ours that is never published. Its value is `date` or `bigint` for a string that stands for one,
+ * `opaque` where the author's code sees the value before the schema does, or else a type that JSON cannot carry.
+ */
+export const MARK = 'x-berth-type';
+
+export const DATE_SCHEMA = { type: 'string', format: 'date-time' };
+
+// A string, because JSON parsers round integers beyond 2^53.
+export const BIGINT_SCHEMA = { type: 'string', pattern: '^-?[0-9]+$' };
+
+/** The value as a client would receive it. */
+export function toJson(value: unknown): unknown {
+  const text = JSON.stringify(value, (_key, item: unknown) =>
+    typeof item === 'bigint' ? String(item) : item,
+  );
+  return text === undefined ? undefined : JSON.parse(text);
+}
+
+export const EXPECTED: Record<string, string> = {
+  date: 'expected a date and time with its offset, such as 2030-01-31T09:00:00Z',
+  bigint: 'expected an integer as a string of digits',
+};
