@@ -21,8 +21,8 @@ const TYPES: Record<Shape['kind'], string[] | undefined> = {
 export function editorSchema(): object {
   return {
     $schema: 'http://json-schema.org/draft-07/schema#',
-    title: 'mcp_config.yaml',
     ...describe(fileSchema, false),
+    title: 'mcp_config.yaml',
   };
 }
 
@@ -30,12 +30,21 @@ function describe(schema: z.ZodType, insideClosed: boolean): Json {
   const shape = shapeOf(schema);
   const description = shape.goOnly ? 'A key of tRPC-Go. It has no effect here.' : shape.description;
   const json = {
+    title: titleOf(shape),
     description,
     default: schema instanceof z.ZodDefault ? schema.parse(undefined) : undefined,
     type: shape.fallback === undefined ? TYPES[shape.kind] : TYPES.text,
     ...constraints(shape, insideClosed || shape.closed === true),
   };
   return Object.fromEntries(Object.entries(json).filter(([, value]) => value !== undefined));
+}
+
+/** The kind of value in a word, since `type` is too wide to tell a reader anything. */
+function titleOf({ goOnly, secret, unit, kind }: Shape): string {
+  if (goOnly) return 'tRPC-Go';
+  if (secret) return 'secret';
+  if (unit) return unit === 'ms' ? 'duration' : 'size';
+  return kind === 'map' ? 'mapping' : kind;
 }
 
 function constraints(shape: Shape, closed: boolean): Json {

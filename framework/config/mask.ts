@@ -1,3 +1,4 @@
+import { unescape } from 'node:querystring';
 import type { z } from 'zod';
 import { isSecretKey, maskUrlCredentials, REDACTED } from '../errors/secrets.ts';
 import type { Config } from './config.ts';
@@ -28,7 +29,8 @@ export function maskConfig(config: Config): { masked: unknown; secrets: string[]
       secrets.add(String(value));
       return REDACTED;
     }
-    return typeof value === 'string' ? maskUrlCredentials(value, (found) => secrets.add(found)) : value;
+    if (typeof value !== 'string') return value;
+    return maskUrlCredentials(value, (found) => secrets.add(found).add(unescape(found)));
   }
 
   return { masked: mask(config, fileSchema, false), secrets: [...secrets] };

@@ -12,7 +12,7 @@ const GUARD_WORD =
 export function reportUnknownKey(entry: Entry, parent: Place, shape: Shape, report: Report): void {
   const known = [...shape.fields.keys()];
   const guess = known.find((name) => sameLetters(name, entry.key)) ?? nearest(entry.key, known);
-  const guards = GUARD_KEY.test(guess ?? '') || (guess === undefined && soundsLikeGuard(entry.key, parent));
+  const guards = misspellsGuard(entry.key, guess) || soundsLikeGuard(entry.key, parent);
   if (parent.key === '' && isScaffolding(entry, guards)) return;
 
   const place = parent.below(
@@ -34,12 +34,17 @@ function sameLetters(a: string, b: string): boolean {
   return a.length === b.length && sorted(a) === sorted(b);
 }
 
+/** A word that is longer by more than a letter, such as `author`, is another word. */
+function misspellsGuard(key: string, guess: string | undefined): boolean {
+  return guess !== undefined && GUARD_KEY.test(guess) && key.length <= guess.length + 1;
+}
+
 /** Go programs keep their own sections at the top level, and Go plugins have more keys than ours. */
 function soundsLikeGuard(key: string, parent: Place): boolean {
   if (parent.key.startsWith('plugins')) return false;
   const words = key.replaceAll(/(?<=[a-z])(?=[A-Z])|[-. ]/g, '_').toLowerCase();
   if (GUARDS.some((guard) => sameLetters(guard, words))) return true;
-  return parent.key !== '' && (GUARD_WORD.test(words) || nearest(words, ['auth']) !== undefined);
+  return parent.key !== '' && (GUARD_WORD.test(words) || misspellsGuard(words, nearest(words, ['auth'])));
 }
 
 /** A top-level key that is there for aliases to point into. */

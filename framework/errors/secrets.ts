@@ -21,9 +21,13 @@ export function isSecretKey(key: string): boolean {
 }
 
 // Each pattern starts only at a delimiter and stops at the next of its kind, which keeps the time linear.
-const URL_USER_INFO = /(:\/\/[^\s:/"]*:)([^\s/"]+)(?=@)/g;
-/** Go's `user:password@tcp(host)/db`, where the password may hold any character. */
-const DSN_PASSWORD = /(?<![^\s"])((?:\w+:\/\/)?[^\s:/"]*:)(?!\/\/)([^\s"]+)(?=@(?:tcp[46]?|unix)\()/g;
+/** People leave `/` unescaped in passwords, so only digits before one are taken for a port. */
+const URL_PASSWORD = /(:\/\/[^\s:/"[]*:)((?!\d+\/)(?:(?!:\/\/)[^\s"]){1,256}|[^\s/"]+)(?=@)/g;
+/** A long user name with no password is a token. */
+const URL_TOKEN = /(:\/\/)([\w.~%+=-]{20,})(?=@)/g;
+/** `user:password@tcp(host)/db` and its kin, which need no scheme and escape nothing. */
+const DSN_PASSWORD =
+  /(?<![^\s"])((?:\w+:\/\/)?[^\s:/"[]*:)(?!\/\/|\d+\/)([^\s"]+)(?=@(?:(?:tcp[46]?|unix)?\(|\/|[\w.-]+:\d{2,5}\b))/g;
 const PARAMETER_NAME = /(?<![^?&;#,\s"])([\w.%[\]-]+)=/g;
 const PARAMETER_VALUE = /[^&;\s"\\]+/y;
 
@@ -36,7 +40,9 @@ export function maskUrlCredentials(text: string, found?: (secret: string) => voi
     if (secret !== REDACTED) found?.(secret);
     return before + REDACTED;
   };
-  const masked = text.includes('@') ? text.replace(DSN_PASSWORD, hide).replace(URL_USER_INFO, hide) : text;
+  const masked = text.includes('@')
+    ? text.replace(DSN_PASSWORD, hide).replace(URL_PASSWORD, hide).replace(URL_TOKEN, hide)
+    : text;
   return masked.includes('=') && SECRET_HINT.test(masked) ? maskParameters(masked, found) : masked;
 }
 
