@@ -52,10 +52,20 @@ export function headerMismatch(
   headers: IncomingHttpHeaders,
 ): string | undefined {
   for (const { header, path } of params) {
-    const fault = compare(headers[header], path.reduce(member, args));
+    const fault = compare(headers[header], path.reduce(argumentIn, args));
     if (fault !== undefined) return `The ${header} header ${fault} the argument ${path.join('.')}`;
   }
   return undefined;
+}
+
+/** An object sent as JSON text is repaired later, so what it holds must be mirrored too. */
+function argumentIn(holder: unknown, key: string): unknown {
+  if (typeof holder !== 'string') return member(holder, key);
+  try {
+    return member(JSON.parse(holder), key);
+  } catch {
+    return undefined;
+  }
 }
 
 function compare(sent: string | string[] | undefined, value: unknown): string | undefined {

@@ -7,7 +7,7 @@ import { Planner } from './repair/plan.ts';
 import { Repairer } from './repair/repairer.ts';
 import type { Checked, CompiledSchema, Schema } from './schema.ts';
 import { openSource } from './sources/open.ts';
-import { MARK, toJson } from './sources/source.ts';
+import { asJson, MARK } from './sources/source.ts';
 import type { Source } from './sources/source.ts';
 import { eachSchema, fieldError, fieldOf, someSchema } from './walk.ts';
 
@@ -53,9 +53,9 @@ async function compile(given: Schema, use: Use): Promise<CompiledSchema> {
 function takesObject({ json, generated }: Source, types: number): boolean {
   if ((types & OBJECT) === 0) return false;
   // A root that names no type, such as z.unknown(), is narrowed to an object.
-  const isUnion = generated ? (json.anyOf ?? json.oneOf ?? json.type) : json.type;
+  const stated = generated ? (json.anyOf ?? json.oneOf ?? json.type) : json.type;
   return (
-    isUnion === undefined || (types & ~NULL) === OBJECT || (json[MARK] === 'opaque' && json.type === 'object')
+    stated === undefined || (types & ~NULL) === OBJECT || (json[MARK] === 'opaque' && json.type === 'object')
   );
 }
 
@@ -88,7 +88,7 @@ function outputCheck(source: Source): CompiledSchema['check'] {
   const encodes = someSchema(source.json, (node) => MARK in node);
   if (!encodes) return (value) => source.validate(value);
   const encode = (checked: Checked): Checked =>
-    checked.problem === undefined ? { value: toJson(checked.value) } : checked;
+    checked.problem === undefined ? asJson(checked.value) : checked;
   return (value) => after(source.validate(value), encode);
 }
 

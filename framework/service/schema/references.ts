@@ -49,6 +49,33 @@ export function resolveReferences(root: JsonSchema): Resolve {
   };
 }
 
+const SAME_VALUE = new Set([
+  'allOf',
+  'anyOf',
+  'oneOf',
+  'not',
+  'if',
+  'then',
+  'else',
+  'dependentSchemas',
+  'dependencies',
+]);
+
+/** Throws for recursion that enters no field or element, on which a validator would never finish. */
+export function refuseLoops(root: JsonSchema, resolve: Resolve): void {
+  const finished = new Map<JsonSchema, boolean>();
+  const follow = (node: JsonSchema, field: string): void => {
+    if (finished.get(node) === false)
+      throw fieldError(field, 'has a $ref that leads back to itself for the same value.');
+    if (finished.has(node)) return;
+    finished.set(node, false);
+    if (node.$ref !== undefined) follow(resolve(node), field);
+    mapChildren(node, (child, [keyword]) => SAME_VALUE.has(keyword) && follow(child, field));
+    finished.set(node, true);
+  };
+  eachSchema(root, (node, steps) => follow(node, fieldOf(steps)));
+}
+
 /** The keys in a JSON Pointer, which may be written as a URI fragment. */
 export function pointerTokens(pointer: string): string[] {
   const text = pointer.startsWith('#') ? decodeFragment(pointer) : pointer;

@@ -95,6 +95,10 @@ export class Plan {
       .map((one) => new ObjectCase(one, planner.cases, emptyIsClosed));
   }
 
+  get anything(): Plan {
+    return this.planner.anything;
+  }
+
   get items(): Items {
     return (this.cachedItems ??= this.planItems());
   }

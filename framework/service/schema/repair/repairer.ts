@@ -5,7 +5,7 @@ import { ARRAY, NULL, NUMBER, OBJECT, STRING, typeBit } from './cases.ts';
 import type { Fields, Option, Plan } from './plan.ts';
 import { acceptsText, readJson, readScalar, revive } from './text.ts';
 
-export const MAX_DEPTH = 128;
+const MAX_DEPTH = 128;
 
 export type Mode = 'input' | 'strict-input' | 'settings';
 
@@ -55,8 +55,11 @@ export class Repairer {
       this.tooDeep = true;
       return value;
     }
-    if (Array.isArray(value)) return (plan.types & ARRAY) === 0 ? value : this.array(plan, value, depth);
-    if ((plan.types & OBJECT) === 0 || !isPlain(value)) return value;
+    // A value of the wrong type is still walked, so that no validator meets one that is too deep.
+    if (Array.isArray(value))
+      return this.array((plan.types & ARRAY) === 0 ? plan.anything : plan, value, depth);
+    if (!isPlain(value)) return value;
+    if ((plan.types & OBJECT) === 0) return this.object(plan.anything.fields, value, depth);
     return this.object(plan.isUnion ? choose(plan, value) : plan.fields, value, depth);
   }
 

@@ -4,12 +4,12 @@ import formats from 'ajv-formats';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import { failure, MAX_ISSUES } from '../issues.ts';
 import { isDraft07 } from '../publish/draft-07.ts';
-import { member, pointerTokens, resolveReferences } from '../references.ts';
+import { member, pointerTokens, refuseLoops, resolveReferences } from '../references.ts';
 import { Cases } from '../repair/cases.ts';
 import type { Checked, Issue, JsonSchema } from '../schema.ts';
 import { eachSchema, entriesOf, fieldError, fieldOf, isNode, patternOf, someSchema } from '../walk.ts';
 import type { Node } from '../walk.ts';
-import { toJson } from './source.ts';
+import { asJson } from './source.ts';
 import type { Side, Source } from './source.ts';
 
 const DRAFT_2020 = /^https?:\/\/json-schema\.org\/draft\/2020-12\/schema#?$/;
@@ -57,11 +57,11 @@ export function jsonSchemaSource(written: JsonSchema, side: Side): Source {
   // ajv writes defaults into the value, so it gets a copy.
   const hasDefaults = someSchema(rules, (node) => 'default' in node);
   const validate = (given: unknown): Checked => {
-    const value = side === 'output' || hasDefaults ? toJson(given) : given;
-    if (accepts(value)) return { value };
+    const copied = side === 'output' || hasDefaults ? asJson(given) : { value: given };
+    if (copied.problem !== undefined || accepts(copied.value)) return copied;
     const errors = (accepts.errors ?? []).filter(({ keyword }) => keyword !== 'if');
     return failure(
-      errors.slice(0, MAX_ISSUES).map((error) => explain(error, value)),
+      errors.slice(0, MAX_ISSUES).map((error) => explain(error, copied.value)),
       errors.length,
     );
   };
@@ -88,7 +88,9 @@ function prepare(rules: Node): void {
       throw fieldError(fieldOf(steps), `has a pattern that cannot be read: ${(cause as Error).message}`);
     }
   });
-  const cases = new Cases(resolveReferences(rules));
+  const resolve = resolveReferences(rules);
+  refuseLoops(rules, resolve);
+  const cases = new Cases(resolve);
   eachSchema(rules, (node: Node) => {
     // Generators often write `default: null` for an optional string. Applying it would fail every call.
     if ('default' in node && !cases.mayAccept(node, node.default)) delete node.default;

@@ -1,3 +1,4 @@
+import { failure } from '../issues.ts';
 import type { Checked, JsonSchema } from '../schema.ts';
 
 /** A schema of any kind, reduced to what it describes and how it validates. */
@@ -22,7 +23,15 @@ export const DATE_SCHEMA = { type: 'string', format: 'date-time' };
 export const BIGINT_SCHEMA = { type: 'string', pattern: '^-?[0-9]+$' };
 
 /** The value as a client would receive it. */
-export function toJson(value: unknown): unknown {
+export function asJson(value: unknown): Checked {
+  try {
+    return { value: toJson(value) };
+  } catch {
+    return failure([{ path: [], message: 'cannot be written as JSON; it may contain itself' }]);
+  }
+}
+
+function toJson(value: unknown): unknown {
   const text = JSON.stringify(value, (_key, item: unknown) =>
     typeof item === 'bigint' ? String(item) : item,
   );

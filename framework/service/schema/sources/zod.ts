@@ -45,7 +45,7 @@ function describe(schema: $ZodTypes, json: Node, side: Side): void {
   const { def } = schema._zod;
   if (def.type === 'date' || def.type === 'bigint') {
     Object.assign(json, def.type === 'date' ? DATE_SCHEMA : BIGINT_SCHEMA);
-    json[MARK] = def.coerce === true && side === 'input' ? 'opaque' : def.type;
+    json[MARK] = def.type;
   } else if (def.type === 'literal' && def.values.every((value) => typeof value === 'bigint')) {
     delete json.const;
     Object.assign(json, { type: 'string', enum: def.values.map(String), [MARK]: 'bigint' });
