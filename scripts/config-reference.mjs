@@ -32,6 +32,8 @@ function tables(path, schema) {
       else {
         const initial = required.includes(name) ? 'required' : defaultOf(field);
         rows.push(`| \`${key}\` | ${field.title} | ${initial} | ${meaning(field)} |`);
+        // It has the keys of server.access_log, and takes its defaults from there.
+        if (`${path}.${key}` === 'server.service[].access_log') continue;
         const ownTable = path === 'plugins' || Object.keys(inner.properties ?? {}).length > 5;
         if (ownTable && !name.endsWith('_config')) below.push(...tables(`${path}.${key}${suffix}`, inner));
         else visit(`${key}${suffix}.`, inner);

@@ -4,7 +4,9 @@ import { stringify } from 'yaml';
 import { editorSchema } from '../../framework/config/editor-schema.ts';
 import { read, readService, serviceFile } from './support.ts';
 
-const check = (property, numRuns = 100) => fc.assert(property, { seed: 20_261_225, numRuns });
+function check(property: fc.IProperty<unknown>, numRuns = 100) {
+  fc.assert(property, { seed: 20_261_225, numRuns });
+}
 
 const junk = fc.oneof(
   fc.constantFrom(null, '', 0, -1, 1.5, 1e30, true, '1s', '${NO}', '${', 'info', [], {}, [null], [[]]),

@@ -28,7 +28,15 @@ export interface Shape extends Marks {
 
 export const FREE = z.unknown();
 
+const shapes = new WeakMap<z.ZodType, Shape>();
+
 export function shapeOf(schema: z.ZodType): Shape {
+  const shape = shapes.get(schema) ?? inspect(schema);
+  shapes.set(schema, shape);
+  return shape;
+}
+
+function inspect(schema: z.ZodType): Shape {
   let inner = schema;
   let marks = schema.meta() as Marks | undefined;
   while (inner instanceof z.ZodOptional || inner instanceof z.ZodDefault || inner instanceof z.ZodPrefault) {

@@ -14,8 +14,18 @@ const TAG: Explanation = [
   QUOTE,
 ];
 
+const TAB: Explanation = ['a tab is used to indent', 'Indent with spaces.'];
+
+/** What pasting and input methods leave behind. The parser stumbles on these, but blames something else. */
+const CAUSES: readonly (readonly [RegExp, Explanation])[] = [
+  [/^ *\t/, TAB],
+  [/^\s*```/, ['a Markdown code fence is in the file', 'Remove the line.']],
+  [/^[\s-]*\w+：/, ['a key ends in a full-width colon', 'Write ": " in place of "：".']],
+  [/^[ -]*(?:\w+:)?[\u00A0\u3000]/, ['a no-break or wide space stands for a space', 'Use plain spaces.']],
+];
+
 const EXPLANATIONS: Partial<Record<ErrorCode, Explanation>> = {
-  TAB_AS_INDENT: ['a tab is used to indent', 'Indent with spaces.'],
+  TAB_AS_INDENT: TAB,
   BAD_INDENT: ['the indentation is wrong, or a bracket is not closed', `${ALIGN} Close each [ and {.`],
   BAD_DQ_ESCAPE: ['a backslash in double quotes begins no known escape', QUOTE],
   BAD_SCALAR_START: ['a value starts with a character that YAML reserves', QUOTE],
@@ -36,7 +46,8 @@ const EXPLANATIONS: Partial<Record<ErrorCode, Explanation>> = {
 
 /** `line` is the text of the line at fault. */
 export function explainSyntaxError(code: ErrorCode, line: string): Explanation {
-  if (/^[\s-]*\w+：/.test(line)) return ['a key ends in a full-width colon', 'Write ": " in place of "：".'];
+  const cause = CAUSES.find(([sign]) => sign.test(line));
+  if (cause) return cause[1];
   return (
     EXPLANATIONS[code] ?? [
       `unexpected text (${code.toLowerCase().replaceAll('_', ' ')})`,
