@@ -112,7 +112,7 @@ test.each([
   ['a huge file', '#'.repeat(2 ** 20 + 1), 'larger than 1 MiB'],
   ['a full-width colon', 'server:\n  app：a\n  server: b', 'full-width colon'],
   ['no-break spaces', 'server:\n\u00A0\u00A0app: a', 'no-break'],
-  ['a no-break space after a colon', 'server:\n  app:\u00A0a\n  server: b', 'no-break'],
+  ['a no-break space after a colon', 'server:\n  app: a\n  server:\u00A0b\n  timeout: 1', 'no-break'],
   ['a code fence', '```yaml\nserver: {}\n```', 'Markdown'],
   ['a colon without a space', 'server: { app:a }', 'space after its colon'],
   ['a merge of text', 'server: { <<: a }', 'not a mapping'],

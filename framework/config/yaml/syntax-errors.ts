@@ -18,7 +18,7 @@ const TAB: Explanation = ['a tab is used to indent', 'Indent with spaces.'];
 
 /** What pasting and input methods leave behind. The parser stumbles on these, but blames something else. */
 const CAUSES: readonly (readonly [RegExp, Explanation])[] = [
-  [/^ *\t/, TAB],
+  [/^ *\t\s*[^\s#]/, TAB],
   [/^\s*```/, ['a Markdown code fence is in the file', 'Remove the line.']],
   [/^[\s-]*\w+：/, ['a key ends in a full-width colon', 'Write ": " in place of "：".']],
   [/^[ -]*(?:\w+:)?[\u00A0\u3000]/, ['a no-break or wide space stands for a space', 'Use plain spaces.']],
@@ -44,10 +44,12 @@ const EXPLANATIONS: Partial<Record<ErrorCode, Explanation>> = {
   RESOURCE_EXHAUSTION: ['values are nested too deeply', 'Flatten them.'],
 };
 
-/** `line` is the text of the line at fault. */
-export function explainSyntaxError(code: ErrorCode, line: string): Explanation {
-  const cause = CAUSES.find(([sign]) => sign.test(line));
-  if (cause) return cause[1];
+/** Asked of every line of a file that does not parse, since the parser may stumble some lines later. */
+export function likelyCause(line: string): Explanation | undefined {
+  return CAUSES.find(([sign]) => sign.test(line))?.[1];
+}
+
+export function explainSyntaxError(code: ErrorCode): Explanation {
   return (
     EXPLANATIONS[code] ?? [
       `unexpected text (${code.toLowerCase().replaceAll('_', ' ')})`,

@@ -4,7 +4,7 @@ import { isAlias, isMap, isScalar, isSeq, LineCounter, parseAllDocuments } from 
 import type { Alias, ParsedNode, Scalar, YAMLMap } from 'yaml';
 import { StartupError, type Problem } from '../../errors/startup-error.ts';
 import type { Source } from './source.ts';
-import { explainSyntaxError, type Explanation } from './syntax-errors.ts';
+import { explainSyntaxError, likelyCause, type Explanation } from './syntax-errors.ts';
 import { Variables, type Environment, type Expansion } from './variables.ts';
 
 const MAX_DEPTH = 64;
@@ -52,12 +52,13 @@ export function parseTree(source: Source, env: Environment): { root: Node; warni
   const lineAt = (offset: number): number => Math.max(1, lineCounter.linePos(offset).line);
   const builder = new TreeBuilder(source.path, variables, lineAt);
 
-  const lines = source.text.split('\n');
   const tags = document?.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED') ?? [];
-  for (const { code, pos } of [...(document?.errors ?? []), ...tags]) {
-    const line = lineAt(pos[0]);
-    builder.fail(line, explainSyntaxError(code, lines[line - 1] ?? ''));
+  const errors = [...(document?.errors ?? []), ...tags];
+  for (const [index, text] of errors.length > 0 ? source.text.split('\n').entries() : []) {
+    const cause = likelyCause(text);
+    if (cause) builder.fail(index + 1, cause);
   }
+  for (const { code, pos } of errors) builder.fail(lineAt(pos[0]), explainSyntaxError(code));
   builder.throwIfFailed();
   const root = builder.build(document?.contents ?? null, 1, 0);
   builder.throwIfFailed();
