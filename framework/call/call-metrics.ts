@@ -1,0 +1,41 @@
+import type { RpcError } from '../errors/rpc-error.ts';
+import { LabelSet, OTHER } from '../metrics/label-set.ts';
+import type { Metrics } from '../metrics/metrics.ts';
+import type { CallObserver } from './calls.ts';
+
+/** tRPC-Go's form of an outcome: `0`, `trpc_<n>` for a framework code, `<n>` for a business code. */
+export function codeLabel(error: RpcError | undefined): string {
+  if (error === undefined) return '0';
+  return error.type === 'business' ? String(error.code) : `trpc_${error.code}`;
+}
+
+/** Records the duration and outcome of each call. */
+export function callMetrics(metrics: Metrics): CallObserver {
+  // A method may take a business code from its input.
+  const codes = new LabelSet(100);
+  return {
+    ended(call) {
+      const { instruments } = metrics;
+      if (instruments === undefined || call.kind === 'standing') return;
+      const seconds = call.duration / 1000;
+      const { service, route, target } = call;
+      if (call.protocol !== 'mcp') {
+        const code = call.error ? codes.admit(codeLabel(call.error)) : '0';
+        instruments.calls.observe({ service, route, code }, seconds);
+        return;
+      }
+      instruments.mcpOperations.observe(
+        {
+          service,
+          mcp_method_name: route,
+          gen_ai_tool_name: route === 'tools/call' ? (target?.name ?? OTHER) : '',
+          gen_ai_prompt_name: route === 'prompts/get' ? (target?.name ?? OTHER) : '',
+          error_type: call.errorType === undefined ? '' : codes.admit(call.errorType),
+          network_transport: call.transport === 'stdio' ? 'pipe' : 'tcp',
+          mcp_protocol_version: call.client?.revision ?? OTHER,
+        },
+        seconds,
+      );
+    },
+  };
+}

@@ -1,0 +1,117 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import type {
+  CreateMessageRequestParams,
+  CreateMessageResultWithTools,
+  Root,
+} from '@modelcontextprotocol/server';
+import type { StandardSchemaV1 } from '@standard-schema/spec';
+import type { Logger } from '../log/logger.ts';
+
+/** Who signed in. */
+export interface Caller {
+  /** The name of a static token, or the `sub` of a JWT. */
+  readonly id: string;
+  readonly scopes: readonly string[];
+  /** The claims of a JWT. */
+  readonly claims?: Readonly<Record<string, unknown>>;
+}
+
+/** An MCP client as it describes itself. */
+export interface ClientInfo {
+  readonly revision: string;
+  readonly name?: string;
+  readonly version?: string;
+  readonly capabilities: Readonly<Record<string, Record<string, unknown> | undefined>>;
+}
+
+/** Values that travel with a call. A value is text unless its bytes are not UTF-8. */
+export type Metadata = Record<string, string | Uint8Array>;
+
+export type ClientLogLevel =
+  'debug' | 'info' | 'notice' | 'warning' | 'error' | 'critical' | 'alert' | 'emergency';
+
+export interface AskOptions {
+  /** Names the question on the wire. */
+  key?: string;
+  /** The answer is ordinary input, so a client may send it unasked. Never set this on a confirmation. */
+  plain?: boolean;
+}
+
+export interface FormQuestion<T> extends AskOptions {
+  message: string;
+  /** An object of strings, numbers, booleans and choices. Without it, the question is a bare confirmation. */
+  schema?: StandardSchemaV1<unknown, T> | { readonly [keyword: string]: unknown; '~standard'?: undefined };
+}
+
+export interface UrlQuestion extends AskOptions {
+  message: string;
+  /** A page for the user to visit, for input that must not pass through the client. */
+  url: string;
+}
+
+export type Answer<T> =
+  { action: 'accept'; content: T } | { action: 'decline' | 'cancel'; content?: undefined };
+
+/** One call. It is a class so that a decorated method can name it without `import type`. */
+export abstract class Context {
+  /** Ties the call to its log lines. */
+  abstract readonly requestId: string;
+  /** The service's name in the file. */
+  abstract readonly service: string;
+  /** `mcp`, or the service's `protocol`. */
+  abstract readonly protocol: string;
+  /** The MCP method, the RPC's name or the URL's path, as the caller sent it. */
+  abstract readonly method: string;
+  /** The declared tool, resource, prompt or method that is called, if there is one. */
+  abstract readonly name: string | undefined;
+  /** Aborts on cancellation, timeout and shutdown, with an `RpcError` as its reason. */
+  abstract readonly signal: AbortSignal;
+  /** When the call times out, in milliseconds since the epoch. */
+  abstract readonly deadline: number | undefined;
+  abstract readonly caller: Caller | undefined;
+  abstract readonly client: ClientInfo | undefined;
+  /** The address of the other end of the connection. */
+  abstract readonly peer: string;
+  /** The HTTP headers of this very request. */
+  abstract readonly headers: Readonly<IncomingHttpHeaders>;
+  /** From `trpc-trans-info`, a trpc frame or MCP's `_meta`. It is passed on to backends. */
+  abstract readonly metadata: Metadata;
+  /** For filters to hand values to the method. */
+  abstract readonly values: Map<unknown, unknown>;
+  /** The server's log, with the request id on each line. */
+  abstract readonly logger: Logger;
+  /** The attachment of a `trpc` request. */
+  abstract readonly attachment: Uint8Array | undefined;
+  /** Set it to send an attachment with a `trpc` reply. */
+  abstract replyAttachment: Uint8Array | undefined;
+
+  /** Reports progress if the client asked for it. A value that does not increase is dropped. */
+  abstract progress(progress: number, total?: number, message?: string): void;
+
+  /** Sends a log notification if the client asked for that level. */
+  abstract notify(level: ClientLogLevel, data: unknown): void;
+
+  /**
+   * Asks the user. In 2026-07-28 the method stops at an unanswered question and later runs again from its start,
+   * so wrap earlier side effects in `once`. The same holds for `sample` and `roots`.
+   */
+  abstract elicit<T = Record<string, unknown>>(question: FormQuestion<T> | UrlQuestion): Promise<Answer<T>>;
+
+  /** Asks the client's model. */
+  abstract sample(
+    request: CreateMessageRequestParams,
+    options?: AskOptions,
+  ): Promise<CreateMessageResultWithTools>;
+
+  /** Asks for the folders that the client works in. */
+  abstract roots(options?: AskOptions): Promise<Root[]>;
+
+  /** Runs `effect` once, however often questions make the method run. Its result goes through JSON. */
+  abstract once<T>(key: string, effect: () => T | Promise<T>): Promise<T>;
+}
+
+/** The part of `Context` that talks back to an MCP client. */
+export type Conversation = Pick<
+  Context,
+  'client' | 'progress' | 'notify' | 'elicit' | 'sample' | 'roots' | 'once'
+>;

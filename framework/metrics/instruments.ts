@@ -1,0 +1,104 @@
+import { promClient, type Counter, type Gauge, type Histogram, type Registry } from './prom-client.ts';
+
+/** From the OpenTelemetry conventions for MCP. */
+const MCP_BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300];
+const BUCKETS = [0.001, 0.005, ...MCP_BUCKETS];
+
+/** Metrics whose values are read when they are scraped. */
+export type Sampled =
+  | 'berth_running_calls'
+  | 'berth_mcp_sessions'
+  | 'berth_mcp_streams'
+  | 'berth_store_up'
+  | 'berth_received_bytes_total'
+  | 'berth_sent_bytes_total';
+
+export interface Sample {
+  metric: Sampled;
+  labels: Record<string, string>;
+  read(): number | Promise<number>;
+}
+
+export interface Instruments {
+  registry: Registry;
+  mcpOperations: Histogram;
+  calls: Histogram;
+  httpRequests: Histogram;
+  rejections: Counter;
+  repairs: Counter;
+  droppedLines: Counter;
+}
+
+export function createInstruments(samples: readonly Sample[]): Instruments {
+  const prom = promClient();
+  const registry = new prom.Registry();
+  const registers = [registry];
+  prom.collectDefaultMetrics({ register: registry });
+
+  const sampled = (name: Sampled, help: string, labelNames: string[]): Counter | Gauge => {
+    const collect = async (): Promise<void> => {
+      const own = samples.filter((sample) => sample.metric === name);
+      // A value that cannot be read, as when the store is down, is left out of this scrape.
+      const values = await Promise.allSettled(own.map(async (sample) => sample.read()));
+      metric.reset();
+      values.forEach((value, i) => value.status === 'fulfilled' && metric.inc(own[i]!.labels, value.value));
+    };
+    const options = { name, help, labelNames, registers, collect };
+    const metric = name.endsWith('_total') ? new prom.Counter(options) : new prom.Gauge(options);
+    return metric;
+  };
+  sampled('berth_running_calls', 'Calls running now.', ['service']);
+  sampled('berth_mcp_sessions', 'Open MCP sessions.', ['service', 'transport']);
+  sampled('berth_mcp_streams', 'Open MCP event streams.', ['service', 'kind']);
+  sampled('berth_store_up', 'Whether the store answers.', []);
+  sampled('berth_received_bytes_total', 'Bytes of request bodies.', ['service']);
+  sampled('berth_sent_bytes_total', 'Bytes of response bodies.', ['service']);
+
+  const histogram = (name: string, help: string, buckets: number[], labelNames: string[]): Histogram =>
+    new prom.Histogram({ name, help, buckets, labelNames, registers });
+  const counter = (name: string, help: string, labelNames: string[]): Counter =>
+    new prom.Counter({ name, help, labelNames, registers });
+
+  return {
+    registry,
+    mcpOperations: histogram(
+      'mcp_server_operation_duration_seconds',
+      'MCP requests and notifications.',
+      MCP_BUCKETS,
+      [
+        'service',
+        'mcp_method_name',
+        'gen_ai_tool_name',
+        'gen_ai_prompt_name',
+        'error_type',
+        'network_transport',
+        'mcp_protocol_version',
+      ],
+    ),
+    calls: histogram('berth_call_duration_seconds', 'Calls other than MCP.', BUCKETS, [
+      'service',
+      'route',
+      'code',
+    ]),
+    httpRequests: histogram(
+      'berth_http_request_duration_seconds',
+      'HTTP exchanges; streams until they open.',
+      BUCKETS,
+      ['service', 'method', 'route', 'status'],
+    ),
+    rejections: counter('berth_rejections_total', 'Requests refused by a limit or guard.', [
+      'service',
+      'reason',
+      'tool',
+    ]),
+    repairs: counter('berth_argument_repairs_total', 'Repairs made to arguments.', [
+      'service',
+      'tool',
+      'kind',
+    ]),
+    droppedLines: counter('berth_log_dropped_lines_total', 'Log lines that an output lost.', [
+      'logger',
+      'writer',
+    ]),
+  };
+}
