@@ -1,0 +1,32 @@
+/** Deeper values would overflow the stack of validators and of `JSON.stringify`. */
+export const MAX_JSON_DEPTH = 128;
+
+/** `JSON.parse` for a peer's text. Its `SyntaxError` quotes none of that text. */
+export function parseJson(text: string): unknown {
+  if (text.length > 2 * MAX_JSON_DEPTH && tooDeep(text)) {
+    throw new SyntaxError(`The JSON is nested more than ${MAX_JSON_DEPTH} levels deep.`);
+  }
+  try {
+    return JSON.parse(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
+  } catch (error) {
+    const position = /at position \d+/.exec((error as Error).message);
+    throw new SyntaxError(`The text is not valid JSON${position ? ` (${position[0]})` : ''}.`);
+  }
+}
+
+function tooDeep(text: string): boolean {
+  let depth = 0;
+  for (let i = 0; i < text.length; i++) {
+    const code = text.charCodeAt(i);
+    if (code === 0x22) {
+      while (++i < text.length && text.charCodeAt(i) !== 0x22) if (text.charCodeAt(i) === 0x5c) i++;
+    } else if (code === 0x7b || code === 0x5b) {
+      if (++depth > MAX_JSON_DEPTH) return true;
+    } else if (code === 0x7d || code === 0x5d) depth--;
+  }
+  return false;
+}
+
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}

@@ -1,0 +1,135 @@
+import { lstat, unlink } from 'node:fs/promises';
+import { connect, isIPv6, Server, type AddressInfo, type ListenOptions, type Socket } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { messageOf } from '../errors/rpc-error.ts';
+
+/** A mistake in where to listen. `key` is the key of the file that most likely holds it. */
+export class BindError extends Error {
+  constructor(
+    readonly key: 'network' | 'address' | 'ip' | 'port',
+    message: string,
+    readonly fix: string,
+  ) {
+    super(message);
+  }
+}
+
+export const hostPort = (host: string, port: number): string =>
+  `${isIPv6(host) ? `[${host}]` : host}:${port}`;
+
+export function isLoopback(host: string): boolean {
+  return /^(localhost|\[?::1]?|(::ffff:)?127(\.\d{1,3}){3})$/i.test(host);
+}
+
+/** Reads tRPC's `network` and `address`. */
+export function endpointOf(network: string, address: string): ListenOptions {
+  if (network === 'unix') return { path: address };
+  if (!/^tcp[46]?$/.test(network)) {
+    throw new BindError(
+      'network',
+      `cannot listen on the network "${network}"`,
+      'Use tcp, tcp4, tcp6 or unix.',
+    );
+  }
+  const [, bracketed, plain, port] = /^(?:\[(.+)]|([^:]*)):(\d{1,5})$/.exec(address) ?? [];
+  if (port === undefined || Number(port) > 65_535) {
+    throw new BindError(
+      'address',
+      'the address is not host:port',
+      'Write it as 127.0.0.1:8080 or "[::1]:8080".',
+    );
+  }
+  const host = bracketed ?? (plain || (network === 'tcp6' ? '::' : '0.0.0.0'));
+  return { host, port: Number(port), ipv6Only: network === 'tcp6', backlog: 4096 };
+}
+
+/** Binds a server and keeps track of its connections, so that closing leaves none. */
+export class Listener {
+  readonly #sockets = new Set<Socket>();
+  #accepted = 0;
+
+  constructor(private readonly server: Server) {
+    server.on('connection', (socket: Socket) => {
+      this.#accepted++;
+      this.#sockets.add(socket);
+      socket.once('close', () => this.#sockets.delete(socket));
+    });
+  }
+
+  get connections(): number {
+    return this.#sockets.size;
+  }
+
+  /** Gives `host:port` or the socket's path. `onError` gets later failures, such as running out of descriptors. */
+  async bind(endpoint: ListenOptions, onError: (error: Error) => void): Promise<string> {
+    try {
+      if (endpoint.path !== undefined) await removeIfStale(endpoint.path);
+      await new Promise<void>((resolve, reject) => {
+        this.server.once('error', reject).listen(endpoint, () => {
+          this.server.off('error', reject).on('error', onError);
+          resolve();
+        });
+      });
+    } catch (error) {
+      throw explain(error as NodeJS.ErrnoException, endpoint);
+    }
+    const bound = this.server.address() as AddressInfo | string;
+    return typeof bound === 'string' ? bound : hostPort(bound.address, bound.port);
+  }
+
+  /** Takes no more connections, and leaves the open ones alone. */
+  async stopAccepting(): Promise<void> {
+    if (!this.server.listening) return;
+    // Closing resets connections that the kernel has queued, and a proxy cannot safely retry those.
+    for (let seen = -1, turns = 0; seen !== this.#accepted && turns < 1000; turns++) {
+      seen = this.#accepted;
+      await nextTurn();
+      await nextTurn();
+    }
+    // An HTTP server's own close() would also drop idle connections on which a request is on its way.
+    Server.prototype.close.call(this.server);
+  }
+
+  close(): void {
+    this.server.close();
+    for (const socket of this.#sockets) socket.destroy();
+  }
+}
+
+/** A killed process leaves its socket file behind. */
+async function removeIfStale(path: string): Promise<void> {
+  const stats = await lstat(path).catch(() => undefined);
+  if (!stats?.isSocket()) return;
+  const refused = await new Promise<boolean>((resolve) => {
+    const probe = connect(path, () => resolve(!probe.destroy()));
+    probe.on('error', (error: NodeJS.ErrnoException) => resolve(error.code === 'ECONNREFUSED'));
+  });
+  if (refused) await unlink(path);
+}
+
+function explain(error: NodeJS.ErrnoException, { path, host = '', port = 0 }: ListenOptions): BindError {
+  const where = path ?? hostPort(host, port);
+  if (path !== undefined) {
+    const cause = error.code === 'EADDRINUSE' ? 'it is already in use' : messageOf(error);
+    return new BindError(
+      'address',
+      `cannot listen on ${where}: ${cause}`,
+      'Use a free path in a folder that you can write to.',
+    );
+  }
+  if (error.code === 'EADDRINUSE') {
+    return new BindError('port', `${where} is already in use`, 'Stop what uses it, or choose another port.');
+  }
+  if (error.code === 'EACCES') {
+    return new BindError('port', `no permission to listen on ${where}`, 'Choose a port above 1023.');
+  }
+  const own = Object.values(networkInterfaces()).flatMap(
+    (addresses) => addresses?.map(({ address }) => address) ?? [],
+  );
+  return new BindError(
+    'ip',
+    `cannot listen on ${where} (${error.code})`,
+    `Use 0.0.0.0 or one of: ${own.join(', ')}.`,
+  );
+}

@@ -1,0 +1,175 @@
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { Body } from '../../log/access-log.ts';
+import { Capture } from './capture.ts';
+import { EventSplitter } from './event-splitter.ts';
+import type { Exchange } from './exchange.ts';
+
+type Method = (this: unknown, a?: unknown, b?: unknown, c?: unknown) => unknown;
+type Patchable = Record<string, Method>;
+
+/** A client that takes this long over the rest of a finished response has stopped reading. */
+const FLUSH_TIMEOUT = 60_000;
+const LARGE_RESPONSE = 64 * 1024;
+
+/**
+ * Watches the bytes of an exchange as they pass, without holding or consuming any. The methods are replaced on the
+ * instances, since express swaps their prototypes.
+ */
+export class Tap {
+  isEventStream = false;
+  /** Told when the response's status and headers are fixed. */
+  onHead: (() => void) | undefined;
+
+  readonly #exchange: Exchange;
+  readonly #limit: number;
+  readonly #response: Capture;
+  #request: Capture | undefined;
+  #headers: unknown;
+  #events: EventSplitter | undefined;
+
+  constructor(exchange: Exchange) {
+    this.#exchange = exchange;
+    const { accessLog } = exchange.service;
+    this.#limit = accessLog.enabled ? accessLog.maxBody : 0;
+    this.#response = new Capture(this.#limit);
+    this.#watchRequest(exchange.req);
+    this.#watchResponse(exchange.res);
+  }
+
+  get requestLogged(): boolean {
+    return this.#request === undefined;
+  }
+
+  responseHeaders(): OutgoingHttpHeaders {
+    const given = this.#headers;
+    const { res } = this.#exchange;
+    // Node merges what writeHead was given into getHeaders() only if a header had been set before.
+    if (given === undefined || res.getHeaderNames().length > 0) return res.getHeaders();
+    const headers: OutgoingHttpHeaders = {};
+    if (Array.isArray(given)) {
+      const flat = (Array.isArray(given[0]) ? given.flat() : given) as string[];
+      for (let i = 0; i < flat.length; i += 2) headers[flat[i]!.toLowerCase()] = flat[i + 1];
+    } else
+      for (const name in given as object) headers[name.toLowerCase()] = (given as OutgoingHttpHeaders)[name];
+    return (this.#headers = headers);
+  }
+
+  /** Logs the request if that has not happened yet. `body` stands in for one that was read before the tap. */
+  logRequest(body?: Body, size?: number): void {
+    const capture = this.#request;
+    if (capture === undefined) return;
+    this.#request = undefined;
+    const { service, requestId, req, url, peer, headers } = this.#exchange;
+    if (!service.accessLog.enabled) return;
+    body ??= capture.take(headers['content-type'], headers['content-encoding'], size);
+    service.accessLog.request(requestId, { method: req.method!, url, peer, headers, body });
+  }
+
+  /** Gives the start of the response's body. */
+  finish(): Body | undefined {
+    this.logRequest();
+    this.#events?.flush();
+    if (this.isEventStream || this.#limit === 0)
+      return this.#response.size ? { text: '', size: this.#response.size } : undefined;
+    const headers = this.responseHeaders();
+    return this.#response.take(headers['content-type'], headers['content-encoding']);
+  }
+
+  /** Turns late writes into no-ops. They would throw in the handler's own callbacks, where nothing catches them. */
+  seal(): void {
+    const res = this.#exchange.res as unknown as Patchable;
+    for (const name of [
+      'writeHead',
+      'setHeader',
+      'setHeaders',
+      'appendHeader',
+      'removeHeader',
+      'flushHeaders',
+      'end',
+    ]) {
+      res[name] = () => res;
+    }
+    res['write'] = () => true;
+  }
+
+  #watchRequest(req: IncomingMessage): void {
+    const capture = (this.#request = new Capture(this.#limit));
+    const { headers, service } = this.#exchange;
+    const length = Number(headers['content-length'] ?? 0);
+    if (length === 0 && headers['transfer-encoding'] === undefined) return this.logRequest();
+    if (req.complete || req.readableLength > 0) return;
+    const push = (req as unknown as Patchable)['push']!;
+    (req as unknown as Patchable)['push'] = (chunk, encoding) => {
+      if (chunk === null) this.logRequest();
+      else {
+        const { length: size } = chunk as Buffer;
+        service.bytesReceived += size;
+        capture.add(chunk as Buffer, size);
+        if (length > 0 && capture.isFull) this.logRequest(undefined, length);
+      }
+      return push.call(req, chunk, encoding);
+    };
+  }
+
+  #watchResponse(res: ServerResponse): void {
+    const patchable = res as unknown as Patchable;
+    const { writeHead, write, end } = patchable;
+    let ending = false;
+    patchable['writeHead'] = (status, reason, headers) => {
+      writeHead!.call(res, status, reason, headers);
+      this.#sawHead(typeof reason === 'object' ? reason : headers);
+      return res;
+    };
+    patchable['write'] = (chunk, encoding, callback) => {
+      const open = !ending && !res.writableEnded;
+      const accepted = write!.call(res, chunk, encoding, callback);
+      if (open) this.#sawBody(chunk, encoding);
+      return accepted;
+    };
+    patchable['end'] = (chunk, encoding, callback) => {
+      const open = !res.writableEnded;
+      ending = true;
+      try {
+        end!.call(res, chunk, encoding, callback);
+      } finally {
+        ending = false;
+      }
+      if (open) this.#sawBody(chunk, encoding);
+      if (this.#response.size > LARGE_RESPONSE) res.setTimeout(FLUSH_TIMEOUT, () => res.destroy());
+      return res;
+    };
+  }
+
+  #sawHead(headers: unknown): void {
+    const { service, requestId } = this.#exchange;
+    this.#headers = headers ?? undefined;
+    const type =
+      (headers as OutgoingHttpHeaders | undefined)?.['content-type'] ??
+      this.responseHeaders()['content-type'];
+    this.isEventStream = typeof type === 'string' && type.startsWith('text/event-stream');
+    if (this.isEventStream) {
+      this.#exchange.streamOpened();
+      if (this.responseHeaders()['content-encoding'] === undefined) {
+        this.#events = new EventSplitter(service.accessLog.maxBody, (event) =>
+          service.accessLog.event(requestId, event),
+        );
+      }
+    }
+    this.onHead?.();
+  }
+
+  #sawBody(written: unknown, encoding: unknown): void {
+    if (typeof written !== 'string' && !ArrayBuffer.isView(written)) return;
+    const recoded =
+      typeof written === 'string' && typeof encoding === 'string' && !/^utf-?8$/i.test(encoding);
+    const chunk = recoded
+      ? Buffer.from(written, encoding as BufferEncoding)
+      : (written as Uint8Array | string);
+    const size = Buffer.byteLength(chunk);
+    const { service } = this.#exchange;
+    service.bytesSent += size;
+    if (!this.isEventStream) return this.#response.add(chunk, size);
+    this.#response.size += size;
+    if (service.accessLog.enabled) this.#events?.add(chunk);
+  }
+}

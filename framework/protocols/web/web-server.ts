@@ -1,0 +1,66 @@
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import { createServer as createSecureServer } from 'node:https';
+import { MAX_DELAY } from '../../call/timer.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import type { ProtocolServer } from '../protocol.ts';
+import { Exchange } from './exchange.ts';
+
+/** The path of a request's URL, which a proxy may have sent in absolute form. */
+export function pathOf(url: string): string {
+  const query = url.indexOf('?');
+  const path = query < 0 ? url : url.slice(0, query);
+  return path[0] === '/' ? path : path.replace(/^https?:\/\/[^/]*/i, '') || '/';
+}
+
+/** The HTTP or HTTPS server of a service, with its timeouts. It hands each request over as an `Exchange`. */
+export class WebServer implements ProtocolServer {
+  readonly server: Server;
+  protected readonly open = new Set<Exchange>();
+  #keepAlive: boolean;
+  #onEmpty: (() => void) | undefined;
+
+  constructor(service: HostedService, serve: (exchange: Exchange) => void) {
+    const { config, tls } = service;
+    const readTimeout = Math.min(config.read_timeout, MAX_DELAY);
+    const options = {
+      requestTimeout: readTimeout,
+      headersTimeout: readTimeout,
+      connectionsCheckingInterval: Math.min(1000, Math.ceil(readTimeout / 4)),
+      // Node adds a second to this timer.
+      keepAliveTimeout: config.idletime < 0 ? 0 : Math.min(config.idletime, MAX_DELAY - 2000),
+      keepAlive: true,
+      keepAliveInitialDelay: 60_000,
+    };
+    const done = (exchange: Exchange): void => {
+      this.open.delete(exchange);
+      if (this.open.size === 0) this.#onEmpty?.();
+    };
+    const listener = (req: IncomingMessage, res: ServerResponse): void => {
+      if (!this.#keepAlive) res.shouldKeepAlive = false;
+      const exchange = new Exchange(service, req, res, done);
+      this.open.add(exchange);
+      serve(exchange);
+    };
+    this.#keepAlive = !config.disable_keep_alives;
+    this.server = tls
+      ? createSecureServer({ ...options, ...tls, handshakeTimeout: readTimeout }, listener)
+      : createServer(options, listener);
+  }
+
+  leave(): void {
+    this.#keepAlive = false;
+    for (const { res } of this.open) if (!res.headersSent) res.shouldKeepAlive = false;
+  }
+
+  /** Waits for the responses that are still being written. Event streams that a client opened with GET are ended. */
+  async close(): Promise<void> {
+    for (const { req, res, tap } of this.open) {
+      if (req.method !== 'GET' || !tap.isEventStream) continue;
+      res.end();
+      tap.seal();
+      // A client that has stopped reading its stream must not hold up the stop.
+      setTimeout(() => res.destroy(), 100).unref();
+    }
+    if (this.open.size > 0) await new Promise<void>((resolve) => (this.#onEmpty = resolve));
+  }
+}
