@@ -1,0 +1,57 @@
+import { Timer } from '../../call/timer.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { isObject } from '../../protocols/json.ts';
+import { quoted } from '../errors.ts';
+import { requestText, type Response } from '../messages.ts';
+import type { Operation } from '../operation.ts';
+import type { Question } from './questions.ts';
+
+/** Before 2026-07-28, a question is a request to the client, and the method waits for its response. */
+export async function askLive(operation: Operation, pending: Promise<Question>): Promise<unknown> {
+  const question = await pending;
+  const { result, error } = await operation.call.offTheClock(exchange(operation, question));
+  if (!isObject(result)) {
+    const reason = quoted(isObject(error) ? error['message'] : undefined);
+    throw frameworkError(Code.Validation, `The client refused ${question.method}: ${reason}`);
+  }
+  const reading = await question.read(result);
+  if (reading.problem === undefined) return reading.value;
+  throw frameworkError(
+    Code.Validation,
+    `The client's answer to ${question.method} is not valid: ${reading.problem}`,
+  );
+}
+
+async function exchange(operation: Operation, { method, params }: Question): Promise<Response> {
+  const { endpoint, call, reply, scope } = operation;
+  if (call.aborted) throw call.aborted;
+  if (operation.finished || scope === undefined)
+    throw new Error('The call has ended, so its client cannot be asked.');
+
+  let settle!: { resolve(response: Response): void; reject(error: unknown): void };
+  const answer = new Promise<Response>((resolve, reject) => (settle = { resolve, reject }));
+  const [id, forget] = endpoint.switchboard.expect(scope, (response) => settle.resolve(response));
+  const withdraw = (reason: unknown): void => {
+    if (!operation.finished) reply.send(requestText('notifications/cancelled', { requestId: id }));
+    settle.reject(reason);
+  };
+  const limit = endpoint.config.ask_timeout;
+  const timer = new Timer(limit, () =>
+    withdraw(frameworkError(Code.Timeout, `No answer came within ${limit} ms.`)),
+  );
+  const onAbort = (): void => withdraw(call.aborted);
+  call.signal.addEventListener('abort', onAbort);
+  call.onEnd(() => settle.reject(frameworkError(Code.Cancelled, 'The call ended before the answer came.')));
+  try {
+    if (!reply.send(requestText(method, params, id))) {
+      settle.reject(
+        frameworkError(Code.Validation, 'This needs to ask the client, which must accept text/event-stream.'),
+      );
+    }
+    return await answer;
+  } finally {
+    forget();
+    timer.cancel();
+    call.signal.removeEventListener('abort', onAbort);
+  }
+}

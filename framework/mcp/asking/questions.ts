@@ -1,0 +1,103 @@
+// The three things that a server can ask a client, as each revision writes them.
+import { randomUUID } from 'node:crypto';
+import type { CreateMessageRequestParams } from '@modelcontextprotocol/server';
+import type { FormQuestion, UrlQuestion } from '../../call/context.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { isObject } from '../../protocols/json.ts';
+import { compileSchema } from '../../service/schema/compile.ts';
+import type { Schema } from '../../service/schema/schema.ts';
+import { McpError } from '../errors.ts';
+import type { Operation } from '../operation.ts';
+import { elicitationSchema } from '../schemas/elicitation-schema.ts';
+
+export type Reading = { value: unknown; problem?: undefined } | { problem: string };
+
+export interface Question {
+  method: string;
+  params: object;
+  /** Checks the client's result, and gives what the method gets. */
+  read(result: Record<string, unknown>): Reading | Promise<Reading>;
+}
+
+function need(operation: Operation, declared: unknown, what: string, requiredCapabilities: object): void {
+  if (declared) return;
+  const message = `This needs a client that supports ${what}, and the client has not declared it.`;
+  // Earlier revisions have no error for this, so there it is the method's own failure.
+  if (!operation.revision.stateless) throw frameworkError(Code.Validation, message);
+  throw new McpError(Code.Validation, -32021, message, 400, { requiredCapabilities });
+}
+
+export async function elicitation(
+  question: FormQuestion<unknown> | UrlQuestion,
+  operation: Operation,
+): Promise<Question> {
+  const { revision, client } = operation;
+  const declared = revision.structured ? client.capabilities['elicitation'] : undefined;
+  const { message } = question;
+  if (typeof message !== 'string')
+    throw new TypeError('ctx.elicit takes { message, schema } or { message, url }.');
+  const method = 'elicitation/create';
+
+  if ('url' in question) {
+    need(operation, revision.icons && declared?.['url'], 'URL elicitation', { elicitation: { url: {} } });
+    const params = {
+      mode: 'url',
+      message,
+      url: question.url,
+      elicitationId: revision.stateless ? undefined : randomUUID(),
+    };
+    return { method, params, read: (result) => readAction(result, () => ({ value: {} })) };
+  }
+
+  // A client that names no mode supports forms.
+  const forms = declared && (declared['form'] ?? !declared['url']);
+  need(operation, forms, 'elicitation', { elicitation: declared ? { form: {} } : {} });
+  const schema = question.schema && (await compileSchema(question.schema as Schema, 'input'));
+  const requestedSchema = schema
+    ? elicitationSchema(schema.json, revision.name)
+    : { type: 'object', properties: {} };
+  return {
+    method,
+    params: { message, requestedSchema },
+    read: (result) => readAction(result, () => schema?.check(result['content'] ?? {}) ?? { value: {} }),
+  };
+}
+
+async function readAction(
+  result: Record<string, unknown>,
+  content: () => Reading | Promise<Reading>,
+): Promise<Reading> {
+  const { action } = result;
+  if (action === 'decline' || action === 'cancel') return { value: { action } };
+  if (action !== 'accept') return { problem: 'action must be accept, decline or cancel' };
+  const checked = await content();
+  return checked.problem === undefined ? { value: { action, content: checked.value } } : checked;
+}
+
+export async function sampling(params: CreateMessageRequestParams, operation: Operation): Promise<Question> {
+  const declared = operation.client.capabilities['sampling'];
+  need(operation, declared, 'sampling', { sampling: {} });
+  if (params.tools ?? params.toolChoice)
+    need(operation, declared?.['tools'], 'tools in sampling', { sampling: { tools: {} } });
+  return {
+    method: 'sampling/createMessage',
+    params,
+    read: (result) => {
+      const blocks = [result['content']].flat();
+      const valid = blocks.every((block) => isObject(block) && typeof block['type'] === 'string');
+      return valid ? { value: result } : { problem: 'content must be a content block' };
+    },
+  };
+}
+
+export async function roots(operation: Operation): Promise<Question> {
+  need(operation, operation.client.capabilities['roots'], 'roots', { roots: {} });
+  return {
+    method: 'roots/list',
+    params: {},
+    read: ({ roots: list }) =>
+      Array.isArray(list) && list.every((root) => isObject(root) && typeof root['uri'] === 'string')
+        ? { value: list }
+        : { problem: 'roots must be a list of { uri }' },
+  };
+}

@@ -1,0 +1,81 @@
+import { createHash, randomBytes } from 'node:crypto';
+import type { RequestStateCodec } from '@modelcontextprotocol/server';
+import type { McpConfig } from '../../config/schema/mcp.ts';
+import { isObject } from '../../protocols/json.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import { invalidParams } from '../errors.ts';
+
+/** What a stateless client carries from one round to the next. A stored format: `v` is its version. */
+export interface RequestState {
+  v: 1;
+  /** Names this series of rounds in the store. */
+  id: string;
+  /** A digest of the service, caller, method and arguments. */
+  request: string;
+  /** By key, the digest of each question that was put, and its answer once there is one. */
+  questions: Record<string, { digest: string; answer?: Record<string, unknown> }>;
+  /** The keys of the effects that have run. */
+  effects: string[];
+}
+
+const KEY_TTL = 7 * 86_400_000;
+
+/** Equal JSON values get equal digests, in whatever order their keys were written. */
+export function digestOf(value: unknown): string {
+  const sorted = (_: string, item: unknown): unknown =>
+    isObject(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1))) : item;
+  return createHash('sha256').update(JSON.stringify(value, sorted)).digest('base64url').slice(0, 22);
+}
+
+/** Signs and checks request state, with the key from the file or one that the replicas share through the store. */
+export class RequestStates {
+  #key: string | undefined;
+  #codec: { key: string; codec: RequestStateCodec<RequestState> } | undefined;
+
+  constructor(
+    private readonly service: HostedService,
+    private readonly config: McpConfig,
+  ) {}
+
+  async sign(state: RequestState): Promise<string> {
+    return (await this.#currentCodec()).mint(state);
+  }
+
+  async open(signed: unknown, request: string): Promise<RequestState> {
+    const codec = await this.#currentCodec();
+    let state: RequestState | undefined;
+    let expired = false;
+    try {
+      if (typeof signed === 'string') state = await codec.verify(signed, undefined as never);
+    } catch (error) {
+      expired = (error as Error).message === 'expired';
+    }
+    if (state?.v === 1 && state.request === request) return state;
+    const cause = expired ? 'has expired' : 'was not issued for this caller and these arguments';
+    throw invalidParams(`requestState ${cause}. Call again without it.`);
+  }
+
+  async #currentCodec(): Promise<RequestStateCodec<RequestState>> {
+    const key = this.config.state_key ?? (await this.#sharedKey());
+    if (this.#codec?.key === key) return this.#codec.codec;
+    const { createRequestStateCodec } = await import('@modelcontextprotocol/server');
+    const codec = createRequestStateCodec<RequestState>({
+      key,
+      ttlSeconds: Math.ceil(this.config.ask_timeout / 1000),
+    });
+    this.#codec = { key, codec };
+    return codec;
+  }
+
+  /** Each use renews the key, and puts it back if the store has lost it. */
+  async #sharedKey(): Promise<string> {
+    const offer = this.#key ?? randomBytes(32).toString('base64url');
+    try {
+      const keys = this.service.store.table('keys', { ttl: KEY_TTL, max: 8 });
+      this.#key = (await keys.create('request-state', { v: '1', key: offer }))?.['key'] ?? offer;
+    } catch (error) {
+      if (this.#key === undefined) throw error;
+    }
+    return this.#key;
+  }
+}

@@ -1,0 +1,140 @@
+import { randomUUID } from 'node:crypto';
+import { ownerOf } from '../../auth/authenticator.ts';
+import type { AskOptions } from '../../call/context.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { isObject, parseJson } from '../../protocols/json.ts';
+import { invalidParams } from '../errors.ts';
+import type { Params } from '../messages.ts';
+import type { Operation } from '../operation.ts';
+import { Effects } from './effects.ts';
+import type { Question } from './questions.ts';
+import { digestOf, type RequestState } from './request-state.ts';
+
+/** What filters get in place of a result when the method is waiting for answers. */
+export class InputRequired {
+  constructor(
+    readonly inputRequests: Record<string, { method: string; params: object }>,
+    readonly requestState: string,
+  ) {}
+}
+
+/** The method is abandoned rather than thrown out of, so that no `catch` can take a question for a failure. */
+const abandon = (): Promise<never> => new Promise(() => undefined);
+
+/** One run of a method in 2026-07-28: it answers the questions that it can, and gathers the rest for the client. */
+export class Round {
+  readonly #questions: Map<string, RequestState['questions'][string]>;
+  readonly #effects: Set<string>;
+  readonly #id: string;
+  readonly #open = new Map<string, { method: string; params: object }>();
+  readonly #keys = new Map<string, number>();
+  /** Results of effects in a round that came without state. They are stored if it ends in a question. */
+  readonly #unsaved = new Map<string, unknown>();
+  /** Questions being prepared and effects being run. The round waits for them. */
+  #busy = 0;
+  #suspended = false;
+
+  constructor(
+    private readonly operation: Operation,
+    private readonly state?: RequestState,
+  ) {
+    this.#id = state?.id ?? randomUUID();
+    this.#questions = new Map(Object.entries(state?.questions ?? {}));
+    this.#effects = new Set(state?.effects);
+  }
+
+  /** Checks the state and answers that a request carries, before its method runs. */
+  static async resume(operation: Operation): Promise<Round> {
+    const { requestState, inputResponses } = operation.request.params;
+    if (!isObject(inputResponses ?? {})) throw invalidParams('inputResponses must be an object.');
+    if (requestState === undefined || requestState === null) return new Round(operation);
+    return new Round(operation, await operation.endpoint.states.open(requestState, bindingOf(operation)));
+  }
+
+  async ask(pending: Promise<Question>, options: AskOptions): Promise<unknown> {
+    const reading = await this.#whileBusy(async () => {
+      const question = await pending;
+      const { method, params } = question;
+      // An answer counts for the very question that was put. If a price in it has changed, it is put again.
+      const digest = digestOf([method, params]);
+      const key = this.#unique(options.key ?? `q-${digest.slice(0, 8)}`);
+      const put = this.#questions.get(key)?.digest === digest ? this.#questions.get(key) : undefined;
+      const given = (this.operation.request.params['inputResponses'] as Params | undefined)?.[key];
+      const answer = put?.answer ?? ((put ?? options.plain) && isObject(given) ? given : undefined);
+      const read = answer && (await question.read(structuredClone(answer)));
+      const accepted = read !== undefined && read.problem === undefined;
+      this.#questions.set(key, accepted ? { digest, answer } : { digest });
+      if (!accepted) this.#open.set(key, { method, params });
+      return accepted ? read : undefined;
+    });
+    return reading ? reading.value : abandon();
+  }
+
+  once(key: string, effect: () => unknown): Promise<unknown> {
+    if (this.#suspended) return abandon();
+    return this.#whileBusy(async () => {
+      const effects = new Effects(this.operation.endpoint, this.#id);
+      if (this.#effects.has(key)) return effects.recall(key);
+      const value = await (this.state ? effects.run(key, effect) : effect());
+      if (!this.state) this.#unsaved.set(key, structuredClone(value));
+      this.#effects.add(key);
+      return value;
+    });
+  }
+
+  #unique(key: string): string {
+    const uses = (this.#keys.get(key) ?? 0) + 1;
+    this.#keys.set(key, uses);
+    return uses === 1 ? key : `${key}-${uses}`;
+  }
+
+  async #whileBusy<T>(work: () => Promise<T>): Promise<T> {
+    this.#busy++;
+    try {
+      return await work();
+    } finally {
+      this.#busy--;
+      // Waiting a turn lets questions that are awaited together join this round.
+      if (this.#open.size > 0) setImmediate(() => this.#suspendIfQuiet());
+    }
+  }
+
+  #suspendIfQuiet(): void {
+    const { operation } = this;
+    if (this.#busy > 0 || this.#suspended || operation.finished) return;
+    this.#suspended = true;
+    operation.suspend!(this.#result());
+    operation.call.abortSignal(
+      frameworkError(Code.Cancelled, 'The method will run again when the client has answered.'),
+    );
+  }
+
+  async #result(): Promise<InputRequired> {
+    const { endpoint } = this.operation;
+    const inputRequests = Object.fromEntries(this.#open);
+    const state: RequestState = {
+      v: 1,
+      id: this.#id,
+      request: this.state?.request ?? bindingOf(this.operation),
+      questions: Object.fromEntries(this.#questions),
+      effects: [...this.#effects],
+    };
+    await Promise.all(
+      [...this.#unsaved].map(([key, value]) => new Effects(endpoint, this.#id).save(key, value)),
+    );
+    return new InputRequired(inputRequests, await endpoint.states.sign(state));
+  }
+}
+
+function bindingOf({ request, call }: Operation): string {
+  // Parsed again, since a filter or the method may have changed the arguments in place.
+  const { params } = parseJson(request.text!) as { params: Params };
+  return digestOf([
+    call.service,
+    ownerOf(call.caller),
+    request.method,
+    params['name'],
+    params['uri'],
+    params['arguments'] ?? {},
+  ]);
+}

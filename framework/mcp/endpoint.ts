@@ -1,0 +1,105 @@
+import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
+import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
+import type { HostedService } from '../service/hosted-service.ts';
+import { RequestStates } from './asking/request-state.ts';
+import { Catalog } from './catalog.ts';
+import { META, REVISIONS, type Revision } from './revisions.ts';
+import { Switchboard } from './switchboard.ts';
+
+export type StreamKind = 'get' | 'sse' | 'listen' | 'call';
+
+/** MCP on one service: the state that its transports and its dispatcher share. */
+export class Endpoint {
+  readonly config: McpConfig;
+  readonly catalog: Catalog;
+  readonly switchboard: Switchboard;
+  readonly states: RequestStates;
+  /** Those that the file leaves on, newest first. */
+  readonly revisions: Revision[];
+  /** The JSON member that names the server in each stateless result. */
+  readonly identityJson: string;
+  readonly streams: Record<StreamKind, number> = { get: 0, sse: 0, listen: 0, call: 0 };
+
+  /** A function for each standing stream that ends it gracefully. */
+  readonly #standing = new Set<() => void>();
+  readonly #writes = new Set<Promise<unknown>>();
+
+  constructor(readonly service: HostedService) {
+    this.config = service.config.mcp ?? mcpSchema.parse({});
+    this.catalog = new Catalog(service);
+    this.switchboard = new Switchboard(() => service.store, `signals:${service.name}`);
+    this.states = new RequestStates(service, this.config);
+    this.revisions = [...REVISIONS.values()].filter(({ name }) =>
+      (this.config.revisions as string[]).includes(name),
+    );
+    this.identityJson = `"${META.serverInfo}":${JSON.stringify(this.identity(this.revisions[0]!, true))}`;
+    for (const kind of Object.keys(this.streams) as StreamKind[]) {
+      service.metrics.sample('berth_mcp_streams', { service: service.name, kind }, () => this.streams[kind]);
+    }
+    service.stages.push({
+      prepare: () => this.catalog.build(),
+      drain: () => this.#standing.forEach((end) => end()),
+      close: async () => {
+        await Promise.all(this.#writes);
+      },
+    });
+  }
+
+  get revisionNames(): string[] {
+    return this.revisions.map(({ name }) => name);
+  }
+
+  identity(revision: Revision, brief = false): object {
+    const { name = this.service.name, version, title, icons } = this.config;
+    return {
+      name,
+      version,
+      ...(revision.structured && { title }),
+      ...(revision.icons && !brief && { icons }),
+    };
+  }
+
+  /** `pushes` is whether the client has any way to be told of a change. */
+  capabilities(revision: Revision, pushes: boolean): object {
+    const { catalog } = this;
+    const changes = pushes && this.service.changes.used;
+    const list = changes ? { listChanged: true } : {};
+    const resources = catalog.has('resources') || catalog.has('resourceTemplates');
+    return {
+      tools: catalog.has('tools') ? list : {},
+      prompts: catalog.has('prompts') ? list : undefined,
+      resources: resources ? { ...list, ...(changes && { subscribe: true }) } : undefined,
+      completions:
+        revision.audio && (catalog.has('prompts') || catalog.has('resourceTemplates')) ? {} : undefined,
+      logging: {},
+    };
+  }
+
+  /** Keeps the store open for a write that no call waits for. `write` must not reject. */
+  finishBeforeClosing(write: Promise<unknown>): void {
+    this.#writes.add(write);
+    void write.then(() => this.#writes.delete(write));
+  }
+
+  /** Why no further standing stream may open, if none may. */
+  streamRefusal(): RpcError | undefined {
+    const { service } = this;
+    if (service.calls.closed) return service.calls.refuseWhileClosing();
+    if (this.#standing.size < this.config.max_streams) return undefined;
+    service.rejected('max_streams');
+    return frameworkError(Code.Overload, 'Too many streams are open. Retry in 5 s.', {
+      status: 503,
+      retryAfter: 5000,
+    });
+  }
+
+  /** Counts a standing stream until the returned function is called. `end` is called when the server stops. */
+  stand(kind: StreamKind, end: () => void): () => void {
+    this.#standing.add(end);
+    this.streams[kind]++;
+    if (this.service.calls.closed) queueMicrotask(end);
+    return () => {
+      if (this.#standing.delete(end)) this.streams[kind]--;
+    };
+  }
+}

@@ -1,0 +1,52 @@
+// How a tool, resource or prompt appears in the lists of each revision.
+import type { JsonSchema } from '../service/schema/schema.ts';
+import type { ServedMethod } from '../service/served-method.ts';
+import type { Revision } from './revisions.ts';
+import { wrapOutputSchema } from './schemas/wrap-output.ts';
+
+export type ListName = 'tools' | 'prompts' | 'resources' | 'resourceTemplates';
+
+const NO_INPUT = { type: 'object', properties: {} };
+
+/** Whether structured output must go inside `{ result }`, as the revision allows objects alone. */
+export function wrapsOutput(schema: JsonSchema, revision: Revision): boolean {
+  return !revision.anyOutput && schema['type'] !== 'object';
+}
+
+export function describe(method: ServedMethod, revision: Revision): object {
+  const { title, description, icons, meta } = (method as ServedMethod<'prompt'>).options;
+  const common = {
+    name: method.name,
+    description,
+    ...(revision.structured && { title, _meta: meta }),
+    ...(revision.icons && { icons }),
+  };
+  if (method.kind === 'tool') return { ...common, ...toolMembers(method as ServedMethod<'tool'>, revision) };
+  if (method.kind === 'prompt')
+    return { ...common, arguments: promptArguments(method.rules.input?.json, revision) };
+  const { uri, mimeType, annotations } = (method as ServedMethod<'resource'>).options;
+  return { ...common, [uri.includes('{') ? 'uriTemplate' : 'uri']: uri, mimeType, annotations };
+}
+
+function toolMembers({ rules, options }: ServedMethod<'tool'>, revision: Revision): object {
+  const output = revision.structured ? rules.output?.json : undefined;
+  // Before tools had titles, the annotations carried them.
+  const titled = !revision.structured && options.title !== undefined;
+  return {
+    inputSchema: rules.input?.json ?? NO_INPUT,
+    outputSchema: output && wrapsOutput(output, revision) ? wrapOutputSchema(output) : output,
+    ...(revision.audio && {
+      annotations: titled ? { title: options.title, ...options.annotations } : options.annotations,
+    }),
+  };
+}
+
+function promptArguments(input: JsonSchema | undefined, revision: Revision): object[] {
+  const required = (input?.['required'] ?? []) as string[];
+  return Object.entries((input?.['properties'] ?? {}) as Record<string, JsonSchema>).map(([name, field]) => ({
+    name,
+    description: field['description'],
+    required: required.includes(name),
+    ...(revision.structured && { title: field['title'] }),
+  }));
+}

@@ -1,0 +1,120 @@
+// The JSON-RPC envelope, in and out.
+import type { RpcError } from '../errors/rpc-error.ts';
+import { isObject, parseJson } from '../protocols/json.ts';
+import { errorMember, invalidRequest, parseError, type McpError } from './errors.ts';
+import { META, REVISIONS, type Revision } from './revisions.ts';
+
+export type Id = string | number;
+export type Params = Record<string, unknown>;
+
+/** A request, or a notification when it has no id. */
+export interface Request {
+  type: 'request';
+  id: Id | undefined;
+  method: string;
+  params: Params;
+  meta: Params | undefined;
+  /** Its own text, unless it came in a batch. */
+  text: string | undefined;
+}
+
+export interface Response {
+  type: 'response';
+  id: Id | undefined;
+  result: unknown;
+  error: unknown;
+}
+
+export interface Invalid {
+  type: 'invalid';
+  id: Id | undefined;
+  error: McpError;
+}
+
+export type Message = Request | Response | Invalid;
+
+/** A larger number has lost digits in parsing, so the answer would carry an id that the client never sent. */
+export const isId = (value: unknown): value is Id =>
+  (typeof value === 'string' && value.length <= 1024) ||
+  (typeof value === 'number' && Math.abs(value) <= Number.MAX_SAFE_INTEGER);
+
+/** Never throws. An array is a batch. */
+export function parseMessages(text: string, maxBatch: number): Message | Message[] {
+  let value: unknown;
+  try {
+    value = parseJson(text);
+  } catch (error) {
+    return { type: 'invalid', id: undefined, error: parseError((error as Error).message) };
+  }
+  if (!Array.isArray(value)) return classify(value, text);
+  if (value.length === 0 || value.length > maxBatch)
+    return invalid(undefined, `A batch holds 1 to ${maxBatch} messages.`);
+  return value.map((item) => classify(item, undefined));
+}
+
+/** The refusal of a batch that `revision` does not allow. */
+export function batchRefusal(batch: readonly Message[], revision: Revision): McpError | undefined {
+  if (
+    !revision.batches ||
+    batch.some((message) => message.type === 'request' && namesStatelessRevision(message))
+  ) {
+    return invalidRequest('Batches belong to revision 2025-03-26 alone. Send one message at a time.');
+  }
+  const opens = batch.some((message) => message.type === 'request' && message.method === 'initialize');
+  return opens ? invalidRequest('initialize cannot be part of a batch.') : undefined;
+}
+
+/** Whether a request's `_meta` names a revision that has no handshake. One that we do not know counts. */
+export function namesStatelessRevision({ meta }: Request): boolean {
+  const named = meta?.[META.version];
+  return named !== undefined && REVISIONS.get(named as string)?.stateless !== false;
+}
+
+export const expectsAnswer = (message: Message): boolean =>
+  message.type === 'invalid' || (message.type === 'request' && message.id !== undefined);
+
+function invalid(id: Id | undefined, message: string): Invalid {
+  return { type: 'invalid', id, error: invalidRequest(message) };
+}
+
+function classify(value: unknown, text: string | undefined): Message {
+  if (!isObject(value)) return invalid(undefined, 'A message is a JSON object.');
+  const { method, params } = value;
+  const id = isId(value['id']) ? value['id'] : undefined;
+  if (value['jsonrpc'] !== '2.0') return invalid(id, 'jsonrpc must be "2.0".');
+  if (method === undefined && ('result' in value || 'error' in value)) {
+    return { type: 'response', id, result: value['result'], error: value['error'] };
+  }
+  if (typeof method !== 'string') return invalid(id, 'method must be a string.');
+  // Serializers that write every field give notifications an id of null.
+  const nullId = value['id'] === null && method.startsWith('notifications/');
+  if (id === undefined && value['id'] !== undefined && !nullId) {
+    return invalid(undefined, 'id must be a short string or a safe integer.');
+  }
+  // Some languages cannot tell an empty object from an empty array.
+  const absent = params === undefined || params === null || (Array.isArray(params) && params.length === 0);
+  if (!absent && !isObject(params)) return invalid(id, 'params must be an object.');
+  const members = absent ? {} : (params as Params);
+  const meta = isObject(members['_meta']) ? members['_meta'] : undefined;
+  return { type: 'request', id, method, params: members, meta, text };
+}
+
+const LINE_BREAKS = /[\u0085\u2028\u2029]/g;
+
+/** These characters are legal in JSON, but some clients' parsers end a line at them. */
+function oneLine(json: string): string {
+  return json.replace(LINE_BREAKS, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`);
+}
+
+export function resultText(id: Id, resultJson: string): string {
+  return oneLine(`{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":${resultJson}}`);
+}
+
+/** Without an id, JSON-RPC wants null and MCP wants none; MCP's clients refuse null. */
+export function errorText(id: Id | undefined, error: RpcError): string {
+  return oneLine(JSON.stringify({ jsonrpc: '2.0', id, error: errorMember(error) }));
+}
+
+export function requestText(method: string, params: unknown, id?: Id): string {
+  return oneLine(JSON.stringify({ jsonrpc: '2.0', id, method, params }));
+}

@@ -1,0 +1,58 @@
+import type { ClientLogLevel } from '../../call/context.ts';
+import { invalidParams, unsupportedVersion } from '../errors.ts';
+import { isId, type Params } from '../messages.ts';
+import { compact, describeClient, LOG_LEVELS } from '../session.ts';
+import type { Handler } from './handler.ts';
+import { cacheHints } from './lists.ts';
+
+export const initialize: Handler = {
+  only: 'session',
+  async run(operation, { protocolVersion, clientInfo, capabilities }: Params) {
+    const { endpoint, session } = operation;
+    if (typeof protocolVersion !== 'string') throw invalidParams('initialize needs a protocolVersion.');
+    const offered = endpoint.revisions.filter(({ stateless }) => !stateless);
+    const revision = offered.find(({ name }) => name === protocolVersion) ?? offered[0];
+    if (revision === undefined) throw unsupportedVersion(protocolVersion, endpoint.revisionNames);
+    operation.revision = revision;
+    await session!.initialize(revision, compact(describeClient(revision, clientInfo, capabilities)));
+    return {
+      protocolVersion: revision.name,
+      capabilities: endpoint.capabilities(revision, session!.scope !== undefined),
+      serverInfo: endpoint.identity(revision),
+      instructions: endpoint.config.instructions,
+    };
+  },
+};
+
+export const discover: Handler = {
+  only: 'stateless',
+  run: ({ endpoint, revision }) => ({
+    supportedVersions: endpoint.revisionNames,
+    capabilities: endpoint.capabilities(revision, true),
+    instructions: endpoint.config.instructions,
+    ...cacheHints(endpoint, endpoint.config.cache),
+    _meta: { 'io.modelcontextprotocol/serverInfo': endpoint.identity(revision) },
+  }),
+};
+
+export const ping: Handler = { only: 'session', kind: 'control', run: () => ({}) };
+
+export const setLevel: Handler = {
+  only: 'session',
+  async run({ session }, { level }: Params) {
+    if (!LOG_LEVELS.includes(level as ClientLogLevel))
+      throw invalidParams(`level must be one of ${LOG_LEVELS.join(', ')}.`);
+    await session!.setLevel(level as ClientLogLevel);
+    return {};
+  },
+};
+
+export const cancelled: Handler = {
+  kind: 'control',
+  async run({ endpoint, scope }, { requestId: id }: Params) {
+    // Without a session, an id could be any client's.
+    if (scope !== undefined && isId(id)) await endpoint.switchboard.send({ v: 1, type: 'cancel', scope, id });
+  },
+};
+
+export const ignored: Handler = { kind: 'control', run: () => undefined };

@@ -1,0 +1,69 @@
+import { isObject } from '../../protocols/json.ts';
+import { invalidParams, invalidRequest } from '../errors.ts';
+import { requestText, type Params } from '../messages.ts';
+import { noticeOf } from '../notices.ts';
+import type { Operation } from '../operation.ts';
+import { META } from '../revisions.ts';
+import { refuseMoreSubscriptions } from '../session.ts';
+import type { Handler } from './handler.ts';
+
+interface Honoured {
+  toolsListChanged?: true;
+  promptsListChanged?: true;
+  resourcesListChanged?: true;
+  resourceSubscriptions?: string[];
+}
+
+export const listen: Handler = {
+  only: 'stateless',
+  kind: 'standing',
+  run(operation, { notifications }: Params) {
+    const { endpoint, call, reply, request } = operation;
+    if (!isObject(notifications)) throw invalidParams('notifications must be an object.');
+    const honoured = honour(operation, notifications);
+    const stays = Object.keys(honoured).length > 0;
+    const refusal = stays && endpoint.streamRefusal();
+    if (refusal) throw refusal;
+
+    const _meta = { [META.subscription]: request.id };
+    const acknowledgement = requestText('notifications/subscriptions/acknowledged', {
+      _meta,
+      notifications: honoured,
+    });
+    if (!reply.send(acknowledgement, 'standing'))
+      throw invalidRequest('The client must accept text/event-stream.', 406);
+    if (!stays) return { _meta };
+
+    const uris = new Set(honoured.resourceSubscriptions);
+    call.onEnd(
+      endpoint.service.changes.listen((change) => {
+        if ('list' in change && !honoured[`${change.list}sListChanged`]) return;
+        const notice = noticeOf(change, endpoint.catalog, (uri) => uris.has(uri), _meta);
+        if (notice && !operation.finished) reply.send(notice);
+      }),
+    );
+    return new Promise((resolve) => call.onEnd(endpoint.stand('listen', () => resolve({ _meta }))));
+  },
+};
+
+/** The part of a request that can ever be delivered. */
+function honour({ endpoint, call }: Operation, wanted: Params): Honoured {
+  const { catalog, service } = endpoint;
+  const asked = wanted['resourceSubscriptions'] ?? [];
+  if (!Array.isArray(asked)) throw invalidParams('resourceSubscriptions must be a list of URIs.');
+  refuseMoreSubscriptions(asked.length - 1);
+  const uris = (asked as string[]).filter((uri) => {
+    const resource = catalog.resource(uri)?.resource;
+    const denial = resource?.denial(call.caller);
+    if (denial) throw denial;
+    return resource !== undefined;
+  });
+  if (!service.changes.used) return {};
+  const resources = catalog.has('resources') || catalog.has('resourceTemplates');
+  return {
+    ...(wanted['toolsListChanged'] === true && catalog.has('tools') && { toolsListChanged: true }),
+    ...(wanted['promptsListChanged'] === true && catalog.has('prompts') && { promptsListChanged: true }),
+    ...(wanted['resourcesListChanged'] === true && resources && { resourcesListChanged: true }),
+    ...(uris.length > 0 && { resourceSubscriptions: uris }),
+  };
+}

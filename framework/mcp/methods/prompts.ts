@@ -1,0 +1,17 @@
+import type { ServedMethod } from '../../service/served-method.ts';
+import { unknownName } from '../errors.ts';
+import type { Params } from '../messages.ts';
+import { promptMessages } from '../results.ts';
+import { invoke, type Handler } from './handler.ts';
+
+export const getPrompt: Handler = {
+  target: (catalog, { name }) => catalog.prompt(name),
+  run(operation, params: Params) {
+    const prompt = operation.call.target as ServedMethod | undefined;
+    if (prompt === undefined) throw unknownName('prompt', params['name']);
+    return invoke(operation, prompt, params['arguments'], (value) => ({
+      description: prompt.options.description,
+      messages: promptMessages(value, operation.revision),
+    }));
+  },
+};

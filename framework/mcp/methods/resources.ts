@@ -1,0 +1,62 @@
+import { Code } from '../../errors/rpc-error.ts';
+import { MAX_URI_LENGTH, type ResourceMatch } from '../catalog.ts';
+import { invalidParams, McpError, quoted } from '../errors.ts';
+import type { Params } from '../messages.ts';
+import type { Operation } from '../operation.ts';
+import { resourceContents } from '../results.ts';
+import { invoke, type Handler } from './handler.ts';
+import { cacheHints } from './lists.ts';
+
+function notFound({ revision }: Operation, uri: string): McpError {
+  const data = { uri: uri.slice(0, MAX_URI_LENGTH) };
+  return new McpError(
+    Code.NoMethod,
+    revision.resourceNotFound,
+    `Resource not found: ${quoted(uri)}`,
+    undefined,
+    data,
+  );
+}
+
+function find(operation: Operation, { uri }: Params): ResourceMatch & { uri: string } {
+  if (typeof uri !== 'string') throw invalidParams('uri must be a string.');
+  const match = operation.endpoint.catalog.resource(uri);
+  if (match === undefined) throw notFound(operation, uri);
+  return { ...match, uri };
+}
+
+const target: Handler['target'] = (catalog, { uri }) => catalog.resource(uri)?.resource;
+
+export const readResource: Handler = {
+  target,
+  run(operation, params: Params) {
+    const { resource, variables, uri } = find(operation, params);
+    return invoke(operation, resource, variables, (value) => {
+      if (value === undefined || value === null) throw notFound(operation, uri);
+      // What a client was asked for must not be served to the next one from a cache.
+      const cache = operation.round ? undefined : resource.options.cache;
+      return {
+        contents: resourceContents(value, uri, resource.options.mimeType),
+        ...(operation.revision.stateless && cacheHints(operation.endpoint, cache)),
+      };
+    });
+  },
+};
+
+export const subscribe: Handler = {
+  only: 'session',
+  target,
+  async run(operation, params: Params) {
+    await operation.session!.setSubscribed(find(operation, params).uri, true);
+    return {};
+  },
+};
+
+export const unsubscribe: Handler = {
+  only: 'session',
+  async run({ session }, { uri }: Params) {
+    if (typeof uri !== 'string') throw invalidParams('uri must be a string.');
+    if (uri.length <= MAX_URI_LENGTH) await session!.setSubscribed(uri, false);
+    return {};
+  },
+};

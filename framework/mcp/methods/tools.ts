@@ -1,0 +1,14 @@
+import type { ServedMethod } from '../../service/served-method.ts';
+import { unknownName } from '../errors.ts';
+import { toolResult } from '../results.ts';
+import { invoke, type Handler } from './handler.ts';
+
+export const callTool: Handler = {
+  target: (catalog, { name }) => catalog.tool(name),
+  run(operation, args) {
+    const tool = operation.call.target as ServedMethod | undefined;
+    if (tool === undefined) throw unknownName('tool', operation.request.params['name']);
+    return invoke(operation, tool, args);
+  },
+  encode: ({ call, revision }, value) => toolResult(value, call.target as ServedMethod | undefined, revision),
+};

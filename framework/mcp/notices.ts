@@ -1,0 +1,20 @@
+import type { Change } from '../service/changes.ts';
+import type { Catalog } from './catalog.ts';
+import { requestText, type Params } from './messages.ts';
+
+/** The notification that tells a client of a change, if the client should hear of it. */
+export function noticeOf(
+  change: Change,
+  catalog: Catalog,
+  subscribed: (uri: string) => boolean,
+  _meta?: Params,
+): string | undefined {
+  if ('uri' in change) {
+    return subscribed(change.uri)
+      ? requestText('notifications/resources/updated', { uri: change.uri, _meta })
+      : undefined;
+  }
+  const list = `${change.list}s` as const;
+  const offered = catalog.has(list) || (list === 'resources' && catalog.has('resourceTemplates'));
+  return offered ? requestText(`notifications/${list}/list_changed`, _meta && { _meta }) : undefined;
+}

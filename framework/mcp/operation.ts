@@ -1,0 +1,111 @@
+import type {
+  CreateMessageRequestParams,
+  CreateMessageResultWithTools,
+  Root,
+} from '@modelcontextprotocol/server';
+import type { Call } from '../call/call.ts';
+import type { Answer, AskOptions, ClientInfo, ClientLogLevel, Conversation } from '../call/context.ts';
+import type { FormQuestion, UrlQuestion } from '../call/context.ts';
+import type { RpcError } from '../errors/rpc-error.ts';
+import { askLive } from './asking/live.ts';
+import { elicitation, roots, sampling, type Question } from './asking/questions.ts';
+import { Round } from './asking/round.ts';
+import type { Endpoint } from './endpoint.ts';
+import { isId, requestText, type Request } from './messages.ts';
+import { META, type Revision } from './revisions.ts';
+import { describeClient, LOG_LEVELS, type Session } from './session.ts';
+
+/** The way back to the client for one message. */
+export interface Reply {
+  /** Sends a message ahead of the response. A `notice` is dropped for a slow reader. False if it cannot be sent. */
+  send(text: string, kind?: 'notice' | 'standing'): boolean;
+  /** Called once. A notification and a cancelled request have no response. `error` is a JSON-RPC error in it. */
+  finish(text: string | undefined, error?: RpcError): void;
+}
+
+/** One request or notification while it runs, and its method's way to talk to the client. */
+export class Operation implements Conversation {
+  /** Holds the questions of a stateless request. */
+  round: Round | undefined;
+  /** Settles the running method early, when it has to wait for the next round. */
+  suspend: ((result: unknown) => void) | undefined;
+  finished = false;
+
+  #client: ClientInfo | undefined;
+  #progress = -Infinity;
+
+  constructor(
+    readonly endpoint: Endpoint,
+    readonly call: Call,
+    readonly request: Request,
+    /** Undefined for a stateless request. */
+    readonly session: Session | undefined,
+    /** Unique to the connection or session, if there is one. */
+    readonly scope: string | undefined,
+    public revision: Revision,
+    readonly reply: Reply,
+  ) {}
+
+  get client(): ClientInfo {
+    const { meta } = this.request;
+    if (this.session) return this.session.client;
+    return (this.#client ??= describeClient(
+      this.revision,
+      meta?.[META.clientInfo],
+      meta?.[META.capabilities],
+    ));
+  }
+
+  progress(progress: number, total?: number, message?: string): void {
+    const progressToken = this.request.meta?.['progressToken'];
+    if (!isId(progressToken) || !Number.isFinite(progress) || progress <= this.#progress) return;
+    this.#progress = progress;
+    this.#notice('notifications/progress', {
+      progressToken,
+      progress,
+      total: Number.isFinite(total) ? total : undefined,
+      message: this.revision.audio ? message : undefined,
+    });
+  }
+
+  notify(level: ClientLogLevel, data: unknown): void {
+    const wanted = this.session ? (this.session.level ?? 'info') : this.request.meta?.[META.logLevel];
+    if (wanted === undefined || LOG_LEVELS.indexOf(level) < LOG_LEVELS.indexOf(wanted as ClientLogLevel))
+      return;
+    this.#notice('notifications/message', { level, logger: this.call.name, data: data ?? null });
+  }
+
+  elicit<T>(question: FormQuestion<T> | UrlQuestion): Promise<Answer<T>> {
+    return this.#ask(elicitation(question, this), question) as Promise<Answer<T>>;
+  }
+
+  sample(
+    request: CreateMessageRequestParams,
+    options: AskOptions = {},
+  ): Promise<CreateMessageResultWithTools> {
+    return this.#ask(sampling(request, this), options) as Promise<CreateMessageResultWithTools>;
+  }
+
+  roots(options: AskOptions = {}): Promise<Root[]> {
+    return this.#ask(roots(this), options) as Promise<Root[]>;
+  }
+
+  once<T>(key: string, effect: () => T | Promise<T>): Promise<T> {
+    return this.session
+      ? Promise.resolve(effect())
+      : ((this.round ??= new Round(this)).once(key, effect) as Promise<T>);
+  }
+
+  #ask(question: Promise<Question>, options: AskOptions): Promise<unknown> {
+    const answer = this.session
+      ? askLive(this, question)
+      : (this.round ??= new Round(this)).ask(question, options);
+    // A method may ask several questions and await them one by one, or be cancelled in between.
+    answer.catch(() => undefined);
+    return answer;
+  }
+
+  #notice(method: string, params: object): void {
+    if (!this.finished && !this.call.aborted) this.reply.send(requestText(method, params), 'notice');
+  }
+}

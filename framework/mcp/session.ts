@@ -1,0 +1,94 @@
+import type { ClientInfo, ClientLogLevel } from '../call/context.ts';
+import { isObject } from '../protocols/json.ts';
+import { invalidParams } from './errors.ts';
+import type { Revision } from './revisions.ts';
+
+export const LOG_LEVELS: readonly ClientLogLevel[] = [
+  'debug',
+  'info',
+  'notice',
+  'warning',
+  'error',
+  'critical',
+  'alert',
+  'emergency',
+];
+
+export const MAX_SUBSCRIPTIONS = 1000;
+const MAX_CAPABILITIES_LENGTH = 2048;
+
+/** What is known of a client from before 2026-07-28, on any transport. */
+export interface Session {
+  /** Request ids are unique within it. Without one, nothing can be cancelled, asked or pushed. */
+  readonly scope: string | undefined;
+  readonly revision: Revision;
+  readonly client: ClientInfo;
+  readonly level: ClientLogLevel | undefined;
+  initialize(revision: Revision, client: ClientInfo): void | Promise<void>;
+  setLevel(level: ClientLogLevel): void | Promise<void>;
+  setSubscribed(uri: string, subscribed: boolean): void | Promise<void>;
+}
+
+export function describeClient(revision: Revision, info: unknown, capabilities: unknown): ClientInfo {
+  const short = (value: unknown): string | undefined =>
+    typeof value === 'string' ? value.slice(0, 100) : undefined;
+  return {
+    revision: revision.name,
+    name: isObject(info) ? short(info['name']) : undefined,
+    version: isObject(info) ? short(info['version']) : undefined,
+    capabilities: (isObject(capabilities) ? capabilities : {}) as ClientInfo['capabilities'],
+  };
+}
+
+/** Keeps a session small: of a long list of capabilities, those that the protocol acts on. */
+export function compact(client: ClientInfo): ClientInfo {
+  if (JSON.stringify(client.capabilities).length <= MAX_CAPABILITIES_LENGTH) return client;
+  const kept = Object.entries({
+    roots: [],
+    sampling: ['tools', 'context'],
+    elicitation: ['form', 'url'],
+  }).flatMap(([name, parts]) => {
+    const declared = client.capabilities[name];
+    return declared
+      ? [[name, Object.fromEntries(parts.flatMap((part) => (declared[part] ? [[part, {}]] : [])))]]
+      : [];
+  });
+  return { ...client, capabilities: Object.fromEntries(kept) as ClientInfo['capabilities'] };
+}
+
+export function refuseMoreSubscriptions(count: number): void {
+  if (count >= MAX_SUBSCRIPTIONS)
+    throw invalidParams(`A client may subscribe to ${MAX_SUBSCRIPTIONS} resources at most.`);
+}
+
+/** The session of a connection, which lives in this process. With no scope, it lasts for one request. */
+export class LocalSession implements Session {
+  client: ClientInfo;
+  level: ClientLogLevel | undefined;
+  initialized = false;
+  readonly subscriptions = new Set<string>();
+
+  constructor(
+    readonly scope: string | undefined,
+    public revision: Revision,
+  ) {
+    this.client = describeClient(revision, undefined, undefined);
+  }
+
+  initialize(revision: Revision, client: ClientInfo): void {
+    this.revision = revision;
+    // Nothing can be asked of a client whose answer could not be matched to it.
+    this.client = this.scope === undefined ? { ...client, capabilities: {} } : client;
+    this.initialized = true;
+  }
+
+  setLevel(level: ClientLogLevel): void {
+    this.level = level;
+  }
+
+  setSubscribed(uri: string, subscribed: boolean): void {
+    if (!subscribed) return void this.subscriptions.delete(uri);
+    if (!this.subscriptions.has(uri)) refuseMoreSubscriptions(this.subscriptions.size);
+    this.subscriptions.add(uri);
+  }
+}

@@ -1,0 +1,100 @@
+import type { Source } from '../../call/call.ts';
+import type { RpcError } from '../../errors/rpc-error.ts';
+import { dispatch } from '../dispatcher.ts';
+import type { Endpoint } from '../endpoint.ts';
+import { invalidRequest } from '../errors.ts';
+import { batchRefusal, errorText, namesStatelessRevision, type Message } from '../messages.ts';
+import { noticeOf } from '../notices.ts';
+import type { Reply } from '../operation.ts';
+import { OLDEST, STATELESS } from '../revisions.ts';
+import { LocalSession } from '../session.ts';
+import { LOCAL_SCOPE } from '../switchboard.ts';
+
+/** Where a connection's messages go. */
+export interface Outlet {
+  readonly congested: boolean;
+  /** `source` is the message that this one is about, if any. */
+  send(text: string, source?: Source): void;
+}
+
+/** A client that gets everything on one channel, as over HTTP+SSE and stdio. Each message says which era it is of. */
+export class Connection {
+  readonly #session: LocalSession;
+  readonly #stopListening: () => void;
+  #unfinished = 0;
+  #onIdle: (() => void)[] = [];
+  #warned = false;
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly transport: 'sse' | 'stdio',
+    private readonly outlet: Outlet,
+  ) {
+    const session = (this.#session = new LocalSession(
+      LOCAL_SCOPE + endpoint.service.shared.nextRequestId(),
+      OLDEST,
+    ));
+    this.#stopListening = endpoint.service.changes.listen((change) => {
+      const hears = session.initialized || this.#warned;
+      const notice = hears && noticeOf(change, endpoint.catalog, (uri) => session.subscriptions.has(uri));
+      if (notice) outlet.send(notice);
+    });
+  }
+
+  receive(parsed: Message | Message[], source: Source): void {
+    if (!Array.isArray(parsed))
+      return this.#dispatch(parsed, source, (text) => text && this.outlet.send(text, source));
+    const refusal = batchRefusal(parsed, this.#session.revision);
+    if (refusal) return this.outlet.send(errorText(undefined, refusal), source);
+    const answers: (string | undefined)[] = [];
+    for (const message of parsed) {
+      this.#dispatch(message, source, (text) => {
+        if (answers.push(text) < parsed.length || !answers.some(Boolean)) return;
+        this.outlet.send(`[${answers.filter(Boolean).join(',')}]`, source);
+      });
+    }
+  }
+
+  /** Resolves when every message received so far has been answered. */
+  idle(): Promise<void> {
+    return this.#unfinished === 0 ? Promise.resolve() : new Promise((resolve) => this.#onIdle.push(resolve));
+  }
+
+  /** The client has gone, and its session with it. Calls that are still running are aborted. */
+  close(): void {
+    this.#stopListening();
+    void this.endpoint.switchboard.send({ v: 1, type: 'ended', scope: this.#session.scope! });
+  }
+
+  #dispatch(message: Message, source: Source, answer: (text: string | undefined) => unknown): void {
+    const { endpoint, outlet, transport } = this;
+    const stateless = message.type === 'request' && namesStatelessRevision(message);
+    const reply: Reply = {
+      send(text, kind) {
+        if (kind !== 'notice' || !outlet.congested) outlet.send(text, source);
+        return true;
+      },
+      finish: (text) => {
+        answer(text);
+        if (--this.#unfinished === 0) for (const wake of this.#onIdle.splice(0)) wake();
+      },
+    };
+    this.#unfinished++;
+    const session = stateless ? undefined : this.#session;
+    const refusal = stateless ? undefined : this.#beforeHandshake(message);
+    dispatch(endpoint, message, { source, transport, session, scope: this.#session.scope, refusal }, reply);
+  }
+
+  /** Clients skip the handshake after reconnecting, and stay broken if they are refused. */
+  #beforeHandshake(message: Message): RpcError | undefined {
+    if (this.#session.initialized || message.type !== 'request' || message.id === undefined) return undefined;
+    if (message.method === 'initialize' || message.method === 'ping') return undefined;
+    const { config, revisions, service } = this.endpoint;
+    if (config.strict_lifecycle || revisions.at(-1) === STATELESS)
+      return invalidRequest('Send initialize before any other request.');
+    if (!this.#warned)
+      service.logger.warn('a client skipped initialize; serving it with no capabilities assumed');
+    this.#warned = true;
+    return undefined;
+  }
+}

@@ -1,0 +1,78 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import { every } from '../../call/timer.ts';
+import type { Exchange } from '../../protocols/web/exchange.ts';
+import type { Endpoint } from '../endpoint.ts';
+
+const RECONNECT_DELAY = 500;
+/** How long an ended stream may take to reach a client before its connection is dropped. */
+const FLUSH_TIMEOUT = 5000;
+
+/** A response as server-sent events, with a heartbeat and a bound on what waits to be read. */
+export class EventStream {
+  /** Told once, when either side has ended it. */
+  onClose: (() => void) | undefined;
+  closed = false;
+  readonly #heartbeat: NodeJS.Timeout;
+
+  constructor(
+    private readonly exchange: Exchange,
+    private readonly endpoint: Endpoint,
+    headers?: OutgoingHttpHeaders,
+  ) {
+    const { res } = exchange;
+    res.writeHead(200, {
+      'content-type': 'text/event-stream',
+      'cache-control': 'no-cache, no-transform',
+      'x-accel-buffering': 'no',
+      'x-request-id': exchange.requestId,
+      ...headers,
+    });
+    res.flushHeaders();
+    // No blank line follows the comment, since some clients would take the pair for an empty event.
+    this.#heartbeat = every(endpoint.config.heartbeat, () => this.#write(': keep-alive\n'));
+    if (exchange.closed) queueMicrotask(() => this.#close());
+    else res.once('close', () => this.#close());
+  }
+
+  /** Whether the client is far enough behind that notices should be dropped. */
+  get congested(): boolean {
+    return this.exchange.res.writableLength > this.endpoint.config.max_stream_buffer / 2;
+  }
+
+  /** `data` is one line. */
+  send(data: string, id?: string, event = 'message'): void {
+    this.#write(`${id === undefined ? '' : `id: ${id}\n`}event: ${event}\ndata: ${data}\n\n`);
+  }
+
+  /** Gives the client an id to resume from. Clients from before 2025-11-25 cannot parse this event. */
+  prime(id: string): void {
+    this.#write(`id: ${id}\nretry: ${RECONNECT_DELAY}\ndata: \n\n`);
+  }
+
+  end(): void {
+    if (this.closed) return;
+    const { res } = this.exchange;
+    res.end();
+    if (this.congested) res.setTimeout(FLUSH_TIMEOUT, () => res.destroy());
+    this.#close();
+  }
+
+  #write(text: string): void {
+    const { res, service } = this.exchange;
+    if (this.closed || res.writableEnded) return;
+    if (res.writableLength <= this.endpoint.config.max_stream_buffer) return void res.write(text);
+    service.rejected('slow_reader');
+    service.logger.warn('closed a stream whose client does not read it', {
+      request_id: this.exchange.requestId,
+    });
+    res.destroy();
+    this.#close();
+  }
+
+  #close(): void {
+    if (this.closed) return;
+    this.closed = true;
+    clearInterval(this.#heartbeat);
+    this.onClose?.();
+  }
+}

@@ -1,0 +1,59 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { Code } from '../../errors/rpc-error.ts';
+import { isLoopback } from '../../protocols/listener.ts';
+import { exchangeOf } from '../../protocols/web/exchange.ts';
+import { HostGuard } from '../../protocols/web/host-guard.ts';
+import type { Endpoint } from '../endpoint.ts';
+import { McpError, quoted } from '../errors.ts';
+import { sendError } from './http-io.ts';
+
+const EXPOSED = 'Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After, X-Request-Id';
+
+export type Gate = (req: IncomingMessage, res: ServerResponse, next: () => void) => void;
+
+/** Checks `Host` and `Origin` and does CORS, ahead of sign-in so that a browser can read a refusal. */
+export function gate({ config, service }: Endpoint): Gate {
+  const publicUrl = config.public_url === undefined ? undefined : new URL(config.public_url);
+  // No browser can reach a unix socket, and clients of one invent a host.
+  const anyHost = service.config.network === 'unix' ? ['*'] : [];
+  const hosts = new HostGuard([
+    ...config.allowed_hosts,
+    ...anyHost,
+    ...(publicUrl ? [publicUrl.hostname] : []),
+  ]);
+  const listed = new Set(config.allowed_origins.map((origin) => originOf(origin)));
+
+  const refuse = (req: IncomingMessage, header: 'host' | 'origin'): void => {
+    service.rejected(header);
+    const message = `The ${header} ${quoted(req.headers[header])} is not allowed. Add it to mcp.allowed_${header}s.`;
+    sendError(exchangeOf(req)!, new McpError(Code.Auth, -32600, message, 403));
+  };
+
+  return (req, res, next) => {
+    const { host, origin } = req.headers;
+    if (!hosts.allows(host)) return refuse(req, 'host');
+    if (origin !== undefined && (listed.has('*') || listed.has(originOf(origin)))) {
+      res.setHeader('access-control-allow-origin', origin);
+      res.setHeader('access-control-expose-headers', EXPOSED);
+      res.appendHeader('vary', 'Origin');
+    } else if (origin !== undefined && originOf(origin) !== publicUrl?.origin && !isLocalPage(origin)) {
+      return refuse(req, 'origin');
+    }
+    if (req.method !== 'OPTIONS') return next();
+    // The requested names are reflected, since CORS has no way to allow every Mcp-Param-*.
+    res.writeHead(204, {
+      'access-control-allow-methods': 'GET, POST, DELETE',
+      'access-control-allow-headers': req.headers['access-control-request-headers'] ?? '',
+      'access-control-max-age': '600',
+    });
+    res.end();
+  };
+}
+
+function originOf(text: string): string {
+  return /^https?:/i.test(text) && URL.canParse(text) ? new URL(text).origin : text;
+}
+
+function isLocalPage(origin: string): boolean {
+  return /^https?:/i.test(origin) && URL.canParse(origin) && isLoopback(new URL(origin).hostname);
+}

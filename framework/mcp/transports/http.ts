@@ -1,0 +1,69 @@
+import type { IncomingMessage } from 'node:http';
+import type { HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
+import { serveRoute } from '../../protocols/http_no_protocol/wrapper.ts';
+import { Exchange, exchangeOf } from '../../protocols/web/exchange.ts';
+import { pathOf } from '../../protocols/web/web-server.ts';
+import type { Endpoint } from '../endpoint.ts';
+import { gate, type Gate } from './gate.ts';
+import { sendError } from './http-io.ts';
+import { publishResourceMetadata, type Register } from './resource-metadata.ts';
+import { HttpSse } from './sse.ts';
+import { StreamableHttp } from './streamable.ts';
+
+/** MCP's HTTP transports as ordinary handlers of a no-protocol service. */
+export class McpHttp {
+  readonly #gate: Gate;
+  /** By what follows the endpoint's path. */
+  readonly #handlers = new Map<string, HttpHandler>();
+
+  constructor(private readonly endpoint: Endpoint) {
+    this.#gate = gate(endpoint);
+    const { transports } = endpoint.config;
+    if (transports.includes('streamable')) {
+      const streamable = new StreamableHttp(endpoint);
+      this.#add('', (exchange) => streamable.serve(exchange));
+    }
+    if (transports.includes('sse')) {
+      const sse = new HttpSse(endpoint);
+      this.#add('/sse', (exchange) => sse.open(exchange));
+      this.#add('/message', (exchange) => sse.post(exchange));
+    }
+  }
+
+  /** Registers the paths that the file names, each also with a slash at its end. */
+  register(register: Register): void {
+    const base = this.endpoint.config.path.replace(/\/$/, '');
+    for (const [suffix, handler] of this.#handlers) {
+      for (const path of [base + suffix, `${base}${suffix}/`]) {
+        if (path !== '') register(path, handler, { ownCalls: true, beforeAuth: this.#gate });
+      }
+    }
+  }
+
+  publishMetadata(register: Register): void {
+    publishResourceMetadata(this.endpoint, this.#gate, register);
+  }
+
+  /** One handler for all the paths, to mount in an express app. Outside its service, it brings the wrapper along. */
+  readonly mountable: HttpHandler = (req, res, next) => {
+    const { service, config } = this.endpoint;
+    const path = pathOf(req.url ?? '/').replace(/\/$/, '');
+    const routed =
+      path === '' || path === config.path || (req as IncomingMessage & { route?: unknown }).route;
+    const suffix = /\/(sse|message)$/.exec(path)?.[0] ?? (routed ? '' : undefined);
+    const handler = suffix === undefined ? undefined : this.#handlers.get(suffix);
+    if (handler === undefined) return typeof next === 'function' ? next() : res.writeHead(404).end();
+
+    const wrapped = exchangeOf(req);
+    if (wrapped?.service === service) return this.#gate(req, res, () => void handler(req, res, next));
+    const route = { handler, ownCalls: true, beforeAuth: this.#gate, label: config.path + suffix };
+    return serveRoute(new Exchange(service, req, res), route);
+  };
+
+  #add(suffix: string, serve: (exchange: Exchange) => Promise<void> | void): void {
+    this.#handlers.set(suffix, (req) => {
+      const exchange = exchangeOf(req)!;
+      serve(exchange)?.catch((error: unknown) => sendError(exchange, exchange.mask(error)));
+    });
+  }
+}

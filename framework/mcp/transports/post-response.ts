@@ -1,0 +1,108 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import { MAX_DELAY } from '../../call/timer.ts';
+import type { RpcError } from '../../errors/rpc-error.ts';
+import type { Exchange } from '../../protocols/web/exchange.ts';
+import type { Endpoint } from '../endpoint.ts';
+import { expectsAnswer, type Id, type Message } from '../messages.ts';
+import type { Reply } from '../operation.ts';
+import type { Session } from '../session.ts';
+import { StreamLog } from '../sessions/stream-log.ts';
+import { EventStream } from './event-stream.ts';
+import { sendAccepted, sendError, sendJson, type Accepts } from './http-io.ts';
+
+/** The response to one POST. It is JSON, until there is something to stream or the call outlasts a heartbeat. */
+export class PostResponse {
+  /** Gives the headers that depend on how the request went. */
+  headers: (() => OutgoingHttpHeaders | undefined) | undefined;
+
+  /** The ids of the requests that are still running. */
+  readonly #waiting: Id[] = [];
+  readonly #answers: string[] = [];
+  #unfinished = 0;
+  #hasRequests = false;
+  #error: RpcError | undefined;
+  #slow: NodeJS.Timeout | undefined;
+  #events: EventStream | undefined;
+  #log: StreamLog | undefined;
+
+  constructor(
+    private readonly exchange: Exchange,
+    private readonly endpoint: Endpoint,
+    private readonly accepts: Accepts,
+    private readonly session: Session | undefined,
+    private readonly isBatch: boolean,
+  ) {}
+
+  /** Take a reply for every message before dispatching any. */
+  replyFor(message: Message): Reply {
+    const id = message.type === 'request' ? message.id : undefined;
+    this.#unfinished++;
+    this.#hasRequests ||= expectsAnswer(message);
+    if (id !== undefined) {
+      this.#waiting.push(id);
+      // A session's id travels in the headers of the answer to initialize, so that answer cannot begin early.
+      if (this.accepts.sse && this.#slow === undefined && !this.headers) {
+        this.#slow = setTimeout(() => this.#open(), Math.min(this.endpoint.config.heartbeat, MAX_DELAY));
+      }
+    }
+    return {
+      send: (text, kind) => this.#send(text, kind),
+      finish: (text, error) => this.#finish(id, text, error),
+    };
+  }
+
+  #send(text: string, kind: 'notice' | 'standing' | undefined): boolean {
+    if (!this.accepts.sse || this.#waiting.length === 0 || this.headers) return false;
+    const events = this.#open(kind === 'standing');
+    if (events === undefined) return false;
+    if (kind !== 'notice' || !events.congested) events.send(text, this.#log?.record(text));
+    return !events.closed || this.#log !== undefined;
+  }
+
+  #finish(id: Id | undefined, text: string | undefined, error: RpcError | undefined): void {
+    if (id !== undefined) this.#waiting.splice(this.#waiting.indexOf(id), 1);
+    if (error) this.exchange.error = this.#error = error;
+    if (this.#events) this.#emit(this.#events, text);
+    else if (text !== undefined) this.#answers.push(text);
+    if (--this.#unfinished > 0) return;
+    clearTimeout(this.#slow);
+    if (this.#events) this.#events.end();
+    else if (!this.exchange.closed) this.#answer();
+  }
+
+  #emit(events: EventStream, text: string | undefined): void {
+    const id = this.#log?.record(text);
+    if (text !== undefined) events.send(text, id);
+  }
+
+  #answer(): void {
+    const { exchange, accepts } = this;
+    const error = this.#error;
+    if (!this.#hasRequests) return error?.status ? sendError(exchange, error) : sendAccepted(exchange);
+    const status = this.isBatch ? 200 : (error?.status ?? 200);
+    // A cancelled request has no answer, which an empty stream can say and JSON cannot.
+    if (status === 200 && accepts.sse && (!accepts.json || this.#answers.length === 0))
+      return this.#open()?.end();
+    if (this.#answers.length === 0) return sendAccepted(exchange);
+    const body = this.isBatch ? `[${this.#answers.join(',')}]` : this.#answers[0]!;
+    sendJson(exchange, status, body, error ? exchange.refusalHeaders(error) : this.headers?.());
+  }
+
+  #open(standing = false): EventStream | undefined {
+    const { exchange, endpoint, session } = this;
+    if (this.#events || exchange.closed) return this.#events;
+    clearTimeout(this.#slow);
+    const events = (this.#events = new EventStream(exchange, endpoint, this.headers?.()));
+    if (!standing) {
+      endpoint.streams.call++;
+      events.onClose = () => endpoint.streams.call--;
+    }
+    if (session?.scope !== undefined && endpoint.config.resume.enabled && this.#waiting.length > 0) {
+      this.#log = new StreamLog(endpoint, session.scope, this.#waiting);
+      const id = this.#log.record(undefined);
+      if (session.revision.icons) events.prime(id);
+    }
+    for (const text of this.#answers.splice(0)) this.#emit(events, text);
+    return events;
+  }
+}

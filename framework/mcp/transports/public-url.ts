@@ -1,0 +1,24 @@
+import type { IncomingMessage } from 'node:http';
+import type { Exchange } from '../../protocols/web/exchange.ts';
+import { pathOf } from '../../protocols/web/web-server.ts';
+import type { Endpoint } from '../endpoint.ts';
+
+function forwardedPrefix({ config }: Endpoint, req: IncomingMessage): string {
+  const prefix = config.trust_forwarded_prefix ? req.headers['x-forwarded-prefix'] : undefined;
+  return typeof prefix === 'string' && /^(\/[\w.~%-]+)*\/?$/.test(prefix) ? prefix.replace(/\/$/, '') : '';
+}
+
+/** The endpoint as the client sees it: a full URL if the file gives one, else a path. `suffix` ends the request's path. */
+export function publicEndpoint(endpoint: Endpoint, { req, url }: Exchange, suffix: string): string {
+  const configured = endpoint.config.public_url?.replace(/\/+$/, '');
+  return (
+    configured ?? forwardedPrefix(endpoint, req) + pathOf(url).replace(/\/$/, '').slice(0, -suffix.length)
+  );
+}
+
+/** The endpoint's full URL, which is the OAuth resource. Without `public_url`, it is built from the checked `Host`. */
+export function resourceUrl(endpoint: Endpoint, req: IncomingMessage): string {
+  const { config, service } = endpoint;
+  const origin = `${service.tls ? 'https' : 'http'}://${req.headers.host ?? 'localhost'}`;
+  return config.public_url ?? origin + forwardedPrefix(endpoint, req) + config.path;
+}

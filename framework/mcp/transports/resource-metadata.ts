@@ -1,0 +1,46 @@
+import type { IncomingMessage } from 'node:http';
+import type { HandlerOptions, HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
+import { exchangeOf } from '../../protocols/web/exchange.ts';
+import type { Endpoint } from '../endpoint.ts';
+import type { Gate } from './gate.ts';
+import { sendJson, sendNotAllowed } from './http-io.ts';
+import { resourceUrl } from './public-url.ts';
+
+const WELL_KNOWN = '/.well-known/oauth-protected-resource';
+
+export type Register = (path: string, handler: HttpHandler, options: HandlerOptions) => void;
+
+/** Publishes the protected-resource metadata of RFC 9728, at each place where a client may look for it. */
+export function publishResourceMetadata(endpoint: Endpoint, gate: Gate, register: Register): void {
+  const { service, config } = endpoint;
+  const auth = service.auth?.config;
+  if (auth === undefined) return;
+  const path = config.path.replace(/\/$/, '');
+
+  const serve = (req: IncomingMessage): void => {
+    const exchange = exchangeOf(req)!;
+    if (req.method !== 'GET' && req.method !== 'HEAD')
+      return sendNotAllowed(exchange, 'GET, HEAD', 'Read this with GET.');
+    const scopes = new Set([...auth.scopes, ...service.methods.all.flatMap(({ rules }) => rules.scopes)]);
+    const metadata = {
+      resource: resourceUrl(endpoint, req),
+      authorization_servers: auth.jwt && [auth.jwt.issuer],
+      scopes_supported: scopes.size > 0 ? [...scopes] : undefined,
+      bearer_methods_supported: ['header'],
+      resource_name: config.title ?? config.name,
+    };
+    sendJson(exchange, 200, JSON.stringify(metadata));
+  };
+
+  const publicPath = new URL(config.public_url ?? 'http://localhost').pathname.replace(/\/$/, '');
+  // A proxy that forwards one prefix does not forward /.well-known, so there is a copy below the endpoint.
+  const locations = [WELL_KNOWN, WELL_KNOWN + path, WELL_KNOWN + publicPath, path + WELL_KNOWN];
+  for (const location of new Set(locations)) {
+    register(location, serve, { ownCalls: true, beforeAuth: (req, res) => gate(req, res, () => serve(req)) });
+  }
+  service.metadataUrl = (req) => {
+    const { origin, pathname } = new URL(resourceUrl(endpoint, req));
+    const own = pathname.replace(/\/$/, '');
+    return own === path ? origin + WELL_KNOWN + own : origin + own + WELL_KNOWN;
+  };
+}

@@ -1,0 +1,135 @@
+import { randomBytes } from 'node:crypto';
+import { ownerOf } from '../../auth/authenticator.ts';
+import type { Source } from '../../call/call.ts';
+import type { Exchange } from '../../protocols/web/exchange.ts';
+import { decodeTransInfo } from '../../protocols/web/trpc-headers.ts';
+import { digestOf } from '../asking/request-state.ts';
+import { denialOf } from '../dispatcher.ts';
+import type { Endpoint } from '../endpoint.ts';
+import { invalidRequest, sessionNotFound } from '../errors.ts';
+import { parseMessages } from '../messages.ts';
+import { Connection } from './connection.ts';
+import { EventStream } from './event-stream.ts';
+import { acceptsOf, readText, sendAccepted, sendError, sendNotAllowed } from './http-io.ts';
+import { publicEndpoint } from './public-url.ts';
+
+/** A POST on its way to the replica that holds the stream. `v` is the version of the format. */
+interface Relayed {
+  v: 1;
+  text: string;
+  source: Omit<Source, 'metadata'>;
+}
+
+/** These never leave the replica that checked them. */
+const CREDENTIALS = { authorization: undefined, 'proxy-authorization': undefined, cookie: undefined };
+
+/** HTTP+SSE, from 2024-11-05. The replica that holds a stream runs its calls, and the others relay to it. */
+export class HttpSse {
+  /** By channel. */
+  readonly #connections = new Map<string, Connection>();
+
+  constructor(private readonly endpoint: Endpoint) {
+    const { service } = endpoint;
+    service.metrics.sample(
+      'berth_mcp_sessions',
+      { service: service.name, transport: 'sse' },
+      () => this.#connections.size,
+    );
+  }
+
+  async open(exchange: Exchange): Promise<void> {
+    const { endpoint } = this;
+    // Clients try a POST here first, and fall back to this transport on 405.
+    if (exchange.req.method !== 'GET')
+      return sendNotAllowed(exchange, 'GET', 'Open this URL with GET as an event stream.');
+    if (!acceptsOf(exchange.headers.accept).sse)
+      throw invalidRequest('Accept must allow text/event-stream.', 406);
+    const refusal = endpoint.streamRefusal();
+    if (refusal) throw refusal;
+
+    const id = randomBytes(24).toString('base64url');
+    const channel = this.#channel(id, exchange);
+    let connection: Connection | undefined;
+    const unsubscribe = await endpoint.service.store.subscribe(channel, {
+      message: (text) => this.#take(connection!, text),
+    });
+    if (exchange.closed) return unsubscribe();
+
+    const events = new EventStream(exchange, endpoint);
+    connection = new Connection(endpoint, 'sse', {
+      send: (text) => events.send(text),
+      get congested() {
+        return events.congested;
+      },
+    });
+    this.#connections.set(channel, connection);
+    // The stream stays open for the answers to its running calls, and reachable for their cancellations and replies.
+    const drain = async (): Promise<void> => {
+      await connection.idle();
+      await unsubscribe();
+      await connection.idle();
+      events.end();
+    };
+    const release = endpoint.stand('sse', () => endpoint.finishBeforeClosing(drain()));
+    events.onClose = () => {
+      release();
+      this.#connections.delete(channel);
+      connection.close();
+      void unsubscribe();
+    };
+    events.send(
+      `${publicEndpoint(endpoint, exchange, '/sse')}/message?sessionId=${id}`,
+      undefined,
+      'endpoint',
+    );
+  }
+
+  async post(exchange: Exchange): Promise<void> {
+    const { endpoint } = this;
+    if (exchange.req.method !== 'POST') return sendNotAllowed(exchange, 'POST', 'POST JSON-RPC to this URL.');
+    const id = /[?&]sessionId=([\w-]{1,128})/.exec(exchange.url)?.[1];
+    if (id === undefined)
+      throw invalidRequest('sessionId is missing. Post to the URL that the stream announced.');
+    const text = await readText(exchange);
+    if (text === undefined) return;
+
+    const parsed = parseMessages(text, endpoint.config.max_batch);
+    if (!Array.isArray(parsed) && parsed.type === 'invalid') {
+      endpoint.service.rejected('malformed');
+      return sendError(exchange, parsed.error, parsed.id);
+    }
+    for (const message of [parsed].flat()) {
+      const denial = denialOf(endpoint, message, exchange);
+      if (denial) return sendError(exchange, denial, message.id);
+    }
+
+    const channel = this.#channel(id, exchange);
+    const connection = this.#connections.get(channel);
+    if (connection) connection.receive(parsed, exchange);
+    else if (!(await endpoint.service.store.publish(channel, relayed(exchange, text)))) {
+      endpoint.service.rejected('session');
+      throw sessionNotFound();
+    }
+    sendAccepted(exchange);
+  }
+
+  /** The owner is part of the name, so another caller finds nobody listening. */
+  #channel(id: string, { caller }: Exchange): string {
+    return `sse:${this.endpoint.service.name}:${id}:${caller ? digestOf(ownerOf(caller)) : ''}`;
+  }
+
+  #take(connection: Connection, json: string): void {
+    const { text, source } = JSON.parse(json) as Relayed;
+    const transInfo = source.headers['trpc-trans-info'];
+    const metadata = typeof transInfo === 'string' ? decodeTransInfo(transInfo) : undefined;
+    connection.receive(parseMessages(text, this.endpoint.config.max_batch), { ...source, metadata });
+  }
+}
+
+function relayed(
+  { requestId, headers, peer, caller, timeout, callerService }: Exchange,
+  text: string,
+): string {
+  const source = { requestId, headers: { ...headers, ...CREDENTIALS }, peer, caller, timeout, callerService };
+  return JSON.stringify({ v: 1, text, source } satisfies Relayed);
+}
