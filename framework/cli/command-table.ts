@@ -1,0 +1,91 @@
+/** A mistake on the command line. */
+export class UsageError extends Error {}
+
+interface Option {
+  type: 'string' | 'boolean';
+  /** Stands for its value in the help. */
+  value?: string;
+  help: string;
+}
+
+export interface Command {
+  summary: string;
+  /** The name of its one positional argument, if it has one. */
+  argument?: string;
+  options: Record<string, Option>;
+  /** Whether it runs until it is stopped. */
+  serves?: boolean;
+  /** Gives the exit code. Each command is imported when it runs, so that none pays for another. */
+  run(options: any, argument: string): Promise<number>;
+}
+
+const conf: Option = {
+  type: 'string',
+  value: 'FILE',
+  help: 'The file. Defaults to mcp_config.yaml, then trpc_go.yaml.',
+};
+const service: Option = {
+  type: 'string',
+  value: 'NAME',
+  help: 'The service, if the file has several with MCP.',
+};
+const json: Option = { type: 'boolean', help: 'Print JSON.' };
+
+export const COMMANDS: ReadonlyMap<string, Command> = new Map<string, Command>([
+  [
+    'serve',
+    {
+      summary: 'Serve the services of the file until SIGTERM or SIGINT.',
+      options: { conf },
+      serves: true,
+      run: async (options) => (await import('./commands/serve.ts')).serveCommand(options),
+    },
+  ],
+  [
+    'stdio',
+    {
+      summary: 'Serve one service as MCP on standard input and output.',
+      options: { conf, service },
+      serves: true,
+      run: async (options) => (await import('./commands/stdio.ts')).stdioCommand(options),
+    },
+  ],
+  [
+    'check',
+    {
+      summary: 'Load the modules and resolve every name, without listening.',
+      options: { conf, json },
+      run: async (options) => (await import('./commands/check.ts')).checkCommand(options),
+    },
+  ],
+  [
+    'config',
+    {
+      summary: 'Print the effective configuration as JSON, with secrets masked.',
+      options: { conf, json: { ...json, help: 'Accepted; the output is always JSON.' } },
+      run: async (options) => (await import('./commands/config.ts')).configCommand(options),
+    },
+  ],
+]);
+
+function table(rows: [string, string][]): string {
+  const width = Math.max(...rows.map(([left]) => left.length));
+  return rows.map(([left, right]) => `  ${left.padEnd(width)}  ${right}`).join('\n');
+}
+
+export function overview(): string {
+  const rows = [...COMMANDS].map(([name, { argument = '', summary }]): [string, string] => [
+    `${name} ${argument}`,
+    summary,
+  ]);
+  return `Usage: berth COMMAND [OPTIONS]\n\n${table(rows)}\n\nEach command has --help. Exit codes: 0 done, 1 failed, 2 wrong usage.`;
+}
+
+export function helpFor(name: string): string {
+  const { argument, summary, options } = COMMANDS.get(name)!;
+  const rows = Object.entries(options).map(([flag, { value = '', help }]): [string, string] => [
+    `--${flag} ${value}`,
+    help,
+  ]);
+  return `Usage: berth ${name}${argument ? ` ${argument}` : ''} [OPTIONS]\n\n${summary}\n\n${table([...rows, ['--help', 'Print this.']])}`;
+}

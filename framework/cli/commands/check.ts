@@ -1,0 +1,50 @@
+import { readConfig } from '../../config/read-config.ts';
+import { formatProblem, StartupError, type Problem } from '../../errors/startup-error.ts';
+import { RunningServer } from '../../server/server.ts';
+import { installLoader } from '../loader/install.ts';
+import { reserveStdout } from '../stdout.ts';
+
+interface Report {
+  problems: readonly Problem[];
+  services: { name: string; protocol: string; address: string; methods: { kind: string; name: string }[] }[];
+}
+
+export async function checkCommand({ conf, json }: { conf?: string; json?: boolean }): Promise<number> {
+  const stdout = reserveStdout();
+  await installLoader();
+  const { problems, services } = await inspect(conf);
+  const ok = problems.every(({ severity }) => severity !== 'error');
+  const lines = services.map(({ name, protocol, address, methods }) => {
+    const kinds = [...new Set(methods.map(({ kind }) => kind))].map((kind) => {
+      const count = methods.filter((method) => method.kind === kind).length;
+      return `${count} ${kind}${count === 1 ? '' : 's'}`;
+    });
+    return `${name} (${protocol}, ${address}): ${kinds.join(', ') || 'no classes'}\n`;
+  });
+  if (!json) for (const problem of problems) console.error(formatProblem(problem));
+  const text = json
+    ? `${JSON.stringify({ ok, problems, services }, null, 2)}\n`
+    : ok
+      ? `${lines.join('')}No mistakes found.\n`
+      : '';
+  await new Promise((resolve) => stdout.once('error', resolve).write(text, resolve));
+  return ok ? 0 : 1;
+}
+
+async function inspect(conf: string | undefined): Promise<Report> {
+  try {
+    const server = await RunningServer.create(readConfig({ conf }), {});
+    await server.check();
+    await server.close();
+    const services = server.assembly.services.map(({ name, config: { protocol, address }, hosted }) => ({
+      name,
+      protocol,
+      address,
+      methods: hosted.methods.all.map((method) => ({ kind: method.kind, name: method.name })),
+    }));
+    return { problems: server.problems, services };
+  } catch (error) {
+    if (error instanceof StartupError) return { problems: error.problems, services: [] };
+    throw error;
+  }
+}

@@ -1,0 +1,23 @@
+import { readConfig } from '../../config/read-config.ts';
+import { StartupError } from '../../errors/startup-error.ts';
+import { RunningServer } from '../../server/server.ts';
+import { installLoader } from '../loader/install.ts';
+import { logStrayRejections } from '../stay-up.ts';
+
+export async function serveCommand({ conf }: { conf?: string }): Promise<number> {
+  const file = readConfig({ conf });
+  if (file.config.server.service.length === 0) {
+    const problem = file.problem(
+      ['server', 'service'],
+      'the file declares no service',
+      'Add one under server.service.',
+    );
+    throw new StartupError([...file.problems, problem]);
+  }
+  await installLoader();
+  const server = await RunningServer.create(file, {});
+  logStrayRejections(server);
+  await server.serve();
+  await server.closed;
+  return 0;
+}

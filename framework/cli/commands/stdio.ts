@@ -1,0 +1,26 @@
+import { readConfig } from '../../config/read-config.ts';
+import { StartupError } from '../../errors/startup-error.ts';
+import { pickMcpService, startStdioServer } from '../../server/stdio-server.ts';
+import { installLoader } from '../loader/install.ts';
+import { logStrayRejections } from '../stay-up.ts';
+import { reserveStdout } from '../stdout.ts';
+
+export async function stdioCommand({ conf, service }: { conf?: string; service?: string }): Promise<number> {
+  const output = reserveStdout();
+  const file = readConfig({ conf });
+  const index = pickMcpService(file, service);
+  if (file.config.server.service[index]!.mcp?.transports.includes('stdio') === false) {
+    const key = ['server', 'service', index, 'mcp', 'transports'];
+    throw new StartupError([file.problem(key, 'stdio is turned off', 'Add stdio to the list.')]);
+  }
+  await installLoader();
+  const server = await startStdioServer(file, {
+    service,
+    console: process.stderr,
+    input: process.stdin,
+    output,
+  });
+  logStrayRejections(server);
+  await server.closed;
+  return 0;
+}

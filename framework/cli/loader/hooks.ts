@@ -1,0 +1,52 @@
+// Module hooks that run users' TypeScript with legacy decorators and their metadata, whatever their tsconfig says.
+// They neither await nor catch, so they serve both `module.registerHooks` and `module.register`.
+import { existsSync, readFileSync } from 'node:fs';
+import type { LoadFnOutput, LoadHookContext, ResolveFnOutput, ResolveHookContext } from 'node:module';
+import { fileURLToPath } from 'node:url';
+import { transformSync } from 'oxc-transform';
+
+const TYPESCRIPT = /^file:.*\.m?ts(\?.*)?$/;
+/** Users' code gets the framework's copy of these: tokens then match, and no node_modules is needed. */
+const SHARED = /^(mcp-berth|zod|inversify|reflect-metadata|prom-client|@oxc-project\/runtime)(\/|$)/;
+
+export function resolve<Result = ResolveFnOutput>(
+  specifier: string,
+  context: ResolveHookContext,
+  next: (specifier: string, context?: Partial<ResolveHookContext>) => Result,
+): Result {
+  const { parentURL = '' } = context;
+  const fromTypeScript = TYPESCRIPT.test(parentURL);
+  if (/^mcp-berth(\/|$)/.test(specifier) || (fromTypeScript && SHARED.test(specifier))) {
+    return next(specifier, { ...context, parentURL: import.meta.url });
+  }
+  if (!fromTypeScript || !/^\.\.?(\/|$)/.test(specifier)) return next(specifier, context);
+  const candidates = [specifier.replace(/\.(m?)js$/, '.$1ts'), `${specifier}.ts`, `${specifier}/index.ts`];
+  const source = candidates.find(
+    (candidate) => /\.m?ts$/.test(candidate) && existsSync(new URL(candidate, parentURL)),
+  );
+  return next(source ?? specifier, context);
+}
+
+export function load<Result = LoadFnOutput>(
+  url: string,
+  context: LoadHookContext,
+  next: (url: string, context?: Partial<LoadHookContext>) => Result,
+): Result | LoadFnOutput {
+  if (!TYPESCRIPT.test(url)) return next(url, context);
+  const path = fileURLToPath(url);
+  const { code, map, errors } = transformSync(path, readFileSync(path, 'utf8'), {
+    sourceType: 'module',
+    target: 'node20.19',
+    sourcemap: true,
+    decorator: { legacy: true, emitDecoratorMetadata: true },
+  });
+  const fatal = errors.filter(({ severity }) => String(severity) === 'Error');
+  if (fatal.length > 0)
+    throw new SyntaxError(fatal.map((error) => error.codeframe ?? error.message).join('\n'));
+  const inlineMap = Buffer.from(JSON.stringify(map)).toString('base64');
+  return {
+    format: 'module',
+    shortCircuit: true,
+    source: `${code}\n//# sourceMappingURL=data:application/json;base64,${inlineMap}`,
+  };
+}

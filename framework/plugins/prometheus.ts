@@ -1,0 +1,87 @@
+import { createServer, type ServerResponse } from 'node:http';
+import { every } from '../call/timer.ts';
+import type { PrometheusConfig } from '../config/schema/plugins.ts';
+import { messageOf } from '../errors/rpc-error.ts';
+import { StartupError } from '../errors/startup-error.ts';
+import { promClient, type Registry } from '../metrics/prom-client.ts';
+import { BindError, Listener } from '../protocols/listener.ts';
+import { pathOf } from '../protocols/web/web-server.ts';
+import { builtInPlugin, type BuiltInHost } from './host.ts';
+
+const KEY = ['plugins', 'metrics', 'prometheus'];
+
+/** `plugins.metrics.prometheus`: a listener of its own for scrapes, and optionally a push to a Pushgateway. */
+export const prometheusPlugin = builtInPlugin<PrometheusConfig>({
+  type: 'metrics',
+  name: 'prometheus',
+  setup(config, host) {
+    const { file } = host.shared;
+    if (config.enablepush && (config.gateway === undefined || config.job === undefined)) {
+      throw new StartupError([
+        file.problem([...KEY, 'enablepush'], 'pushing needs a gateway and a job', 'Set both keys.'),
+      ]);
+    }
+    if (!host.mayListen && !config.enablepush) return;
+    const { registry, logger } = host;
+    const path = config.path.startsWith('/') ? config.path : `/${config.path}`;
+    const listener = new Listener(
+      createServer((req, res) => {
+        if (pathOf(req.url!) === path) void sendMetrics(registry, res);
+        else res.writeHead(404, { 'content-type': 'text/plain' }).end(`The metrics are at ${path}\n`);
+      }),
+    );
+    let pushing: NodeJS.Timeout | undefined;
+    return {
+      async start() {
+        if (config.enablepush) pushing = push(config, host);
+        if (!host.mayListen) return;
+        try {
+          const onError = (error: Error): void => logger.error('the metrics listener failed', { error });
+          host.announce(
+            'metrics',
+            `http://${await listener.bind({ host: config.ip, port: config.port }, onError)}${path}`,
+          );
+        } catch (error) {
+          if (!(error instanceof BindError)) throw error;
+          throw new StartupError([file.problem([...KEY, error.key], error.message, error.fix)]);
+        }
+      },
+      close() {
+        clearInterval(pushing);
+        listener.close();
+      },
+    };
+  },
+});
+
+export async function sendMetrics(registry: Registry, res: ServerResponse): Promise<void> {
+  try {
+    const text = await registry.metrics();
+    res.writeHead(200, { 'content-type': registry.contentType }).end(text);
+  } catch (error) {
+    res
+      .writeHead(500, { 'content-type': 'text/plain' })
+      .end(`A metric could not be collected: ${messageOf(error)}\n`);
+  }
+}
+
+function push(config: PrometheusConfig, { registry, logger }: BuiltInHost): NodeJS.Timeout {
+  const url = config.gateway!.includes('://') ? config.gateway! : `http://${config.gateway}`;
+  const gateway = new (promClient().Pushgateway)(url, { auth: config.password, timeout: 5000 }, registry);
+  let state: 'idle' | 'busy' = 'idle';
+  let failing = false;
+  return every(config.pushinterval * 1000, () => {
+    if (state === 'busy') return;
+    state = 'busy';
+    void gateway
+      .push({ jobName: config.job! })
+      .then(
+        () => (failing = false),
+        (error: unknown) => {
+          if (!failing) logger.warn('metrics could not be pushed', { reason: messageOf(error) });
+          failing = true;
+        },
+      )
+      .finally(() => (state = 'idle'));
+  });
+}

@@ -1,0 +1,88 @@
+import { existsSync, statSync } from 'node:fs';
+import { relative, resolve } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import type { ConfigFile, KeyPath } from '../config/config.ts';
+import { messageOf } from '../errors/rpc-error.ts';
+import type { Problem } from '../errors/startup-error.ts';
+
+export interface Loaded {
+  /** The entry of `modules` that named the file. */
+  index: number;
+  exports: unknown[];
+}
+
+/** Imports the files and globs at `key`, and adds to `problems` those that cannot be. */
+export async function loadModules(
+  file: ConfigFile,
+  key: KeyPath,
+  patterns: readonly string[],
+  problems: Problem[],
+): Promise<Loaded[]> {
+  const loaded: Loaded[] = [];
+  for (const [index, pattern] of patterns.entries()) {
+    const report = (message: string, fix: string): void =>
+      void problems.push(file.problem([...key, index], message, fix));
+    const paths = await find(pattern, file.directory);
+    if (paths.length === 0) {
+      report(
+        `no module matches ${pattern}`,
+        'Give a file or a glob such as ./services/*.ts, relative to this file.',
+      );
+    }
+    for (const path of paths) {
+      try {
+        loaded.push({ index, exports: Object.values((await import(pathToFileURL(path).href)) as object) });
+      } catch (error) {
+        report(
+          `${relative(file.directory, path)} cannot be loaded${placeOf(error, file)}: ${messageOf(error)}`,
+          hintFor(error),
+        );
+      }
+    }
+  }
+  return loaded;
+}
+
+async function find(pattern: string, directory: string): Promise<string[]> {
+  const path = resolve(directory, pattern);
+  if (existsSync(path) && statSync(path).isFile()) return [path];
+  const { glob } = await import('tinyglobby');
+  const ignore = ['**/node_modules/**', '**/*.d.*', '**/*.{test,spec}.*'];
+  const paths = await glob(pattern, { cwd: directory, absolute: true, ignore });
+  return paths.filter((found) => /\.[cm]?[jt]s$/.test(found)).sort();
+}
+
+/** The line of the user's code that threw. */
+function placeOf(error: unknown, { directory }: ConfigFile): string {
+  const stack = String((error as Error | undefined)?.stack).replaceAll(
+    pathToFileURL(directory).href,
+    directory,
+  );
+  const frame = stack
+    .split('\n')
+    .find((line) => /^\s+at /.test(line) && line.includes(directory) && !/node_modules|\/dist\//.test(line));
+  const place =
+    frame && /^[/\\](.+:\d+):\d+\)?$/.exec(frame.slice(frame.indexOf(directory) + directory.length))?.[1];
+  return place ? ` (at ${place})` : '';
+}
+
+function hintFor(error: unknown): string {
+  const code = (error as NodeJS.ErrnoException | undefined)?.code;
+  const message = messageOf(error);
+  if (message.includes('does not provide an export named')) {
+    return 'Check the name. If it is an interface or a type, import it with "import type".';
+  }
+  if (message.includes('Found unexpected missing metadata')) {
+    return 'Import the class of that parameter without "type". For an interface, add @inject(token).';
+  }
+  if (
+    code === 'ERR_UNKNOWN_FILE_EXTENSION' ||
+    code?.includes('TYPESCRIPT') ||
+    message.includes('Invalid or unexpected token')
+  ) {
+    return 'Run it with berth, or with node --import mcp-berth/register, which load TypeScript.';
+  }
+  return code === 'ERR_MODULE_NOT_FOUND'
+    ? 'Correct the import, or install the package.'
+    : 'Correct the module.';
+}

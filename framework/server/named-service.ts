@@ -1,0 +1,242 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Filter } from '../call/filter.ts';
+import type { KeyPath, ServiceConfig } from '../config/config.ts';
+import { chooseFrom } from '../errors/suggest.ts';
+import { Endpoint } from '../mcp/endpoint.ts';
+import { McpHttp } from '../mcp/transports/http.ts';
+import type { HandlerOptions, HttpHandler } from '../protocols/http_no_protocol/handler.ts';
+import { NoProtocolServer } from '../protocols/http_no_protocol/no-protocol-server.ts';
+import { BindError, endpointOf, isLoopback, Listener } from '../protocols/listener.ts';
+import type { Protocol, ProtocolServer } from '../protocols/protocol.ts';
+import { readTls } from '../protocols/tls.ts';
+import { WebServer } from '../protocols/web/web-server.ts';
+import { declarationsOf, serviceNameOf, type Class } from '../service/declarations.ts';
+import type { HostedService } from '../service/hosted-service.ts';
+
+/** A service of the file. Register on it before the server serves. */
+export interface NamedService {
+  readonly name: string;
+  readonly config: ServiceConfig;
+  /** Where it listens, once it does, such as `http://127.0.0.1:8080`. */
+  readonly url: string | undefined;
+  /** Serves `@Service` classes: as MCP on `http_no_protocol`, and as RPCs on `http` and `trpc`. */
+  register(...classes: Class[]): this;
+  /** Adds a filter inside those that the file lists. */
+  filter(filter: Filter): this;
+  /** Serves one exact path of an `http_no_protocol` service. */
+  handle<Req = IncomingMessage, Res = ServerResponse>(
+    path: string,
+    handler: HttpHandler<Req, Res>,
+    options?: HandlerOptions,
+  ): this;
+  /** Serves the paths that no `handle` took, as express's `use` does. The options apply to all of them. */
+  use<Req = IncomingMessage, Res = ServerResponse>(
+    handler: HttpHandler<Req, Res>,
+    options?: HandlerOptions,
+  ): this;
+  use<Req = IncomingMessage, Res = ServerResponse>(
+    prefix: string,
+    handler: HttpHandler<Req, Res>,
+    options?: HandlerOptions,
+  ): this;
+  /** MCP as a handler to mount in your own express app. It is then not served at `mcp.path`. */
+  mcpHandler(): HttpHandler;
+}
+
+/** Joins a service to its protocol, to MCP and to its socket. */
+export class BoundService implements NamedService {
+  readonly name: string;
+  readonly config: ServiceConfig;
+  listener: Listener | undefined;
+  /** Set once the service is prepared, if it speaks MCP. */
+  endpoint: Endpoint | undefined;
+
+  readonly #protocol: ProtocolServer | undefined;
+  readonly #filters: Filter[] = [];
+  #mounted: McpHttp | undefined;
+  #prepared = false;
+
+  constructor(
+    readonly hosted: HostedService,
+    protocols: ReadonlyMap<string, Protocol>,
+  ) {
+    ({ name: this.name, config: this.config } = hosted);
+    if (hosted.overStdio) return;
+    hosted.tls = readTls(hosted);
+    const { protocol } = this.config;
+    this.#protocol = protocols.get(protocol)?.create(hosted);
+    if (this.#protocol) hosted.stages.push(this.#protocol);
+    else
+      hosted.report(['protocol'], `unknown protocol "${protocol}"`, chooseFrom(protocol, protocols.keys()));
+  }
+
+  get url(): string | undefined {
+    return this.hosted.url;
+  }
+
+  register(...classes: Class[]): this {
+    this.#mustBeUnprepared();
+    for (const target of classes) {
+      if (serviceNameOf(target) === undefined)
+        throw new TypeError('register takes classes that are marked with @Service().');
+      this.hosted.methods.addClass(target, []);
+    }
+    return this;
+  }
+
+  /** Takes the classes among the exports of the module at `key`. Gives whether there were any. */
+  registerExports(exports: readonly unknown[], key: KeyPath): boolean {
+    const classes = exports.filter((value) => serviceNameOf(value) !== undefined) as Class[];
+    for (const target of classes) this.hosted.methods.addClass(target, key);
+    for (const value of exports as Class[]) {
+      if (
+        declarationsOf(value).length === 0 ||
+        classes.some((target) => target === value || target.prototype instanceof value)
+      )
+        continue;
+      this.hosted.report(
+        key,
+        `${value.name} has decorated methods, but is not served`,
+        'Mark it with @Service().',
+        'warning',
+      );
+    }
+    return classes.length > 0;
+  }
+
+  filter(filter: Filter): this {
+    this.#mustBeUnprepared();
+    if (typeof filter !== 'function') throw new TypeError('filter takes a function (ctx, request, next).');
+    this.#filters.push(filter);
+    return this;
+  }
+
+  handle(path: string, handler: HttpHandler<any, any>, options?: HandlerOptions): this {
+    this.#routes()?.handle(path, handler, options);
+    return this;
+  }
+
+  use(
+    first: string | HttpHandler<any, any>,
+    second?: HttpHandler<any, any> | HandlerOptions,
+    third?: HandlerOptions,
+  ): this {
+    if (typeof first === 'string') this.#routes()?.use(first, second as HttpHandler, third);
+    else this.#routes()?.use('/', first, second as HandlerOptions | undefined);
+    return this;
+  }
+
+  mcpHandler(): HttpHandler {
+    this.#routes();
+    if (this.#mounted === undefined) this.#mustBeUnprepared();
+    return (this.#mounted ??= new McpHttp((this.endpoint = new Endpoint(this.hosted)))).mountable;
+  }
+
+  /** Resolves every name and builds every table. Mistakes are reported, not thrown. */
+  async prepare(): Promise<void> {
+    const { hosted, config } = this;
+    this.#prepared = true;
+    const listed = config.filter.flatMap((name, i) => hosted.resolveFilter(name, ['filter', i]));
+    hosted.calls.filters = [...listed, ...this.#filters];
+    await hosted.methods.build();
+
+    const web = this.#protocol instanceof NoProtocolServer;
+    if (hosted.overStdio || (web && (config.mcp !== undefined || !hosted.methods.isEmpty)))
+      this.endpoint ??= new Endpoint(hosted);
+    if (web && this.endpoint) this.#registerMcp(this.endpoint);
+    else if (config.mcp && this.#protocol) {
+      hosted.report(
+        ['mcp'],
+        `MCP is not served on the protocol "${config.protocol}"`,
+        'Set protocol: http_no_protocol.',
+      );
+    }
+    for (const stage of hosted.stages) await stage.prepare?.();
+    if (this.#protocol?.server) this.#checkAddress();
+  }
+
+  async listen(): Promise<void> {
+    const { hosted, config } = this;
+    const protocol = this.#protocol;
+    if (protocol?.server === undefined) return;
+    this.listener = new Listener(protocol.server);
+    try {
+      const onError = (error: Error): void => hosted.logger.error('the listener failed', { error });
+      const address = await this.listener.bind(endpointOf(config.network, config.address), onError);
+      const scheme = protocol instanceof WebServer ? (hosted.tls ? 'https' : 'http') : config.protocol;
+      hosted.url = `${config.network === 'unix' ? 'unix' : scheme}://${address}`;
+    } catch (error) {
+      this.#reportBind(error);
+    }
+  }
+
+  /** Logs where the service can be reached. */
+  announce(): void {
+    const { hosted, url, endpoint } = this;
+    if (url === undefined) return;
+    const logger = hosted.shared.logs.logger();
+    logger.info(`${this.name} is listening on ${url} (${this.config.protocol})`);
+    if (endpoint && !this.#mounted) {
+      const { public_url, path, transports } = endpoint.config;
+      const base = public_url ?? (url.startsWith('unix') ? path : url + path);
+      if (transports.includes('streamable')) logger.info(`  MCP over Streamable HTTP: ${base}`);
+      if (transports.includes('sse')) logger.info(`  MCP over HTTP+SSE: ${base.replace(/\/$/, '')}/sse`);
+    }
+    const empty =
+      this.#protocol instanceof NoProtocolServer ? this.#protocol.isEmpty : hosted.methods.isEmpty;
+    if (empty && !this.#mounted) logger.warn(`${this.name} has nothing registered on it`);
+  }
+
+  #registerMcp(endpoint: Endpoint): void {
+    const http = this.#mounted ?? new McpHttp(endpoint);
+    const register = (path: string, handler: HttpHandler, options: HandlerOptions): void =>
+      void this.handle(path, handler, options);
+    try {
+      if (!this.#mounted) http.register(register);
+      http.publishMetadata(register);
+    } catch (error) {
+      this.hosted.report(
+        ['mcp', 'path'],
+        (error as Error).message,
+        'Move that handler, or set another mcp.path.',
+      );
+    }
+  }
+
+  #checkAddress(): void {
+    const { hosted, config } = this;
+    try {
+      const { host } = endpointOf(config.network, config.address);
+      if (host === undefined || isLoopback(host) || config.auth || config.ca_cert) return;
+      hosted.report(
+        ['ip'],
+        `anyone who can reach ${config.address} can call this service`,
+        'Add auth, or listen on 127.0.0.1.',
+        'warning',
+      );
+    } catch (error) {
+      this.#reportBind(error);
+    }
+  }
+
+  #reportBind(error: unknown): void {
+    if (!(error instanceof BindError)) throw error;
+    const { ip, port, address } = this.config;
+    const byParts =
+      error.key === 'network' || (ip !== undefined && address.endsWith(`:${port}`) && address.includes(ip));
+    this.hosted.report([byParts ? error.key : 'address'], error.message, error.fix);
+  }
+
+  /** Undefined over stdio, and where the protocol is a mistake that has been reported. */
+  #routes(): NoProtocolServer | undefined {
+    if (this.#protocol === undefined || this.#protocol instanceof NoProtocolServer) return this.#protocol;
+    throw new Error(
+      `${this.name} has the protocol "${this.config.protocol}". HTTP handlers need http_no_protocol.`,
+    );
+  }
+
+  #mustBeUnprepared(): void {
+    if (this.#prepared)
+      throw new Error(`${this.name} is already being served. Register on it before serve().`);
+  }
+}
