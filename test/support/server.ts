@@ -1,0 +1,91 @@
+// A server in the test's own process, on real sockets, with its log captured.
+import { Writable } from 'node:stream';
+import { afterEach } from '@jest/globals';
+import { createServer, type NamedService, type Server, type ServerOptions } from 'mcp-berth';
+import { stringify } from 'yaml';
+
+export const SERVICE = 'trpc.test.server.Main';
+
+export interface Setup extends Pick<ServerOptions, 'extensions' | 'env' | 'text'> {
+  /** Keys of the one service. */
+  service?: object;
+  /** Keys of `server`, `plugins` and `client`. */
+  server?: object;
+  plugins?: object;
+  client?: object;
+  classes?: any[];
+  register?(service: NamedService, server: Server): unknown;
+}
+
+const running = new Set<Server>();
+afterEach(async () => {
+  await Promise.all([...running].map((server) => server.close()));
+  running.clear();
+});
+
+/** The server is closed after the test. */
+export async function start(setup: Setup = {}) {
+  let log = '';
+  const console = new Writable({
+    write(chunk, _, done) {
+      log += chunk;
+      done();
+    },
+  });
+  const text =
+    setup.text ??
+    stringify({
+      server: {
+        max_close_wait_time: 2000,
+        service: [
+          { name: SERVICE, ip: '127.0.0.1', port: 0, protocol: 'http_no_protocol', ...setup.service },
+        ],
+        ...setup.server,
+      },
+      client: setup.client,
+      plugins: {
+        log: { default: [{ writer: 'console', formatter: 'json' }] },
+        metrics: { prometheus: { port: 0 } },
+        ...setup.plugins,
+      },
+    });
+  const server = await createServer({ text, console, extensions: setup.extensions, env: setup.env ?? {} });
+  running.add(server);
+  const service = server.service(server.config.server.service[0].name);
+  service.register(...(setup.classes ?? []));
+  await setup.register?.(service, server);
+  await server.serve({ signals: false });
+
+  const metrics = async () => (await fetch(server.urls.metrics)).text();
+  return {
+    server,
+    service,
+    url: service.url,
+    mcp: `${service.url}/mcp`,
+    logText: () => log,
+    /** The JSON lines written so far. Lines are batched, so wait for one with `until`. */
+    lines: (): any[] =>
+      log
+        .split('\n')
+        .filter(Boolean)
+        .map((line) => JSON.parse(line)),
+    metrics,
+    metric: async (name: string, labels: Record<string, string | number> = {}) =>
+      sumOf(await metrics(), name, labels),
+  };
+}
+
+/** The sum of the series of `name` that have these labels. */
+export function sumOf(
+  exposition: string,
+  name: string,
+  labels: Record<string, string | number> = {},
+): number {
+  return exposition
+    .split('\n')
+    .filter((line) => line.startsWith(`${name}{`) || line.startsWith(`${name} `))
+    .filter((line) =>
+      Object.entries(labels).every(([key, value]) => line.replace('{', ',').includes(`,${key}="${value}"`)),
+    )
+    .reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
+}
