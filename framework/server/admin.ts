@@ -1,9 +1,19 @@
+import { AdminPort } from '../admin/admin-port.ts';
 import type { Admin } from '../admin/admin.ts';
+import { sendMetrics } from '../plugins/prometheus.ts';
 import type { Assembly } from './assembly.ts';
+import { version } from './version.ts';
 
-export function attachAdmin(_assembly: Assembly): Admin {
-  const missing = (): never => {
-    throw new Error('The admin port is not available in this build.');
-  };
-  return { handle: missing, check: missing };
+export function attachAdmin(assembly: Assembly): Admin {
+  const port = new AdminPort({
+    shared: assembly,
+    services: () => assembly.services.map(({ hosted }) => hosted),
+    version,
+    startRecording: () => assembly.metrics.registry,
+    sendMetrics: (res) => sendMetrics(assembly.metrics.registry, res),
+    announce: (url) => (assembly.urls['admin'] = url),
+  });
+  const stages = port.stages();
+  if (stages) assembly.stages.push(stages);
+  return port;
 }

@@ -1,0 +1,106 @@
+import { createServer } from 'node:http';
+import { MAX_DELAY } from '../call/timer.ts';
+import type { AdminConfig } from '../config/config.ts';
+import { StartupError } from '../errors/startup-error.ts';
+import type { HttpHandler } from '../protocols/http_no_protocol/handler.ts';
+import { BindError, Listener } from '../protocols/listener.ts';
+import type { Stages } from '../service/hosted-service.ts';
+import { Admin } from './admin.ts';
+import { lacksToken } from './guards.ts';
+import { Health } from './health.ts';
+import type { AdminHost } from './host.ts';
+
+const KEY = ['server', 'admin'];
+const OWN_PATHS = [
+  '/',
+  '/cmds',
+  '/cmds/config',
+  '/cmds/loglevel',
+  '/is_alive',
+  '/is_healthy/',
+  '/metrics',
+  '/version',
+];
+const OWN_PREFIX = /^\/(is_healthy|ui)(\/|$)/;
+
+/** Takes routes and checks in any server, and listens only where the file gives it a port. */
+export class AdminPort extends Admin {
+  readonly #host: AdminHost;
+  readonly #config: AdminConfig;
+  readonly #health = new Health();
+  readonly #routes = new Map<string, HttpHandler<any, any>>();
+  #listener: Listener | undefined;
+
+  constructor(host: AdminHost) {
+    super();
+    const { server } = host.shared.file.config;
+    this.#host = host;
+    this.#config = server.admin;
+    for (const name of new Set(server.service.map((service) => service.name)))
+      this.#health.add(name, () => this.#health.phase === 'serving');
+    // All replicas lose the store together, and calls that need no session still work without it.
+    if (!server.service.some(({ name }) => name === 'store'))
+      this.#health.add('store', () => host.shared.store.healthy, false);
+  }
+
+  handle(path: string, handler: HttpHandler<any, any>): void {
+    if (typeof path !== 'string' || !/^\/[^\s?#]*$/.test(path) || typeof handler !== 'function')
+      throw new TypeError('handle takes a path such as /cmds/flush, then a function (req, res).');
+    if (this.#routes.has(path) || OWN_PATHS.includes(path) || OWN_PREFIX.test(path))
+      throw new Error(`The admin port already serves ${path}.`);
+    this.#routes.set(path, handler);
+  }
+
+  check(name: string, isHealthy: () => boolean | Promise<boolean>): void {
+    if (typeof name !== 'string' || name === '' || typeof isHealthy !== 'function')
+      throw new TypeError('check takes a name, then a function that gives true or false.');
+    this.#health.add(name, isHealthy);
+  }
+
+  /** Undefined where nothing is to listen. */
+  stages(): (Stages & { serving(): void }) | undefined {
+    if (this.#config.port === 0 || this.#host.shared.overStdio) return undefined;
+    return {
+      prepare: () => this.#prepare(),
+      start: () => this.#listen(),
+      serving: () => (this.#health.phase = 'serving'),
+      leave: () => (this.#health.phase = 'stopping'),
+      close: () => this.#listener?.close(),
+    };
+  }
+
+  #prepare(): void {
+    const { file, problems } = this.#host.shared;
+    this.#host.startRecording();
+    if (!lacksToken(this.#config)) return;
+    const message = `on ${this.#config.ip} the admin port serves only health and metrics`;
+    const fix = 'For the page and the commands, set server.admin.token, or listen on 127.0.0.1.';
+    problems.push(file.problem([...KEY, 'ip'], message, fix, 'warning'));
+  }
+
+  async #listen(): Promise<void> {
+    const host = this.#host;
+    const { file, logs } = host.shared;
+    const { ip, port, read_timeout, write_timeout } = this.#config;
+    const { createApp } = await import('./app.ts');
+    const app = createApp(host, {
+      health: this.#health,
+      routes: this.#routes,
+      paths: () => [...OWN_PATHS, ...this.#routes.keys()],
+    });
+    const requestTimeout = Math.min(read_timeout, MAX_DELAY);
+    const server = createServer({ requestTimeout, connectionsCheckingInterval: 1000 }, (req, res) => {
+      const timer = setTimeout(() => res.destroy(), Math.min(write_timeout, MAX_DELAY));
+      res.once('close', () => clearTimeout(timer));
+      app(req, res);
+    });
+    this.#listener = new Listener(server);
+    try {
+      const onError = (error: Error): void => logs.logger().error('the admin listener failed', { error });
+      host.announce(`http://${await this.#listener.bind({ host: ip, port }, onError)}`);
+    } catch (error) {
+      if (!(error instanceof BindError)) throw error;
+      throw new StartupError([file.problem([...KEY, error.key], error.message, error.fix)]);
+    }
+  }
+}

@@ -1,0 +1,34 @@
+import express, { Router, type Request, type Response } from 'express';
+import type { Level } from '../log/logger.ts';
+import type { Logs } from '../log/logs.ts';
+import type { AdminHost } from './host.ts';
+import { fail, field, succeed } from './reply.ts';
+
+const LEVELS: readonly Level[] = ['trace', 'debug', 'info', 'warn', 'error', 'fatal'];
+
+/** tRPC-Go's commands. `paths` gives every route of the port. */
+export function commands(host: AdminHost, paths: () => string[]): Router {
+  const { file, logs } = host.shared;
+  return Router()
+    .all('/cmds', (_, res) => succeed(res, { cmds: paths() }))
+    .all('/version', (_, res) => succeed(res, { version: `v${host.version()}` }))
+    .all('/cmds/config', (_, res) => succeed(res, { content: file.masked() }))
+    .all('/cmds/loglevel', express.urlencoded({ limit: '4kb' }), (req, res) => logLevel(logs, req, res));
+}
+
+function logLevel(logs: Logs, req: Request, res: Response): void {
+  if (req.method !== 'GET' && req.method !== 'PUT')
+    return fail(res.set('allow', 'GET, PUT'), 'Read the level with GET, and set it with PUT.', 405);
+  const parameter = (name: string): string | undefined => field(req.body, name) ?? field(req.query, name);
+  const logger = parameter('logger') ?? 'default';
+  const output = parameter('output') ?? '0';
+  if (!logs.names.includes(logger)) return fail(res, `logger ${logger} not found`);
+  const current = logs.level(logger, Number(output));
+  if (current === undefined) return fail(res, `logger ${logger} has no output ${output}`);
+  if (req.method === 'GET') return succeed(res, { level: current });
+
+  const level = LEVELS.find((known) => known === field(req.body, 'value'));
+  if (!level) return fail(res, `send a form with value=<level>, one of ${LEVELS.join(', ')}`);
+  logs.setLevel(logger, Number(output), level);
+  succeed(res, { level, prelevel: current });
+}

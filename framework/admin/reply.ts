@@ -1,0 +1,19 @@
+import type { Response } from 'express';
+
+/** tRPC-Go's reply: sorted keys and a final newline. */
+export function succeed(res: Response, fields: object): void {
+  const entries = Object.entries({ errorcode: 0, message: '', ...fields });
+  entries.sort(([a], [b]) => (a < b ? -1 : 1));
+  res.type('json').end(`${JSON.stringify(Object.fromEntries(entries))}\n`);
+}
+
+/** As in tRPC-Go, a command that fails still answers 200. A request that is turned away has a status of its own. */
+export function fail(res: Response, message: string, status = 200): void {
+  succeed(res.status(status), { errorcode: status === 200 ? 1 : status, message });
+}
+
+/** A field of a parsed query or form, unless it is empty. */
+export function field(fields: unknown, name: string): string | undefined {
+  const [value] = [(fields as Record<string, unknown> | undefined)?.[name]].flat();
+  return typeof value === 'string' && value !== '' ? value : undefined;
+}
