@@ -27,6 +27,7 @@ export interface Instruments {
   rejections: Counter;
   repairs: Counter;
   droppedLines: Counter;
+  droppedSpans: Counter;
 }
 
 export function createInstruments(samples: readonly Sample[]): Instruments {
@@ -71,6 +72,7 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
         'gen_ai_tool_name',
         'gen_ai_prompt_name',
         'error_type',
+        'code',
         'network_transport',
         'mcp_protocol_version',
       ],
@@ -100,5 +102,6 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
       'logger',
       'writer',
     ]),
+    droppedSpans: counter('berth_trace_dropped_spans_total', 'Spans that did not reach the collector.', []),
   };
 }

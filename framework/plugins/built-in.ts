@@ -1,5 +1,12 @@
 import { debugLogPlugin, validationPlugin } from './filter-settings.ts';
+import { openTelemetryPlugin } from './opentelemetry.ts';
 import { prometheusPlugin } from './prometheus.ts';
 import { redisPlugin } from './redis.ts';
 
-export const BUILT_IN_PLUGINS = [prometheusPlugin, redisPlugin, debugLogPlugin, validationPlugin];
+export const BUILT_IN_PLUGINS = [
+  prometheusPlugin,
+  redisPlugin,
+  openTelemetryPlugin,
+  debugLogPlugin,
+  validationPlugin,
+];

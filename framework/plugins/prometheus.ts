@@ -1,12 +1,13 @@
 import { createServer, type ServerResponse } from 'node:http';
-import { every } from '../call/timer.ts';
 import type { PrometheusConfig } from '../config/schema/plugins.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import { StartupError } from '../errors/startup-error.ts';
-import { promClient, type Registry } from '../metrics/prom-client.ts';
+import type { Registry } from '../metrics/prom-client.ts';
 import { BindError, Listener } from '../protocols/listener.ts';
 import { pathOf } from '../protocols/web/web-server.ts';
-import { builtInPlugin, type BuiltInHost } from './host.ts';
+import { builtInPlugin } from './host.ts';
+import { httpUrl } from './http-url.ts';
+import { Pusher } from './pushgateway.ts';
 
 const KEY = ['plugins', 'metrics', 'prometheus'];
 
@@ -16,7 +17,7 @@ export const prometheusPlugin = builtInPlugin<PrometheusConfig>({
   name: 'prometheus',
   setup(config, host) {
     const { file } = host.shared;
-    if (config.enablepush && (config.gateway === undefined || config.job === undefined)) {
+    if (config.enablepush && (!config.gateway || !config.job)) {
       throw new StartupError([
         file.problem([...KEY, 'enablepush'], 'pushing needs a gateway and a job', 'Set both keys.'),
       ]);
@@ -30,10 +31,12 @@ export const prometheusPlugin = builtInPlugin<PrometheusConfig>({
         else res.writeHead(404, { 'content-type': 'text/plain' }).end(`The metrics are at ${path}\n`);
       }),
     );
-    let pushing: NodeJS.Timeout | undefined;
+    const pusher = config.enablepush
+      ? new Pusher(httpUrl(config.gateway!, file, [...KEY, 'gateway']), config, registry, logger)
+      : undefined;
     return {
       async start() {
-        if (config.enablepush) pushing = push(config, host);
+        pusher?.start();
         if (!host.mayListen) return;
         try {
           const onError = (error: Error): void => logger.error('the metrics listener failed', { error });
@@ -47,8 +50,8 @@ export const prometheusPlugin = builtInPlugin<PrometheusConfig>({
         }
       },
       close() {
-        clearInterval(pushing);
         listener.close();
+        return pusher?.close();
       },
     };
   },
@@ -63,25 +66,4 @@ export async function sendMetrics(registry: Registry, res: ServerResponse): Prom
       .writeHead(500, { 'content-type': 'text/plain' })
       .end(`A metric could not be collected: ${messageOf(error)}\n`);
   }
-}
-
-function push(config: PrometheusConfig, { registry, logger }: BuiltInHost): NodeJS.Timeout {
-  const url = config.gateway!.includes('://') ? config.gateway! : `http://${config.gateway}`;
-  const gateway = new (promClient().Pushgateway)(url, { auth: config.password, timeout: 5000 }, registry);
-  let state: 'idle' | 'busy' = 'idle';
-  let failing = false;
-  return every(config.pushinterval * 1000, () => {
-    if (state === 'busy') return;
-    state = 'busy';
-    void gateway
-      .push({ jobName: config.job! })
-      .then(
-        () => (failing = false),
-        (error: unknown) => {
-          if (!failing) logger.warn('metrics could not be pushed', { reason: messageOf(error) });
-          failing = true;
-        },
-      )
-      .finally(() => (state = 'idle'));
-  });
 }
