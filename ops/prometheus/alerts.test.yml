@@ -1,0 +1,243 @@
+# promtool test rules ops/prometheus/alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a first failure is seen, and then forgotten
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: -1000x40
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'mcp_server_operation_duration_seconds_count{job="mcp-berth",instance="a",service="s",mcp_method_name="tools/call",gen_ai_tool_name="pay",code="999"}'
+        values: _x10 1x30
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BerthCallFaulted, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: BerthCallFaulted
+        exp_alerts:
+          - exp_labels: { severity: info, job: mcp-berth, service: s, name: tools/call pay }
+            exp_annotations:
+              { summary: 'tools/call pay on s crashed, timed out or could not reach a backend.' }
+      - { eval_time: 16m, alertname: BerthCallFaulted, exp_alerts: [] }
+      - { eval_time: 16m, alertname: BerthHighFaultRate, exp_alerts: [] }
+
+  - name: a failure before the first scrape of a new process is seen
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: 0x10
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'mcp_server_operation_duration_seconds_count{job="mcp-berth",instance="a",service="s",mcp_method_name="tools/call",gen_ai_tool_name="pay",code="trpc_21"}'
+        values: 1x10
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: BerthCallFaulted
+        exp_alerts:
+          - exp_labels: { severity: info, job: mcp-berth, service: s, name: tools/call pay }
+            exp_annotations:
+              { summary: 'tools/call pay on s crashed, timed out or could not reach a backend.' }
+
+  - name: the old failures of a process that is new to Prometheus are not
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: -1000x40
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'mcp_server_operation_duration_seconds_count{job="mcp-berth",instance="a",service="s",mcp_method_name="tools/call",gen_ai_tool_name="pay",code="999"}'
+        values: 500x10
+    alert_rule_test:
+      - { eval_time: 1m, alertname: BerthCallFaulted, exp_alerts: [] }
+
+  - name: the caller's mistakes are errors but not faults, and unknown tools are neither
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: -1000x40
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'mcp_server_operation_duration_seconds_count{job="mcp-berth",instance="a",service="s",mcp_method_name="tools/call",gen_ai_tool_name="pay",code="trpc_51"}'
+        values: 0+30x40
+      - series: 'mcp_server_operation_duration_seconds_count{job="mcp-berth",instance="a",service="s",mcp_method_name="tools/call",gen_ai_tool_name="pay",code="0"}'
+        values: 0+10x40
+      - series: 'mcp_server_operation_duration_seconds_count{job="mcp-berth",instance="a",service="s",mcp_method_name="tools/call",gen_ai_tool_name="_OTHER",code="trpc_12"}'
+        values: 0+30x40
+    alert_rule_test:
+      - { eval_time: 20m, alertname: BerthCallFaulted, exp_alerts: [] }
+      - { eval_time: 5m, alertname: BerthHighErrorRate, exp_alerts: [] }
+      - eval_time: 20m
+        alertname: BerthHighErrorRate
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, service: s, name: tools/call pay }
+            exp_annotations: { summary: 'tools/call pay on s fails in 75% of calls.' }
+
+  - name: faults are weighed for each tool and RPC
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: -1000x40
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'berth_call_duration_seconds_count{job="mcp-berth",instance="a",service="s",route="/a/b",code="trpc_111"}'
+        values: 0+10x40
+      - series: 'berth_call_duration_seconds_count{job="mcp-berth",instance="a",service="s",route="/a/b",code="0"}'
+        values: 0+90x40
+      - series: 'mcp_server_operation_duration_seconds_count{job="mcp-berth",instance="a",service="s",mcp_method_name="tools/call",gen_ai_tool_name="pay",code="999"}'
+        values: 0+2x40
+      - series: 'mcp_server_operation_duration_seconds_count{job="mcp-berth",instance="a",service="s",mcp_method_name="tools/call",gen_ai_tool_name="pay",code="0"}'
+        values: 0+98x40
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: BerthHighFaultRate
+        exp_alerts:
+          - exp_labels: { severity: critical, job: mcp-berth, service: s, name: /a/b }
+            exp_annotations: { summary: '/a/b on s faults in 10% of calls.' }
+      - { eval_time: 20m, alertname: BerthHighErrorRate, exp_alerts: [] }
+
+  - name: calls become slow
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: -1000x40
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'berth_call_duration_seconds_count{job="mcp-berth",instance="a",service="s",route="/a/b",code="0"}'
+        values: 0+10x40
+      - series: 'berth_call_duration_seconds_bucket{job="mcp-berth",instance="a",service="s",route="/a/b",le="5"}'
+        values: 0+10x15 150x24
+      - series: 'berth_call_duration_seconds_bucket{job="mcp-berth",instance="a",service="s",route="/a/b",le="10"}'
+        values: 0+10x40
+      - series: 'berth_call_duration_seconds_bucket{job="mcp-berth",instance="a",service="s",route="/a/b",le="+Inf"}'
+        values: 0+10x40
+    alert_rule_test:
+      - { eval_time: 15m, alertname: BerthSlowCalls, exp_alerts: [] }
+      - eval_time: 30m
+        alertname: BerthSlowCalls
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, service: s, name: /a/b, kind: other }
+            exp_annotations: { summary: '/a/b on s takes over 5 s at the 95th percentile.' }
+
+  - name: a target goes down
+    interval: 1m
+    input_series:
+      - series: 'up{job="mcp-berth",instance="a"}'
+        values: 1x4 0x10
+      - series: 'up{job="other",instance="b"}'
+        values: 0x15
+    alert_rule_test:
+      - { eval_time: 6m, alertname: BerthTargetDown, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: BerthTargetDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: mcp-berth, instance: a }
+            exp_annotations: { summary: 'a does not answer scrapes.' }
+      - { eval_time: 7m, alertname: BerthNoTargets, exp_alerts: [] }
+
+  - name: there is no target
+    interval: 1m
+    input_series:
+      - series: 'up{job="other",instance="b"}'
+        values: 1x10
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: BerthNoTargets
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: 'Prometheus knows of no mcp-berth server.' }
+
+  - name: Redis is down for more than a moment
+    interval: 1m
+    input_series:
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1 0 1 0 0
+    alert_rule_test:
+      - { eval_time: 2m, alertname: BerthStoreDown, exp_alerts: [] }
+      - eval_time: 4m
+        alertname: BerthStoreDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: mcp-berth, instance: a }
+            exp_annotations: { summary: 'a cannot reach Redis.' }
+
+  - name: a process keeps restarting
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: 0 0 100 100 200 200 350
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+    alert_rule_test:
+      - { eval_time: 5m, alertname: BerthRestarting, exp_alerts: [] }
+      - eval_time: 6m
+        alertname: BerthRestarting
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, instance: a }
+            exp_annotations: { summary: 'a has restarted 3 times in 15 minutes.' }
+
+  - name: caps count as overload, and rate limits do not
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: -1000x40
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'berth_rejections_total{job="mcp-berth",instance="a",service="s",reason="max_calls"}'
+        values: 0+1x40
+      - series: 'berth_rejections_total{job="mcp-berth",instance="a",service="s",reason="rate_limit"}'
+        values: 0+1x40
+    alert_rule_test:
+      - { eval_time: 5m, alertname: BerthOverloaded, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BerthOverloaded
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, service: s, reason: max_calls }
+            exp_annotations: { summary: 's keeps refusing work because of max_calls.' }
+
+  - name: the event loop is blocked
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: -1000x40
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'nodejs_eventloop_lag_p99_seconds{job="mcp-berth",instance="a"}'
+        values: 0.01x9 0.5x10
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BerthEventLoopBlocked, exp_alerts: [] }
+      - eval_time: 16m
+        alertname: BerthEventLoopBlocked
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, instance: a }
+            exp_annotations: { summary: 'a is blocked for over 250 ms at a time.' }
+
+  - name: log lines are dropped once
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: -1000x40
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x40
+      - series: 'berth_log_dropped_lines_total{job="mcp-berth",instance="a",logger="default",writer="file"}'
+        values: _x10 7x20
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: BerthLogLinesDropped
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, instance: a }
+            exp_annotations: { summary: 'a is losing log lines.' }
+      - { eval_time: 16m, alertname: BerthLogLinesDropped, exp_alerts: [] }
+
+  - name: spans keep being dropped
+    interval: 1m
+    input_series:
+      - series: 'berth_trace_dropped_spans_total{job="mcp-berth",instance="a"}'
+        values: 0x9 5+5x20
+    alert_rule_test:
+      - { eval_time: 12m, alertname: BerthSpansDropped, exp_alerts: [] }
+      - eval_time: 22m
+        alertname: BerthSpansDropped
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, instance: a }
+            exp_annotations: { summary: 'a is losing spans.' }

@@ -1,0 +1,148 @@
+# One group, so that the alerts see the values recorded just before them.
+groups:
+  - name: mcp-berth
+    rules:
+      # increase() misses the value that a series is born with, such as a tool's first failure. So a series born in
+      # the last five minutes counts whole, provided that its process was scraped before then or has started since.
+      - record: berth:watched:5m
+        expr: |
+          (process_start_time_seconds offset 5m or time() - process_start_time_seconds < 300)
+            and on (job, instance) berth_store_up
+
+      # `name` is an MCP method with its tool, an RPC or a route.
+      - record: berth:calls:increase5m
+        labels: { kind: mcp }
+        expr: |
+          sum by (job, service, name, code) (label_replace(label_join(
+              (mcp_server_operation_duration_seconds_count unless mcp_server_operation_duration_seconds_count offset 5m)
+                and on (job, instance) berth:watched:5m
+              or increase(mcp_server_operation_duration_seconds_count[5m]),
+            "name", " ", "mcp_method_name", "gen_ai_tool_name"), "name", "$1", "name", "(.*) "))
+      - record: berth:calls:increase5m
+        labels: { kind: other }
+        expr: |
+          sum by (job, service, name, code) (label_join(
+              (berth_call_duration_seconds_count unless berth_call_duration_seconds_count offset 5m)
+                and on (job, instance) berth:watched:5m
+              or increase(berth_call_duration_seconds_count[5m]),
+            "name", "", "route"))
+      - record: berth:call_buckets:increase5m
+        labels: { kind: mcp }
+        expr: |
+          sum by (job, service, name, le) (label_replace(label_join(
+              (mcp_server_operation_duration_seconds_bucket unless mcp_server_operation_duration_seconds_bucket offset 5m)
+                and on (job, instance) berth:watched:5m
+              or increase(mcp_server_operation_duration_seconds_bucket[5m]),
+            "name", " ", "mcp_method_name", "gen_ai_tool_name"), "name", "$1", "name", "(.*) "))
+      - record: berth:call_buckets:increase5m
+        labels: { kind: other }
+        expr: |
+          sum by (job, service, name, le) (label_join(
+              (berth_call_duration_seconds_bucket unless berth_call_duration_seconds_bucket offset 5m)
+                and on (job, instance) berth:watched:5m
+              or increase(berth_call_duration_seconds_bucket[5m]),
+            "name", "", "route"))
+      - record: berth:rejections:increase5m
+        expr: |
+          sum by (job, service, reason) (
+            (berth_rejections_total unless berth_rejections_total offset 5m)
+              and on (job, instance) berth:watched:5m
+            or increase(berth_rejections_total[5m])
+          )
+      - record: berth:dropped_lines:increase5m
+        expr: |
+          sum by (job, instance) (
+            (berth_log_dropped_lines_total unless berth_log_dropped_lines_total offset 5m)
+              and on (job, instance) berth:watched:5m
+            or increase(berth_log_dropped_lines_total[5m])
+          )
+      # Crashes, timeouts and unreachable backends, as opposed to refusals and the caller's mistakes.
+      - record: berth:faults:increase5m
+        expr: sum by (job, service, name) (berth:calls:increase5m{code=~"999|trpc_(2|21|31|999|1[0-57][0-9])"})
+
+      - alert: BerthTargetDown
+        expr: up{job=~"mcp-berth.*"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.instance }} does not answer scrapes.'
+
+      - alert: BerthNoTargets
+        expr: absent(up{job=~"mcp-berth.*"})
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Prometheus knows of no mcp-berth server.'
+
+      - alert: BerthStoreDown
+        expr: berth_store_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach Redis.'
+
+      - alert: BerthRestarting
+        expr: changes(process_start_time_seconds[15m]) >= 3 and on (job, instance) berth_store_up
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} has restarted {{ $value }} times in 15 minutes.'
+
+      - alert: BerthCallFaulted
+        expr: berth:faults:increase5m > 0
+        labels: { severity: info }
+        annotations:
+          summary: '{{ $labels.name }} on {{ $labels.service }} crashed, timed out or could not reach a backend.'
+
+      - alert: BerthHighFaultRate
+        expr: |
+          berth:faults:increase5m / sum by (job, service, name) (berth:calls:increase5m) > 0.05
+          and berth:faults:increase5m >= 5
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.name }} on {{ $labels.service }} faults in {{ $value | humanizePercentage }} of calls.'
+
+      - alert: BerthHighErrorRate
+        expr: |
+          sum by (job, service, name) (berth:calls:increase5m{code!="0", name!~".*_OTHER"})
+            / (sum by (job, service, name) (berth:calls:increase5m) >= 20) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.name }} on {{ $labels.service }} fails in {{ $value | humanizePercentage }} of calls.'
+
+      - alert: BerthSlowCalls
+        expr: |
+          histogram_quantile(0.95, berth:call_buckets:increase5m) > 5
+          and on (job, service, name) sum by (job, service, name) (berth:calls:increase5m) >= 5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.name }} on {{ $labels.service }} takes over 5 s at the 95th percentile.'
+
+      - alert: BerthOverloaded
+        expr: berth:rejections:increase5m{reason=~"max_calls|max_concurrent|max_streams"} > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.service }} keeps refusing work because of {{ $labels.reason }}.'
+
+      - alert: BerthEventLoopBlocked
+        expr: nodejs_eventloop_lag_p99_seconds > 0.25 and on (job, instance) berth_store_up
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} is blocked for over 250 ms at a time.'
+
+      - alert: BerthLogLinesDropped
+        expr: berth:dropped_lines:increase5m > 0
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} is losing log lines.'
+
+      - alert: BerthSpansDropped
+        expr: increase(berth_trace_dropped_spans_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} is losing spans.'

@@ -1,0 +1,241 @@
+// Writes ops/grafana/dashboard.json. With --check, fails if that file is not what would be written.
+import { readFileSync, writeFileSync } from 'node:fs';
+import * as common from '@grafana/grafana-foundation-sdk/common';
+import * as dashboard from '@grafana/grafana-foundation-sdk/dashboard';
+import * as prometheus from '@grafana/grafana-foundation-sdk/prometheus';
+import * as stat from '@grafana/grafana-foundation-sdk/stat';
+import * as timeseries from '@grafana/grafana-foundation-sdk/timeseries';
+import { format, resolveConfig } from 'prettier';
+
+const FILE = new URL('../ops/grafana/dashboard.json', import.meta.url);
+const DATASOURCE = { type: 'prometheus', uid: '${datasource}' };
+
+const MCP = 'mcp_server_operation_duration_seconds';
+const CALLS = 'berth_call_duration_seconds';
+const HTTP = 'berth_http_request_duration_seconds';
+
+const PROCESS = 'job=~"$job",instance=~"$instance"';
+const SERVICE = `${PROCESS},service=~"$service"`;
+const TOOL = `${SERVICE},mcp_method_name="tools/call",gen_ai_tool_name=~"$tool"`;
+const FAILED = 'code!="0"';
+/** Crashes, timeouts and unreachable backends. ops/prometheus/alerts.yml has the same list. */
+const FAULT = 'code=~"999|trpc_(2|21|31|999|1[0-57][0-9])"';
+
+const STEP = { window: '$__rate_interval', seconds: '($__rate_interval_ms / 1000)' };
+const RANGE = { window: '${__range_s}s', seconds: '${__range_s}' };
+
+/**
+ * How much a counter grew. increase() misses the value that a series is born with, such as a tool's first
+ * failure, so a series born in the window counts whole. That needs its process to have been scraped before the
+ * window or started in it: otherwise the series is merely new to Prometheus.
+ */
+function growth(series, { window, seconds }) {
+  const start = `process_start_time_seconds{${PROCESS}}`;
+  const watched = `${start} offset ${window} or time() - ${start} < ${seconds}`;
+  return `((${series} unless ${series} offset ${window}) and on (job, instance) (${watched}) or increase(${series}[${window}]))`;
+}
+const total = (series) => `sum(${growth(series, RANGE)})`;
+const rate = (by, series) => `sum by (${by}) (${growth(series, STEP)}) / ${STEP.seconds}`;
+const count = (histogram, ...matchers) => `${histogram}_count{${matchers.join(',')}}`;
+const quantile = (q, by, histogram, matchers) =>
+  `histogram_quantile(${q}, sum by (le, ${by}) (${growth(`${histogram}_bucket{${matchers}}`, STEP)}))`;
+const everyCall = (...matchers) =>
+  `round(${[MCP, CALLS].map((name) => `(${total(count(name, SERVICE, ...matchers))} or vector(0))`).join(' + ')})`;
+
+/** With Redis each replica reports all streamable sessions, and in memory there is one replica. */
+const SESSIONS = `sum by (service, transport) (
+  max by (job, service, transport) (berth_mcp_sessions{${SERVICE},transport="streamable"})
+  or berth_mcp_sessions{${SERVICE},transport!="streamable"})`.replaceAll(/\n */g, ' ');
+
+let nextId = 1;
+const panel = (builder, title, description) =>
+  builder.id(nextId++).title(title).description(description).datasource(DATASOURCE);
+const query = (expr, i) =>
+  new prometheus.DataqueryBuilder().datasource(DATASOURCE).refId('ABCDEF'[i]).expr(expr);
+
+/** `colors` maps the value from which a color applies to that color. */
+function figure(title, description, expr, colors = { 0: 'text' }) {
+  const steps = Object.entries(colors).map(([value, color], i) => ({
+    value: i ? Number(value) : null,
+    color,
+  }));
+  return panel(new stat.PanelBuilder(), title, description)
+    .span(4)
+    .height(4)
+    .decimals(0)
+    .graphMode(common.BigValueGraphMode.None)
+    .reduceOptions(new common.ReduceDataOptionsBuilder().calcs(['lastNotNull']))
+    .thresholds(new dashboard.ThresholdsConfigBuilder().mode(dashboard.ThresholdsMode.Absolute).steps(steps))
+    .withTarget(query(expr, 0).instant());
+}
+
+/** `lines` maps a legend to its query. */
+function chart(title, description, unit, lines) {
+  return panel(new timeseries.PanelBuilder(), title, description)
+    .span(8)
+    .height(8)
+    .unit(unit)
+    .min(0)
+    .fillOpacity(10)
+    .legend(
+      new common.VizLegendOptionsBuilder()
+        .showLegend(true)
+        .displayMode(common.LegendDisplayMode.List)
+        .placement(common.LegendPlacement.Bottom),
+    )
+    .tooltip(
+      new common.VizTooltipOptionsBuilder()
+        .mode(common.TooltipDisplayMode.Multi)
+        .sort(common.SortOrder.Descending),
+    )
+    .targets(Object.entries(lines).map(([legend, expr], i) => query(expr, i).legendFormat(legend).range()));
+}
+
+const legendOf = (by) => by.replaceAll(/\w+/g, '{{$&}}').replaceAll(',', '');
+const rateChart = (title, description, by, series, unit = 'reqps') =>
+  chart(title, description, unit, { [legendOf(by)]: rate(by, series) });
+
+/** Rate, errors and latency of one histogram. */
+function trio(subject, histogram, matchers, by, { failed = FAILED, reason = 'code' } = {}) {
+  const latency = [50, 95, 99].map((p) => [
+    `${legendOf(by)} p${p}`,
+    quantile(p / 100, by, histogram, matchers),
+  ]);
+  return [
+    rateChart(`${subject}: rate`, 'Finished each second.', by, count(histogram, matchers)),
+    rateChart(
+      `${subject}: errors`,
+      `Failures each second, by ${reason}.`,
+      `${by}, ${reason}`,
+      count(histogram, matchers, failed),
+    ),
+    chart(`${subject}: latency`, 'Estimated from histogram buckets.', 's', Object.fromEntries(latency)),
+  ];
+}
+
+const perInstance = (title, description, unit, expr) =>
+  chart(title, description, unit, { '{{instance}}': expr });
+const gauge = (by, name) => ({ [legendOf(by)]: `sum by (${by}) (${name}{${SERVICE}})` });
+
+const ROWS = {
+  Overview: [
+    figure('Replicas up', 'Targets that answer scrapes.', `sum(up{${PROCESS}})`, { 0: 'red', 1: 'green' }),
+    figure(
+      'Replicas without store',
+      'Replicas that cannot reach Redis.',
+      `sum(1 - berth_store_up{${PROCESS}})`,
+      { 0: 'green', 1: 'red' },
+    ),
+    figure('Calls', 'On every protocol, in the time range.', everyCall()),
+    figure('Failed calls', "With any error, the caller's mistakes included.", everyCall(FAILED)),
+    figure('Server faults', 'Crashes, timeouts and unreachable backends.', everyCall(FAULT), {
+      0: 'green',
+      1: 'red',
+    }),
+    figure(
+      'Rejected',
+      'Refused by a limit or guard.',
+      `round(${total(`berth_rejections_total{${SERVICE}}`)} or vector(0))`,
+      { 0: 'green', 1: 'orange' },
+    ),
+  ],
+  Tools: trio('Tools', MCP, TOOL, 'service, gen_ai_tool_name', { failed: 'error_type!=""' }),
+  MCP: [
+    ...trio('MCP', MCP, SERVICE, 'service, mcp_method_name', {
+      failed: 'error_type!=""',
+      reason: 'error_type',
+    }),
+    chart('Sessions', 'Open sessions. 2026-07-28 clients have none.', 'short', {
+      '{{service}} {{transport}}': SESSIONS,
+    }),
+    chart('Streams', 'Open event streams.', 'short', gauge('service, kind', 'berth_mcp_streams')),
+    rateChart('Revisions', 'Calls by MCP revision.', 'mcp_protocol_version', count(MCP, SERVICE)),
+  ],
+  'RPCs and plain handlers': trio('RPCs and handlers', CALLS, SERVICE, 'service, route'),
+  HTTP: trio('HTTP', HTTP, SERVICE, 'service, route', { failed: 'status=~"[45].."', reason: 'status' }),
+  'Load and limits': [
+    chart(
+      'Running calls',
+      'Standing streams are not counted.',
+      'short',
+      gauge('service', 'berth_running_calls'),
+    ),
+    rateChart(
+      'Rejections',
+      'Refused by a limit or guard.',
+      'service, reason, tool',
+      `berth_rejections_total{${SERVICE}}`,
+    ),
+    rateChart(
+      'Argument repairs',
+      'Many repairs suggest an unclear schema.',
+      'tool, kind',
+      `berth_argument_repairs_total{${SERVICE},tool=~"$tool"}`,
+      'ops',
+    ),
+  ],
+  Process: [
+    perInstance(
+      'CPU',
+      '100% is one core.',
+      'percentunit',
+      `rate(process_cpu_seconds_total{${PROCESS}}[${STEP.window}])`,
+    ),
+    chart('Memory', 'Resident memory, and the used heap.', 'bytes', {
+      '{{instance}} resident': `process_resident_memory_bytes{${PROCESS}}`,
+      '{{instance}} heap': `nodejs_heap_size_used_bytes{${PROCESS}}`,
+    }),
+    perInstance(
+      'Event loop delay',
+      '99th percentile. An idle process shows about 10 ms.',
+      's',
+      `nodejs_eventloop_lag_p99_seconds{${PROCESS}}`,
+    ),
+    chart('Body traffic', 'Bytes of request and response bodies.', 'Bps', {
+      '{{service}} in': rate('service', `berth_received_bytes_total{${SERVICE}}`),
+      '{{service}} out': rate('service', `berth_sent_bytes_total{${SERVICE}}`),
+    }),
+    perInstance('Uptime', 'A drop is a restart.', 's', `time() - process_start_time_seconds{${PROCESS}}`),
+    chart('Lost telemetry', 'Log lines and spans dropped each second.', 'ops', {
+      'log lines': `${rate('', `berth_log_dropped_lines_total{${PROCESS}}`)} or vector(0)`,
+      spans: rate('', `berth_trace_dropped_spans_total{${PROCESS}}`),
+    }),
+  ],
+};
+
+function variable(name, label, series, all) {
+  const builder = new dashboard.QueryVariableBuilder(name)
+    .label(name[0].toUpperCase() + name.slice(1))
+    .datasource(DATASOURCE)
+    .query(`label_values(${series}, ${label})`)
+    .refresh(dashboard.VariableRefresh.OnTimeRangeChanged)
+    .sort(dashboard.VariableSort.AlphabeticalAsc)
+    .current({ selected: true, text: 'All', value: '$__all' })
+    .multi(true)
+    .includeAll(true);
+  return all ? builder.allValue(all) : builder;
+}
+
+const board = new dashboard.DashboardBuilder('mcp-berth')
+  .uid('mcp-berth')
+  .tags(['mcp', 'mcp-berth'])
+  .refresh('30s')
+  .time({ from: 'now-1h', to: 'now' })
+  .tooltip(dashboard.DashboardCursorSync.Crosshair)
+  .withVariable(new dashboard.DatasourceVariableBuilder('datasource').label('Data source').type('prometheus'))
+  // "All" jobs are those listed, since other programs also export `up` and `process_*`.
+  .withVariable(variable('job', 'job', 'berth_store_up'))
+  .withVariable(variable('instance', 'instance', 'up{job=~"$job"}', '.*'))
+  .withVariable(variable('service', 'service', 'berth_running_calls{job=~"$job"}', '.*'))
+  .withVariable(variable('tool', 'gen_ai_tool_name', count(MCP, SERVICE), '.*'));
+for (const [title, panels] of Object.entries(ROWS)) {
+  board.withRow(new dashboard.RowBuilder(title).id(nextId++));
+  for (const each of panels) board.withPanel(each);
+}
+
+const text = await format(JSON.stringify(board.build()), { ...(await resolveConfig(FILE)), parser: 'json' });
+if (!process.argv.includes('--check')) writeFileSync(FILE, text);
+else if (readFileSync(FILE, 'utf8') !== text) {
+  console.error('ops/grafana/dashboard.json is stale. Run: node scripts/dashboard.mjs');
+  process.exitCode = 1;
+}
