@@ -29,12 +29,13 @@ const RANGE = { window: '${__range_s}s', seconds: '${__range_s}' };
  * failure, so a series born in the window counts whole. That needs its process to have been scraped before the
  * window or started in it: otherwise the series is merely new to Prometheus.
  */
-function growth(series, { window, seconds }) {
+function growth(series, { window, seconds }, except = '') {
   const start = `process_start_time_seconds{${PROCESS}}`;
   const watched = `${start} offset ${window} or time() - ${start} < ${seconds}`;
-  return `((${series} unless ${series} offset ${window}) and on (job, instance) (${watched}) or increase(${series}[${window}]))`;
+  return `((${series} unless ${series} offset ${window}${except}) and on (job, instance) (${watched}) or increase(${series}[${window}]))`;
 }
-const total = (series) => `sum(${growth(series, RANGE)})`;
+/** A series that was born and then reset by a restart has grown by more than its present value. */
+const total = (series) => `sum(${growth(series, RANGE, ` unless resets(${series}[${RANGE.window}]) > 0`)})`;
 const rate = (by, series) => `sum by (${by}) (${growth(series, STEP)}) / ${STEP.seconds}`;
 const count = (histogram, ...matchers) => `${histogram}_count{${matchers.join(',')}}`;
 const quantile = (q, by, histogram, matchers) =>

@@ -21,6 +21,7 @@ export function serverSpans(tracer: Tracer): CallObserver {
       writeTraceContext(span.spanContext(), call.metadata);
       call.source.traceId = span.spanContext().traceId;
       // The logger takes the id when it is first asked for, and the calls of a batch share their source.
+      // oxlint-disable-next-line typescript/no-meaningless-void-operator
       void call.logger;
     },
 
