@@ -84,6 +84,9 @@ export const mcpSchema = z
       'Between comments on a stream. A call that lasts this long becomes a stream.',
       1,
     ).default(15_000),
+    auto_progress: flag('Send progress at each heartbeat of a call whose client asked for progress.').default(
+      false,
+    ),
     max_streams: count('Standing streams open at once on one replica.', 1).default(20_000),
     max_stream_buffer: bytes('A stream whose client is this far behind is closed.').default(4 * 1024 * 1024),
     max_batch: count('Messages in one 2025-03-26 batch.', 1).default(100),
