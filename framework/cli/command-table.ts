@@ -51,6 +51,15 @@ export const COMMANDS: ReadonlyMap<string, Command> = new Map<string, Command>([
     },
   ],
   [
+    'dev',
+    {
+      summary: 'Serve, and restart when the file or a module changes.',
+      options: { conf },
+      serves: true,
+      run: async (options) => (await import('./commands/dev.ts')).devCommand(options),
+    },
+  ],
+  [
     'check',
     {
       summary: 'Load the modules and resolve every name, without listening.',
@@ -64,6 +73,62 @@ export const COMMANDS: ReadonlyMap<string, Command> = new Map<string, Command>([
       summary: 'Print the effective configuration as JSON, with secrets masked.',
       options: { conf, json: { ...json, help: 'Accepted; the output is always JSON.' } },
       run: async (options) => (await import('./commands/config.ts')).configCommand(options),
+    },
+  ],
+  [
+    'tools',
+    {
+      summary: 'List the tools of a service.',
+      options: { conf, service, json },
+      run: async (options) => (await import('./commands/tools.ts')).toolsCommand(options),
+    },
+  ],
+  [
+    'call',
+    {
+      summary: 'Run one tool in this process, showing its progress.',
+      argument: 'TOOL',
+      options: {
+        args: { type: 'string', value: 'JSON', help: 'The arguments, as an object.' },
+        answer: {
+          type: 'string',
+          value: 'JSON',
+          help: 'Accept each question of the tool with this content.',
+        },
+        conf,
+        service,
+        json,
+      },
+      run: async (options, tool) => (await import('./commands/call.ts')).callCommand(options, tool),
+    },
+  ],
+  [
+    'connect',
+    {
+      summary: 'Print the settings for claude-desktop, claude-code, cursor or vscode.',
+      argument: 'CLIENT',
+      options: {
+        stdio: { type: 'boolean', help: 'Have the client start the server, in place of connecting by HTTP.' },
+        conf,
+        service,
+        json: { ...json, help: 'Print the JSON without the advice.' },
+      },
+      run: async (options, client) => (await import('./commands/connect.ts')).connectCommand(options, client),
+    },
+  ],
+  [
+    'init',
+    {
+      summary: 'Write a working project. It overwrites nothing.',
+      argument: 'DIR',
+      options: {
+        from: {
+          type: 'string',
+          value: 'SOURCE',
+          help: 'Where npm gets mcp-berth. Defaults to this copy, packed into vendor/.',
+        },
+      },
+      run: async (options, directory) => (await import('./commands/init.ts')).initCommand(options, directory),
     },
   ],
 ]);

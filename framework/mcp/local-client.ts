@@ -1,0 +1,205 @@
+import type { CallToolResult, GetPromptResult, ReadResourceResult, Tool } from '@modelcontextprotocol/server';
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Caller } from '../call/context.ts';
+import { RpcError } from '../errors/rpc-error.ts';
+import type { Endpoint } from './endpoint.ts';
+import { parseMessages, requestText } from './messages.ts';
+import { META, STATELESS } from './revisions.ts';
+import { Connection } from './transports/connection.ts';
+
+type Json = Record<string, any>;
+
+export interface LocalClientOptions {
+  /** Defaults to the newest that the service speaks. */
+  revision?: string;
+  /** Who the methods see as `ctx.caller`, and what they see as `ctx.headers`. */
+  caller?: Caller;
+  headers?: IncomingHttpHeaders;
+  /** Answers `ctx.elicit`. Without it, the client declares that it cannot be asked. So it is for the next two. */
+  elicit?: (question: {
+    message: string;
+    requestedSchema?: Json;
+    url?: string;
+  }) => ElicitReply | Promise<ElicitReply>;
+  /** Answers `ctx.sample` with the model's text. */
+  sample?: (request: Json) => string | Promise<string>;
+  roots?: readonly { uri: string; name?: string }[];
+}
+
+export interface ElicitReply {
+  action: 'accept' | 'decline' | 'cancel';
+  content?: Record<string, unknown>;
+}
+
+export interface RequestOptions {
+  onProgress?: (progress: { progress: number; total?: number; message?: string }) => void;
+  /** Cancels the call, which then rejects with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+interface Pending extends RequestOptions {
+  resolve(result: Json): void;
+  reject(error: unknown): void;
+}
+
+/** A method whose question differs on every run would otherwise be asked for ever. */
+const MAX_ROUNDS = 20;
+
+/** An MCP client inside the server's process. Its messages take the same path as those of stdio. */
+export class LocalClient {
+  readonly #connection: Connection;
+  readonly #revision: string;
+  readonly #capabilities: object;
+  readonly #pending = new Map<number, Pending>();
+  #handshake: Promise<unknown> | undefined;
+  #lastId = 0;
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly options: LocalClientOptions,
+  ) {
+    const { elicit, sample, roots } = options;
+    this.#revision = options.revision ?? endpoint.revisions[0]!.name;
+    this.#capabilities = {
+      elicitation: elicit && { form: {}, url: {} },
+      sampling: sample && {},
+      roots: roots && {},
+    };
+    const send = (text: string): void => this.#receive(JSON.parse(text) as Json);
+    this.#connection = new Connection(endpoint, 'stdio', { congested: false, send });
+  }
+
+  async listTools(): Promise<Tool[]> {
+    const tools: Tool[] = [];
+    let cursor: unknown;
+    do {
+      const page = await this.request('tools/list', { cursor });
+      tools.push(...(page['tools'] as Tool[]));
+      cursor = page['nextCursor'];
+    } while (cursor !== undefined);
+    return tools;
+  }
+
+  /** A tool's own failure is a result with `isError`. `text` is its text blocks, joined. */
+  async callTool(
+    name: string,
+    args: unknown = {},
+    options?: RequestOptions,
+  ): Promise<CallToolResult & { text: string }> {
+    const result = (await this.request('tools/call', { name, arguments: args }, options)) as CallToolResult;
+    return {
+      ...result,
+      text: result.content.flatMap((block) => (block.type === 'text' ? [block.text] : [])).join('\n'),
+    };
+  }
+
+  readResource(uri: string, options?: RequestOptions): Promise<ReadResourceResult> {
+    return this.request('resources/read', { uri }, options) as Promise<ReadResourceResult>;
+  }
+
+  getPrompt(
+    name: string,
+    args: Record<string, string> = {},
+    options?: RequestOptions,
+  ): Promise<GetPromptResult> {
+    return this.request('prompts/get', { name, arguments: args }, options) as Promise<GetPromptResult>;
+  }
+
+  /** Any MCP request. A JSON-RPC error rejects as an `RpcError` with that code. */
+  async request(method: string, params: Json = {}, options: RequestOptions = {}): Promise<Json> {
+    const capabilities = this.#capabilities;
+    if (this.#revision < STATELESS.name) {
+      const clientInfo = { name: 'berth', version: '0' };
+      this.#handshake ??= this.#exchange(
+        'initialize',
+        { protocolVersion: this.#revision, capabilities, clientInfo },
+        {},
+      );
+      await this.#handshake;
+      return this.#exchange(method, params, options);
+    }
+    const _meta = {
+      [META.version]: this.#revision,
+      [META.capabilities]: capabilities,
+      ...(params['_meta'] as object),
+    };
+    let resumed = {};
+    for (let round = 0; round < MAX_ROUNDS; round++) {
+      const { resultType, ...result } = await this.#exchange(
+        method,
+        { ...params, ...resumed, _meta },
+        options,
+      );
+      if (resultType !== 'input_required') return result;
+      const inputResponses: Json = {};
+      for (const [key, question] of Object.entries(result['inputRequests'] as Json)) {
+        inputResponses[key] = await this.#answer(question as Json);
+      }
+      resumed = { inputResponses, requestState: result['requestState'] as string };
+    }
+    throw new Error(
+      `The method still asks after ${MAX_ROUNDS} rounds. An answer does not fit its schema, or the question changes on each run.`,
+    );
+  }
+
+  #exchange(method: string, params: Json, { onProgress, signal }: RequestOptions): Promise<Json> {
+    signal?.throwIfAborted();
+    const id = ++this.#lastId;
+    const cancel = (): void => {
+      this.#send(requestText('notifications/cancelled', { requestId: id }));
+      this.#pending.get(id)?.reject(signal!.reason);
+    };
+    signal?.addEventListener('abort', cancel);
+    return new Promise<Json>((resolve, reject) => {
+      this.#pending.set(id, { resolve, reject, onProgress });
+      const _meta = { ...(params['_meta'] as object), progressToken: onProgress && id };
+      this.#send(requestText(method, { ...params, _meta }, id));
+    }).finally(() => {
+      this.#pending.delete(id);
+      signal?.removeEventListener('abort', cancel);
+    });
+  }
+
+  #send(text: string): void {
+    const { caller, headers = {} } = this.options;
+    const requestId = this.endpoint.service.shared.nextRequestId();
+    const source = { requestId, caller, headers, peer: 'local', timeout: 0, metadata: undefined };
+    this.#connection.receive(parseMessages(text, 1), source);
+  }
+
+  #receive(message: Json): void {
+    const { id, method, params, result, error } = message as {
+      id?: number;
+      method?: string;
+      params: Json;
+      result: Json;
+      error?: Json;
+    };
+    if (method === 'notifications/progress') {
+      const { progressToken, ...progress } = params as { progressToken: number; progress: number };
+      // Deferred, so that a listener runs neither inside the method nor into its catch.
+      const listener = this.#pending.get(progressToken)?.onProgress;
+      queueMicrotask(() => listener?.(progress));
+    } else if (method !== undefined && id !== undefined) {
+      void this.#answer(message)
+        .then(
+          (answer) => ({ result: answer }),
+          (thrown: unknown) => ({ error: { code: -32603, message: String(thrown) } }),
+        )
+        .then((outcome) => this.#send(JSON.stringify({ jsonrpc: '2.0', id, ...outcome })));
+    } else if (error)
+      this.#pending.get(id!)?.reject(new RpcError(error['code'] as number, error['message'] as string));
+    else this.#pending.get(id!)?.resolve(result);
+  }
+
+  async #answer({ method, params }: Json): Promise<object> {
+    const { elicit, sample, roots } = this.options;
+    if (method === 'elicitation/create') return elicit!(params as { message: string });
+    if (method === 'roots/list') return { roots };
+    return {
+      role: 'assistant',
+      model: 'test',
+      content: { type: 'text', text: await sample!(params as Json) },
+    };
+  }
+}
