@@ -1,50 +1,67 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { Caller } from '../call/context.ts';
+import { Timer } from '../call/timer.ts';
 import type { AuthConfig } from '../config/schema/auth.ts';
+import type { Logger } from '../log/logger.ts';
+import { expiryOf, makeCaller } from './caller.ts';
 import type { JwtVerifier } from './jwt.ts';
-import { AuthError, requireScopes } from './refusal.ts';
+import { hasScopes, invalidToken, missingToken, scopeError, signInScopes } from './refusal.ts';
 
-const digest = (text: string): string => createHash('sha256').update(text).digest('base64url');
+const digestOf = (token: string): string => hash('sha256', token, 'base64url');
 
 /** Turns an `Authorization` value into a caller, or throws. */
 export class Authenticator {
   /** By digest, so that the time of a look-up says nothing about a token. */
   readonly #tokens: Map<string, Caller>;
-  #jwt: Promise<JwtVerifier> | undefined;
+  #jwt: JwtVerifier | undefined;
 
   constructor(
     readonly config: AuthConfig,
     private readonly publicUrl: string | undefined,
+    private readonly logger?: Logger,
   ) {
     this.#tokens = new Map(
-      config.tokens.map(({ name, token, scopes }) => [
-        digest(token),
-        Object.freeze({ id: name, scopes: Object.freeze([...scopes]) }),
-      ]),
+      config.tokens.map(({ name, token, scopes }) => [digestOf(token), makeCaller(config, name, scopes)]),
     );
   }
 
   async authenticate(authorization: string | undefined): Promise<Caller> {
-    const token = /^Bearer +(\S.*)$/i.exec(authorization ?? '')?.[1];
-    if (token === undefined)
-      throw new AuthError(undefined, 'A bearer token is required.', this.config.scopes);
-    const caller = this.#tokens.get(digest(token)) ?? (await this.#verify(token));
-    requireScopes(caller, this.config.scopes);
+    const { config } = this;
+    const scheme = /^Bearer +(?=\S)/i.exec(authorization ?? '')?.[0];
+    if (scheme === undefined) throw missingToken(config);
+    const token = authorization!.slice(scheme.length);
+    const digest = digestOf(token);
+    const caller =
+      this.#tokens.get(digest) ?? this.#jwt?.recall(digest) ?? (await this.#verify(token, digest));
+    if (!hasScopes(caller, config.scopes)) throw scopeError(config.scopes, signInScopes(config));
     return caller;
   }
 
-  async #verify(token: string): Promise<Caller> {
-    const { jwt } = this.config;
-    if (jwt === undefined)
-      throw new AuthError('invalid_token', 'The token is not valid.', this.config.scopes);
-    this.#jwt ??= import('./jwt.ts').then(
-      ({ JwtVerifier }) => new JwtVerifier(jwt, jwt.audience ?? this.publicUrl!),
-    );
-    return (await this.#jwt).verify(token);
+  /** Whether the token that `caller` signed in with has run out since. */
+  hasExpired(caller: Caller | undefined): boolean {
+    return expiryOf(this.config, caller) <= Date.now();
+  }
+
+  /** Calls `end` when the caller's token runs out, unless the timer is cancelled. A static token has no timer. */
+  onExpiry(caller: Caller | undefined, end: () => void): Timer | undefined {
+    const left = expiryOf(this.config, caller) - Date.now();
+    // Timers may fire a little early, and a client that comes straight back must be told to renew.
+    return left === Infinity ? undefined : new Timer(Math.max(0, left) + 5, end);
+  }
+
+  async #verify(token: string, digest: string): Promise<Caller> {
+    if (this.config.jwt === undefined) throw invalidToken(this.config);
+    if (this.#jwt === undefined) {
+      const { JwtVerifier } = await import('./jwt.ts');
+      this.#jwt ??= new JwtVerifier(this.config, this.publicUrl, this.logger);
+    }
+    return this.#jwt.verify(token, digest);
   }
 }
 
 /** Stands for a caller in stored state. It survives a token's renewal, and keeps static and JWT callers apart. */
 export function ownerOf(caller: Caller | undefined): string {
-  return caller === undefined ? '' : `${caller.claims ? 'jwt' : 'token'}:${caller.id}`;
+  if (caller === undefined) return '';
+  const kind = caller.claims === undefined ? 'token' : caller.claims['sub'] === caller.id ? 'jwt' : 'client';
+  return `${kind}:${caller.id}`;
 }

@@ -1,4 +1,5 @@
 import type { Caller } from '../call/context.ts';
+import type { AuthConfig } from '../config/schema/auth.ts';
 import { Code, RpcError } from '../errors/rpc-error.ts';
 
 /** A refusal that carries an OAuth challenge (RFC 6750). */
@@ -27,10 +28,21 @@ export function hasScopes(caller: Caller | undefined, scopes: readonly string[])
   return scopes.every((scope) => caller?.scopes.includes(scope));
 }
 
-export function scopeError(scopes: readonly string[]): AuthError {
-  return new AuthError('insufficient_scope', `This needs the scopes: ${scopes.join(', ')}.`, scopes);
+/** What a client without a usable token is told to ask its issuer for. */
+export function signInScopes({ scopes, suggested_scopes }: AuthConfig): string[] {
+  return [...new Set([...scopes, ...suggested_scopes])];
 }
 
-export function requireScopes(caller: Caller | undefined, scopes: readonly string[]): void {
-  if (!hasScopes(caller, scopes)) throw scopeError(scopes);
+export function missingToken(config: AuthConfig): AuthError {
+  return new AuthError(undefined, 'A bearer token is required.', signInScopes(config));
+}
+
+export function invalidToken(config: AuthConfig, message = 'The token is not valid.'): AuthError {
+  return new AuthError('invalid_token', message, signInScopes(config));
+}
+
+/** The challenge also names `others`, since some clients replace their scopes with those of the challenge. */
+export function scopeError(needed: readonly string[], others: readonly string[]): AuthError {
+  const message = `This needs the scopes: ${needed.join(', ')}.`;
+  return new AuthError('insufficient_scope', message, [...new Set([...needed, ...others])]);
 }

@@ -40,7 +40,11 @@ export interface MethodEnvironment {
   readonly metrics: Metrics;
   readonly store: Store;
   readonly changes: ChangeFeed;
+  readonly methods: { readonly all: readonly ServedMethod[] };
 }
+
+/** A method that ignores its aborted signal keeps its place under `max_concurrent` for this long at most. */
+const ABANDON_AFTER = 60_000;
 
 /** A tool, resource, prompt or RPC with its schemas and policy, the same on every protocol. */
 export class ServedMethod<K extends Kind = Kind> implements Target {
@@ -74,19 +78,31 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
     return hasScopes(caller, this.rules.scopes);
   }
 
-  /** The refusal for a caller who lacks a scope. Pass it to `call.refuse` before the call runs. */
-  denial(caller: Caller | undefined): RpcError | undefined {
+  /**
+   * Counts and gives the refusal for a caller who lacks a scope. Pass it to `call.refuse` before the call runs.
+   * `together` are the other methods that the request names, so that one challenge covers them all.
+   */
+  denial(caller: Caller | undefined, together: readonly ServedMethod[] = []): RpcError | undefined {
     if (this.allows(caller)) return undefined;
-    this.service.metrics.rejected(this.service.name, 'scope', this.name);
-    return scopeError(this.rules.scopes);
+    const { metrics, methods, name } = this.service;
+    metrics.rejected(name, 'scope', this.name);
+    const needed = new Set([this, ...together].flatMap(({ rules }) => rules.scopes));
+    const held = caller?.scopes.filter((scope) =>
+      methods.all.some(({ rules }) => rules.scopes.includes(scope)),
+    );
+    return scopeError([...needed], held ?? []);
   }
 
   /** Applies the limits, checks the arguments, runs the method and checks its result. */
   async invoke(call: Call, args: unknown): Promise<unknown> {
     const { input, output, policy } = this.rules;
-    if (!this.allows(call.caller)) throw scopeError(this.rules.scopes);
-    if (policy?.max_concurrent !== undefined) this.#occupy(call, policy.max_concurrent);
-    if (policy?.rate_limit) await this.#spend(call, policy.rate_limit);
+    const denial = this.denial(call.caller);
+    if (denial) throw denial;
+    if (policy?.rate_limit) {
+      // A call that is turned away as busy costs its caller nothing.
+      this.#refuseIfBusy();
+      await this.#spend(call, policy.rate_limit);
+    }
 
     let checked: Checked | Promise<Checked> = input
       ? input.check(args, this.#countRepair)
@@ -97,7 +113,9 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
     }
     if (call.aborted) throw call.aborted;
 
-    const result: unknown = await this.definition.run(checked.value, call);
+    const result: unknown = await (policy?.max_concurrent === undefined
+      ? this.definition.run(checked.value, call)
+      : this.#runCapped(call, checked.value));
     if (output === undefined) return result;
 
     const rich = result instanceof Content;
@@ -122,13 +140,33 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
     );
   }
 
-  #occupy(call: Call, limit: number): void {
-    if (this.#running >= limit) {
-      this.service.metrics.rejected(this.service.name, 'max_concurrent', this.name);
-      throw frameworkError(Code.Overload, `${this.name} is busy. Retry in 1 s.`, { retryAfter: 1000 });
-    }
+  #refuseIfBusy(): void {
+    if (this.#running < (this.rules.policy?.max_concurrent ?? Infinity)) return;
+    this.service.metrics.rejected(this.service.name, 'max_concurrent', this.name);
+    throw frameworkError(Code.Overload, `${this.name} is busy. Retry in 1 s.`, { retryAfter: 1000 });
+  }
+
+  /** The place is held while the method works, or cancelling calls would be a way around the cap. */
+  async #runCapped(call: Call, args: unknown): Promise<unknown> {
+    this.#refuseIfBusy();
     this.#running++;
-    call.onEnd(() => this.#running--);
+    let held = true;
+    let abandon: NodeJS.Timeout | undefined;
+    const release = (): void => {
+      if (held) this.#running--;
+      held = false;
+      clearTimeout(abandon);
+    };
+    call.onEnd(() => {
+      // A method that outlasts a call which did not fail has stopped for good at a question.
+      if (held && call.error) abandon = setTimeout(release, ABANDON_AFTER).unref();
+      else release();
+    });
+    try {
+      return await this.definition.run(args, call);
+    } finally {
+      release();
+    }
   }
 
   async #spend(call: Call, { calls, per }: { calls: number; per: number }): Promise<void> {
@@ -147,4 +185,12 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
   readonly #countRepair = (kind: Repair): void => {
     this.service.metrics.instruments?.repairs.inc({ service: this.service.name, tool: this.name, kind });
   };
+}
+
+/** The refusal for a request that names several methods, such as a batch. */
+export function denialOfAll(
+  methods: readonly ServedMethod[],
+  caller: Caller | undefined,
+): RpcError | undefined {
+  return methods.find((method) => !method.allows(caller))?.denial(caller, methods);
 }

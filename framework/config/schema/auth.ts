@@ -1,5 +1,13 @@
 import { z } from 'zod';
-import { critical, duration, names, secret, text } from './values.ts';
+import { critical, duration, secret, text } from './values.ts';
+
+const scope = z.string().regex(/^[!#-[\]-~]+$/, 'must be one scope, in ASCII without spaces or quotes');
+const scopes = (description: string) => z.array(scope).meta({ description });
+const url = (description: string) =>
+  critical(description).regex(
+    /^https?:\/\/[^\s/@?#]+([/?]\S*)?$/,
+    'must be an http or https URL with no password',
+  );
 
 export const authSchema = z
   .object({
@@ -7,24 +15,32 @@ export const authSchema = z
       .array(
         z.object({
           name: text('The caller, as logs and `ctx.caller.id` name it.').min(1),
-          token: secret('The bearer token.').min(1),
-          scopes: names('What the token may do.').default([]),
+          token: secret('The bearer token.').regex(
+            /^[!-~]([ -~]*[!-~])?$/,
+            'must be printable ASCII, with no space or line break at either end',
+          ),
+          scopes: scopes('What the token may do.').default([]),
         }),
       )
       .default([])
       .describe('Static bearer tokens.'),
     jwt: z
       .object({
-        issuer: critical('The `iss` that tokens must carry: the URL of the authorization server.').min(1),
-        audience: critical('The `aud` that tokens must carry. Defaults to `mcp.public_url`.').optional(),
-        jwks_url: critical(
-          "The issuer's keys. Defaults to the `jwks_uri` in the issuer's metadata.",
-        ).optional(),
+        issuer: url('The `iss` that tokens must carry: the URL of the authorization server.'),
+        audience: critical('The `aud` that tokens must carry. Defaults to `mcp.public_url`.')
+          .min(1)
+          .optional(),
+        jwks_url: url("The issuer's keys. Defaults to the `jwks_uri` in the issuer's metadata.").optional(),
         clock_tolerance: duration('Allowed clock difference.', 0).default(5000),
       })
       .optional()
       .describe("JWTs, checked against an issuer's keys."),
-    scopes: names('Scopes that every caller of the service needs.').default([]),
+    scopes: scopes('Scopes that every caller of the service needs.').default([]),
+    suggested_scopes: scopes('More scopes that clients are told to ask for at sign-in.').default([]),
+    implies: z
+      .record(z.string(), z.array(scope))
+      .default({})
+      .describe('For a broad scope, the narrower ones that it includes.'),
   })
   .meta({
     description: 'Sign-in. Without it, anyone who can connect can call.',

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { signInScopes } from '../../auth/refusal.ts';
 import type { HandlerOptions, HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
 import { exchangeOf } from '../../protocols/web/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
@@ -21,7 +22,10 @@ export function publishResourceMetadata(endpoint: Endpoint, gate: Gate, register
     const exchange = exchangeOf(req)!;
     if (req.method !== 'GET' && req.method !== 'HEAD')
       return sendNotAllowed(exchange, 'GET, HEAD', 'Read this with GET.');
-    const scopes = new Set([...auth.scopes, ...service.methods.all.flatMap(({ rules }) => rules.scopes)]);
+    const scopes = new Set([
+      ...signInScopes(auth),
+      ...service.methods.all.flatMap(({ rules }) => rules.scopes),
+    ]);
     const metadata = {
       resource: resourceUrl(endpoint, req),
       authorization_servers: auth.jwt && [auth.jwt.issuer],
@@ -34,12 +38,17 @@ export function publishResourceMetadata(endpoint: Endpoint, gate: Gate, register
 
   const publicPath = new URL(config.public_url ?? 'http://localhost').pathname.replace(/\/$/, '');
   // A proxy that forwards one prefix does not forward /.well-known, so there is a copy below the endpoint.
-  const locations = [WELL_KNOWN, WELL_KNOWN + path, WELL_KNOWN + publicPath, path + WELL_KNOWN];
+  const locations = [WELL_KNOWN, path + WELL_KNOWN];
+  for (const suffix of config.transports.includes('sse') ? ['', '/sse'] : [''])
+    locations.push(WELL_KNOWN + path + suffix, WELL_KNOWN + publicPath + suffix);
   for (const location of new Set(locations)) {
     register(location, serve, { ownCalls: true, beforeAuth: (req, res) => gate(req, res, () => serve(req)) });
   }
   service.metadataUrl = (req) => {
-    const { origin, pathname } = new URL(resourceUrl(endpoint, req));
+    const resource = resourceUrl(endpoint, req);
+    // On a route that is not MCP's, nothing has checked the Host header.
+    if (!URL.canParse(resource)) return path + WELL_KNOWN;
+    const { origin, pathname } = new URL(resource);
     const own = pathname.replace(/\/$/, '');
     return own === path ? origin + WELL_KNOWN + own : origin + own + WELL_KNOWN;
   };
