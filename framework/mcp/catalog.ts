@@ -8,6 +8,7 @@ import type { Revision } from './revisions.ts';
 import { headerParams, type HeaderParam } from './schemas/header-params.ts';
 
 export const MAX_URI_LENGTH = 2048;
+const NON_ASCII_ESCAPES = /(?:%[89a-f][0-9a-f])+/gi;
 const PORTABLE_NAME = /^[A-Za-z0-9_-]{1,64}$/;
 
 export interface ResourceMatch {
@@ -28,6 +29,8 @@ export class Catalog {
   readonly #prompts = new Map<string, ServedMethod<'prompt'>>();
   /** By URI or URI template. */
   readonly #resources = new Map<string, ServedMethod<'resource'>>();
+  /** Fixed resources, by the form that every spelling of their URI has. */
+  readonly #fixed = new Map<string, ServedMethod<'resource'>>();
   readonly #templates: Template[] = [];
   readonly #headers = new Map<ServedMethod, HeaderParam[]>();
   readonly #members: Record<ListName, ServedMethod[]> = {
@@ -70,13 +73,11 @@ export class Catalog {
 
   resource(uri: unknown): ResourceMatch | undefined {
     if (typeof uri !== 'string' || uri.length > MAX_URI_LENGTH) return undefined;
-    const fixed = uri.includes('{')
-      ? undefined
-      : (this.#resources.get(uri) ?? this.#resources.get(decode(uri)));
-    if (fixed && !fixed.options.uri.includes('{'))
-      return fixed.enabled ? { resource: fixed, variables: {} } : undefined;
+    const exact = uri.includes('{') ? undefined : this.#resources.get(uri);
+    const fixed = exact ?? this.#fixed.get(canonical(uri));
+    if (fixed) return fixed.enabled ? { resource: fixed, variables: {} } : undefined;
     for (const template of this.#templates) {
-      const variables = match(template, uri);
+      const variables = match(template, uri) ?? match(template, uri.replace(NON_ASCII_ESCAPES, decode));
       // A later, wider template must not serve what was turned off.
       if (variables)
         return template.resource.enabled ? { resource: template.resource, variables } : undefined;
@@ -139,7 +140,10 @@ export class Catalog {
     if (!/^[a-z][a-z0-9+.-]*:/i.test(uri))
       return methods.report(resource, 'its uri has no scheme', 'Write it as scheme://path.');
     this.#resources.set(uri, resource);
-    if (!uri.includes('{')) return void this.#members.resources.push(resource);
+    if (!uri.includes('{')) {
+      this.#fixed.set(canonical(uri), resource);
+      return void this.#members.resources.push(resource);
+    }
 
     const { UriTemplate } = await import('@modelcontextprotocol/server');
     try {
@@ -166,6 +170,11 @@ function decode(text: string): string {
   } catch {
     return text;
   }
+}
+
+/** Clients that parse a URI send it back escaped, or with a slash after its host. */
+function canonical(uri: string): string {
+  return decode(URL.canParse(uri) ? new URL(uri).href : uri);
 }
 
 function match({ path, query }: Template, uri: string): ResourceMatch['variables'] | undefined {

@@ -1,7 +1,6 @@
 import type { Call, Source } from '../call/call.ts';
 import { Code, type RpcError } from '../errors/rpc-error.ts';
 import { OTHER } from '../metrics/label-set.ts';
-import { InputRequired } from './asking/round.ts';
 import type { Endpoint } from './endpoint.ts';
 import { errorMember, McpError, methodNotFound } from './errors.ts';
 import { errorText, resultText, type Message, type Params, type Request } from './messages.ts';
@@ -145,8 +144,9 @@ function toolError(operation: Operation, { message, code, retryAfter }: RpcError
 }
 
 function encode(operation: Operation, handler: Handler, value: unknown): string {
-  if (value instanceof InputRequired)
-    return complete(operation, JSON.stringify(value), undefined, 'input_required');
+  // A filter that reshapes results must not turn a question into one.
+  const questions = operation.round?.inputRequired;
+  if (questions) return complete(operation, JSON.stringify(questions), undefined, 'input_required');
   if (handler.encode) return complete(operation, handler.encode(operation, value), undefined);
   const { _meta, ...members } = (value ?? {}) as { _meta?: object };
   return complete(operation, JSON.stringify(members), _meta);

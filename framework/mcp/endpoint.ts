@@ -1,6 +1,7 @@
 import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import type { HostedService } from '../service/hosted-service.ts';
+import { EffectScope } from './asking/effect-scope.ts';
 import { RequestStates } from './asking/request-state.ts';
 import { Catalog } from './catalog.ts';
 import { META, REVISIONS, type Revision } from './revisions.ts';
@@ -14,8 +15,11 @@ export class Endpoint {
   readonly catalog: Catalog;
   readonly switchboard: Switchboard;
   readonly states: RequestStates;
+  readonly effectScope = new EffectScope();
   /** Those that the file leaves on, newest first. */
   readonly revisions: Revision[];
+  /** Those of them that begin with `initialize`. */
+  readonly handshakeRevisions: Revision[];
   /** The JSON member that names the server in each stateless result. */
   readonly identityJson: string;
   readonly streams: Record<StreamKind, number> = { get: 0, sse: 0, listen: 0, call: 0 };
@@ -32,6 +36,7 @@ export class Endpoint {
     this.revisions = [...REVISIONS.values()].filter(({ name }) =>
       (this.config.revisions as string[]).includes(name),
     );
+    this.handshakeRevisions = this.revisions.filter(({ stateless }) => !stateless);
     this.identityJson = `"${META.serverInfo}":${JSON.stringify(this.identity(this.revisions[0]!, true))}`;
     for (const kind of Object.keys(this.streams) as StreamKind[]) {
       service.metrics.sample('berth_mcp_streams', { service: service.name, kind }, () => this.streams[kind]);

@@ -64,9 +64,10 @@ export function batchRefusal(batch: readonly Message[], revision: Revision): Mcp
   return opens ? invalidRequest('initialize cannot be part of a batch.') : undefined;
 }
 
-/** Whether a request's `_meta` names a revision that has no handshake. One that we do not know counts. */
-export function namesStatelessRevision({ meta }: Request): boolean {
+/** Whether a request is of a revision that has no handshake. One that we do not know counts. */
+export function namesStatelessRevision({ meta, method }: Request): boolean {
   const named = meta?.[META.version];
+  if (method === 'server/discover') return true;
   return named !== undefined && REVISIONS.get(named as string)?.stateless !== false;
 }
 
@@ -81,10 +82,10 @@ function classify(value: unknown, text: string | undefined): Message {
   if (!isObject(value)) return invalid(undefined, 'A message is a JSON object.');
   const { method, params } = value;
   const id = isId(value['id']) ? value['id'] : undefined;
-  if (value['jsonrpc'] !== '2.0') return invalid(id, 'jsonrpc must be "2.0".');
-  if (method === undefined && ('result' in value || 'error' in value)) {
-    return { type: 'response', id, result: value['result'], error: value['error'] };
-  }
+  const isResponse = (method ?? '') === '' && ('result' in value || 'error' in value);
+  // A response's id is the server's own. Repeating it would fail the client's request of that number.
+  if (value['jsonrpc'] !== '2.0') return invalid(isResponse ? undefined : id, 'jsonrpc must be "2.0".');
+  if (isResponse) return { type: 'response', id, result: value['result'], error: value['error'] };
   if (typeof method !== 'string') return invalid(id, 'method must be a string.');
   // Serializers that write every field give notifications an id of null.
   const nullId = value['id'] === null && method.startsWith('notifications/');

@@ -15,10 +15,17 @@ import { isId, requestText, type Request } from './messages.ts';
 import { META, type Revision } from './revisions.ts';
 import { describeClient, LOG_LEVELS, type Session } from './session.ts';
 
+const OUTSIDE_METHOD = 'belongs in a running tool, resource or prompt, not in a filter or a completer.';
+const INSIDE_EFFECT =
+  'A question cannot be asked inside ctx.once. Ask first, and use the answer in the effect.';
+
+/** A `notice` is dropped for a slow reader. `standing` opens a stream that stays, and a `change` is sent on one. */
+export type SendKind = 'notice' | 'standing' | 'change';
+
 /** The way back to the client for one message. */
 export interface Reply {
-  /** Sends a message ahead of the response. A `notice` is dropped for a slow reader. False if it cannot be sent. */
-  send(text: string, kind?: 'notice' | 'standing'): boolean;
+  /** Sends a message ahead of the response. False if it cannot be sent. */
+  send(text: string, kind?: SendKind): boolean;
   /** Called once. A notification and a cancelled request have no response. `error` is a JSON-RPC error in it. */
   finish(text: string | undefined, error?: RpcError): void;
 }
@@ -29,6 +36,8 @@ export class Operation implements Conversation {
   round: Round | undefined;
   /** Settles the running method early, when it has to wait for the next round. */
   suspend: ((result: unknown) => void) | undefined;
+  /** Whether a tool, resource or prompt is running. Nothing else can be run again with an answer. */
+  inMethod = false;
   finished = false;
 
   #client: ClientInfo | undefined;
@@ -76,30 +85,33 @@ export class Operation implements Conversation {
   }
 
   elicit<T>(question: FormQuestion<T> | UrlQuestion): Promise<Answer<T>> {
-    return this.#ask(elicitation(question, this), question) as Promise<Answer<T>>;
+    return this.#ask(() => elicitation(question, this), question) as Promise<Answer<T>>;
   }
 
   sample(
     request: CreateMessageRequestParams,
     options: AskOptions = {},
   ): Promise<CreateMessageResultWithTools> {
-    return this.#ask(sampling(request, this), options) as Promise<CreateMessageResultWithTools>;
+    return this.#ask(() => sampling(request, this), options) as Promise<CreateMessageResultWithTools>;
   }
 
   roots(options: AskOptions = {}): Promise<Root[]> {
-    return this.#ask(roots(this), options) as Promise<Root[]>;
+    return this.#ask(() => roots(this), options) as Promise<Root[]>;
   }
 
   once<T>(key: string, effect: () => T | Promise<T>): Promise<T> {
-    return this.session
-      ? Promise.resolve(effect())
-      : ((this.round ??= new Round(this)).once(key, effect) as Promise<T>);
+    if (!this.inMethod) return Promise.reject(new TypeError(`ctx.once ${OUTSIDE_METHOD}`));
+    const scoped = (): Promise<T> => this.endpoint.effectScope.run(this, effect);
+    return this.session ? scoped() : ((this.round ??= new Round(this)).once(key, scoped) as Promise<T>);
   }
 
-  #ask(question: Promise<Question>, options: AskOptions): Promise<unknown> {
-    const answer = this.session
-      ? askLive(this, question)
-      : (this.round ??= new Round(this)).ask(question, options);
+  /** What cannot work in 2026-07-28 is refused on every revision, so that an author meets it with any client. */
+  #ask(question: () => Promise<Question>, options: AskOptions): Promise<unknown> {
+    let answer: Promise<unknown>;
+    if (!this.inMethod) answer = Promise.reject(new TypeError(`A question ${OUTSIDE_METHOD}`));
+    else if (this.endpoint.effectScope.isInside(this)) answer = Promise.reject(new TypeError(INSIDE_EFFECT));
+    else if (this.session) answer = askLive(this, question());
+    else answer = (this.round ??= new Round(this)).ask(question(), options);
     // A method may ask several questions and await them one by one, or be cancelled in between.
     answer.catch(() => undefined);
     return answer;

@@ -24,8 +24,17 @@ function shape(block: ContentBlock, revision: Revision): ContentBlock {
   return block;
 }
 
+/** A list of `Content` is meant as its parts, never as their JSON. */
+function joinParts(value: unknown): unknown {
+  if (!Array.isArray(value) || !value.some((part) => part instanceof Content)) return value;
+  if (value.every((part) => typeof part === 'string' || part instanceof Content))
+    return Content.of(...(value as (Content | string)[]));
+  throw new TypeError('A list mixes Content with other values. Use Content.of(...).withData(value).');
+}
+
 /** The JSON of a tool's result. It is built as text so that the value is serialized once for both of its copies. */
-export function toolResult(value: unknown, tool: ServedMethod | undefined, revision: Revision): string {
+export function toolResult(returned: unknown, tool: ServedMethod | undefined, revision: Revision): string {
+  const value = joinParts(returned);
   const rich = value instanceof Content;
   const data: unknown = rich ? value.data : value;
   if (ArrayBuffer.isView(data))
@@ -78,7 +87,8 @@ export function promptMessages(value: unknown, revision: Revision): object[] {
   });
 }
 
-export function resourceContents(value: unknown, uri: string, mimeType: string | undefined): object[] {
+export function resourceContents(returned: unknown, uri: string, mimeType: string | undefined): object[] {
+  const value = joinParts(returned);
   if (typeof value === 'string') return [{ uri, mimeType: mimeType ?? 'text/plain', text: value }];
   if (ArrayBuffer.isView(value)) {
     return resourceContents(

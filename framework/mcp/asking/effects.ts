@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Fields, Table } from '../../store/store.ts';
-import type { Endpoint } from '../endpoint.ts';
-import { digestOf } from './request-state.ts';
+import type { Operation } from '../operation.ts';
+import { digestOf, seriesLifetime } from './request-state.ts';
 
 const MAX_RESULT_LENGTH = 1024 * 1024;
-const WAIT = { attempts: 100, pause: 50 };
+/** How a request waits for an effect that another request is running. */
+const WAIT = { limit: 30_000, pause: 50 };
 
 /**
  * The results of `ctx.once` within one series of rounds. They stay in the store, since a client can read and replay
@@ -15,39 +16,38 @@ export class Effects {
   readonly #table: Table;
 
   constructor(
-    { service, config }: Endpoint,
+    private readonly operation: Operation,
     private readonly series: string,
   ) {
-    // It must outlive the last state that mentions it, which is signed when the round ends.
-    this.#table = service.store.table(`effects:${service.name}`, {
-      ttl: 2 * config.ask_timeout + 60_000,
-      max: 100_000,
-    });
+    const { service, config } = operation.endpoint;
+    // A record must outlive every state of its series.
+    const ttl = seriesLifetime(config) + 60_000;
+    this.#table = service.store.table(`effects:${service.name}`, { ttl, max: 100_000 });
   }
 
   /** Records an effect that ran before any state existed, when nothing could race it. */
-  async save(key: string, value: unknown): Promise<void> {
-    await this.#table.create(this.#id(key), finished(key, value));
+  async save(key: string, record: Fields): Promise<void> {
+    await this.#table.create(this.#id(key), record);
   }
 
-  /** The result of an effect that has run. */
+  /** The result of an effect that the state lists as done. */
   async recall(key: string): Promise<unknown> {
-    for (let attempt = 0; attempt < WAIT.attempts; attempt++) {
-      const record = await this.#table.get(this.#id(key));
-      if (record === undefined) break;
-      if (record['result'] !== undefined) return (JSON.parse(record['result']) as { value: unknown }).value;
-      await sleep(WAIT.pause);
-    }
-    throw frameworkError(
-      Code.System,
-      `The step "${key}" was begun before, and its result is not known. It was not run again.`,
-    );
+    const result = (await this.#table.get(this.#id(key)))?.['result'];
+    if (result === undefined) throw unknownResult(key);
+    return valueOf(result);
   }
 
-  /** Runs the effect unless another request with the same state has. One that throws may be tried again. */
+  /** Runs the effect, or waits for the request of the same series that does. One that throws may be tried again. */
   async run(key: string, effect: () => unknown): Promise<unknown> {
+    const { call } = this.operation;
     const id = this.#id(key);
-    if (await this.#table.create(id, { v: '1' })) return this.recall(key);
+    for (const giveUp = Date.now() + WAIT.limit; ; await sleep(WAIT.pause)) {
+      if (call.aborted) throw call.aborted;
+      const record = await this.#table.create(id, { v: '1' });
+      if (record === undefined) break;
+      if (record['result'] !== undefined) return valueOf(record['result']);
+      if (Date.now() > giveUp) throw unknownResult(key);
+    }
     let value: unknown;
     try {
       value = await effect();
@@ -55,7 +55,10 @@ export class Effects {
       await this.#table.delete(id).catch(() => undefined);
       throw error;
     }
-    await this.#table.update(id, finished(key, value));
+    // The effect has happened, so the call goes on. The record that is left keeps a replay from repeating it.
+    await this.#table
+      .update(id, recordOf(key, value))
+      .catch((error: unknown) => call.logger.warn('the result of once() was not stored', { key, error }));
     return value;
   }
 
@@ -64,9 +67,19 @@ export class Effects {
   }
 }
 
-function finished(key: string, value: unknown): Fields {
+/** The record of an effect that has finished. */
+export function recordOf(key: string, value: unknown): Fields {
   const result = JSON.stringify({ value });
   if (result.length > MAX_RESULT_LENGTH)
     throw new RangeError(`The result of once("${key}") is over 1 MiB. Return an id instead.`);
   return { v: '1', result };
+}
+
+function valueOf(result: string): unknown {
+  return (JSON.parse(result) as { value: unknown }).value;
+}
+
+function unknownResult(key: string): RpcError {
+  const message = `The step "${key}" was begun before, and its result is not known. It was not run again.`;
+  return frameworkError(Code.System, message);
 }

@@ -21,7 +21,10 @@ export interface Question {
 
 function need(operation: Operation, declared: unknown, what: string, requiredCapabilities: object): void {
   if (declared) return;
-  const message = `This needs a client that supports ${what}, and the client has not declared it.`;
+  const sessionless = operation.session !== undefined && operation.scope === undefined;
+  const message = sessionless
+    ? `This needs ${what}. With sessions turned off, that takes a client of revision 2026-07-28.`
+    : `This needs a client that supports ${what}, and the client has not declared it.`;
   // Earlier revisions have no error for this, so there it is the method's own failure.
   if (!operation.revision.stateless) throw frameworkError(Code.Validation, message);
   throw new McpError(Code.Validation, -32021, message, 400, { requiredCapabilities });
@@ -39,6 +42,7 @@ export async function elicitation(
   const method = 'elicitation/create';
 
   if ('url' in question) {
+    if (!URL.canParse(question.url)) throw new TypeError('The url of ctx.elicit must be an absolute URL.');
     need(operation, revision.icons && declared?.['url'], 'URL elicitation', { elicitation: { url: {} } });
     const params = {
       mode: 'url',
@@ -75,19 +79,33 @@ async function readAction(
 }
 
 export async function sampling(params: CreateMessageRequestParams, operation: Operation): Promise<Question> {
-  const declared = operation.client.capabilities['sampling'];
+  const { revision, client } = operation;
+  const declared = client.capabilities['sampling'];
   need(operation, declared, 'sampling', { sampling: {} });
   if (params.tools ?? params.toolChoice)
-    need(operation, declared?.['tools'], 'tools in sampling', { sampling: { tools: {} } });
+    need(operation, revision.icons && declared?.['tools'], 'tools in sampling', { sampling: { tools: {} } });
   return {
     method: 'sampling/createMessage',
-    params,
+    params: revision.icons
+      ? { ...params, includeContext: declared?.['context'] ? params.includeContext : undefined }
+      : { ...params, messages: singleBlocks(params.messages, operation) },
     read: (result) => {
       const blocks = [result['content']].flat();
       const valid = blocks.every((block) => isObject(block) && typeof block['type'] === 'string');
       return valid ? { value: result } : { problem: 'content must be a content block' };
     },
   };
+}
+
+/** Before 2025-11-25, a message to the model holds one block. */
+function singleBlocks(messages: CreateMessageRequestParams['messages'], operation: Operation): object[] {
+  return messages.flatMap(({ role, content }) =>
+    [content].flat().map((block) => {
+      const known = ['text', 'image', operation.revision.audio && 'audio'].includes(block.type);
+      need(operation, known, `${block.type} content in sampling`, {});
+      return { role, content: block };
+    }),
+  );
 }
 
 export async function roots(operation: Operation): Promise<Question> {

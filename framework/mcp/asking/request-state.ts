@@ -10,6 +10,8 @@ export interface RequestState {
   v: 1;
   /** Names this series of rounds in the store. */
   id: string;
+  /** When the series ends, in milliseconds since the epoch, however often its state is renewed. */
+  ends: number;
   /** A digest of the service, caller, method and arguments. */
   request: string;
   /** By key, the digest of each question that was put, and its answer once there is one. */
@@ -19,6 +21,9 @@ export interface RequestState {
 }
 
 const KEY_TTL = 7 * 86_400_000;
+
+/** Bounded, so that renewing a state cannot make it outlast the records of its effects. */
+export const seriesLifetime = (config: McpConfig): number => 10 * config.ask_timeout;
 
 /** Equal JSON values get equal digests, in whatever order their keys were written. */
 export function digestOf(value: unknown): string {
@@ -50,7 +55,10 @@ export class RequestStates {
     } catch (error) {
       expired = (error as Error).message === 'expired';
     }
-    if (state?.v === 1 && state.request === request) return state;
+    if (state?.v === 1 && state.request === request) {
+      if (Date.now() <= state.ends) return state;
+      expired = true;
+    }
     const cause = expired ? 'has expired' : 'was not issued for this caller and these arguments';
     throw invalidParams(`requestState ${cause}. Call again without it.`);
   }

@@ -3,12 +3,13 @@ import { ownerOf } from '../../auth/authenticator.ts';
 import type { AskOptions } from '../../call/context.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { isObject, parseJson } from '../../protocols/json.ts';
+import type { Fields } from '../../store/store.ts';
 import { invalidParams } from '../errors.ts';
 import type { Params } from '../messages.ts';
 import type { Operation } from '../operation.ts';
-import { Effects } from './effects.ts';
+import { Effects, recordOf } from './effects.ts';
 import type { Question } from './questions.ts';
-import { digestOf, type RequestState } from './request-state.ts';
+import { digestOf, seriesLifetime, type RequestState } from './request-state.ts';
 
 /** What filters get in place of a result when the method is waiting for answers. */
 export class InputRequired {
@@ -23,13 +24,16 @@ const abandon = (): Promise<never> => new Promise(() => undefined);
 
 /** One run of a method in 2026-07-28: it answers the questions that it can, and gathers the rest for the client. */
 export class Round {
+  /** The result, once the method has been stopped at a question. */
+  inputRequired: InputRequired | undefined;
+
   readonly #questions: Map<string, RequestState['questions'][string]>;
   readonly #effects: Set<string>;
   readonly #id: string;
   readonly #open = new Map<string, { method: string; params: object }>();
-  readonly #keys = new Map<string, number>();
+  readonly #keys = new Set<string>();
   /** Results of effects in a round that came without state. They are stored if it ends in a question. */
-  readonly #unsaved = new Map<string, unknown>();
+  readonly #unsaved = new Map<string, Fields>();
   /** Questions being prepared and effects being run. The round waits for them. */
   #busy = 0;
   #suspended = false;
@@ -41,6 +45,8 @@ export class Round {
     this.#id = state?.id ?? randomUUID();
     this.#questions = new Map(Object.entries(state?.questions ?? {}));
     this.#effects = new Set(state?.effects);
+    // Answers are kept at once, since this round may end before the method has come to their questions.
+    for (const [key, put] of this.#questions) put.answer ??= this.#given(key);
   }
 
   /** Checks the state and answers that a request carries, before its method runs. */
@@ -59,8 +65,7 @@ export class Round {
       const digest = digestOf([method, params]);
       const key = this.#unique(options.key ?? `q-${digest.slice(0, 8)}`);
       const put = this.#questions.get(key)?.digest === digest ? this.#questions.get(key) : undefined;
-      const given = (this.operation.request.params['inputResponses'] as Params | undefined)?.[key];
-      const answer = put?.answer ?? ((put ?? options.plain) && isObject(given) ? given : undefined);
+      const answer = put?.answer ?? (options.plain ? this.#given(key) : undefined);
       const read = answer && (await question.read(structuredClone(answer)));
       const accepted = read !== undefined && read.problem === undefined;
       this.#questions.set(key, accepted ? { digest, answer } : { digest });
@@ -73,19 +78,25 @@ export class Round {
   once(key: string, effect: () => unknown): Promise<unknown> {
     if (this.#suspended) return abandon();
     return this.#whileBusy(async () => {
-      const effects = new Effects(this.operation.endpoint, this.#id);
+      const effects = new Effects(this.operation, this.#id);
       if (this.#effects.has(key)) return effects.recall(key);
       const value = await (this.state ? effects.run(key, effect) : effect());
-      if (!this.state) this.#unsaved.set(key, structuredClone(value));
+      if (!this.state) this.#unsaved.set(key, recordOf(key, value));
       this.#effects.add(key);
       return value;
     });
   }
 
   #unique(key: string): string {
-    const uses = (this.#keys.get(key) ?? 0) + 1;
-    this.#keys.set(key, uses);
-    return uses === 1 ? key : `${key}-${uses}`;
+    let unique = key;
+    for (let uses = 2; this.#keys.has(unique); uses++) unique = `${key}-${uses}`;
+    this.#keys.add(unique);
+    return unique;
+  }
+
+  #given(key: string): Params | undefined {
+    const given = this.operation.request.params['inputResponses'];
+    return isObject(given) && Object.hasOwn(given, key) && isObject(given[key]) ? given[key] : undefined;
   }
 
   async #whileBusy<T>(work: () => Promise<T>): Promise<T> {
@@ -101,7 +112,7 @@ export class Round {
 
   #suspendIfQuiet(): void {
     const { operation } = this;
-    if (this.#busy > 0 || this.#suspended || operation.finished) return;
+    if (this.#busy > 0 || this.#suspended || !operation.inMethod || operation.call.aborted) return;
     this.#suspended = true;
     operation.suspend!(this.#result());
     operation.call.abortSignal(
@@ -115,14 +126,17 @@ export class Round {
     const state: RequestState = {
       v: 1,
       id: this.#id,
+      ends: this.state?.ends ?? Date.now() + seriesLifetime(endpoint.config),
       request: this.state?.request ?? bindingOf(this.operation),
-      questions: Object.fromEntries(this.#questions),
+      questions: Object.fromEntries(
+        [...this.#questions].filter(([key, { answer }]) => answer ?? this.#open.has(key)),
+      ),
       effects: [...this.#effects],
     };
     await Promise.all(
-      [...this.#unsaved].map(([key, value]) => new Effects(endpoint, this.#id).save(key, value)),
+      [...this.#unsaved].map(([key, record]) => new Effects(this.operation, this.#id).save(key, record)),
     );
-    return new InputRequired(inputRequests, await endpoint.states.sign(state));
+    return (this.inputRequired = new InputRequired(inputRequests, await endpoint.states.sign(state)));
   }
 }
 

@@ -26,8 +26,17 @@ export function invoke(
   shape?: (value: unknown) => unknown,
 ): Promise<unknown> {
   const run = (): Promise<unknown> => {
-    const result = method.invoke(operation.call, args);
-    return shape ? result.then(shape) : result;
+    operation.inMethod = true;
+    return method.invoke(operation.call, args).then(
+      (value) => {
+        operation.inMethod = false;
+        return shape ? shape(value) : value;
+      },
+      (error: unknown) => {
+        operation.inMethod = false;
+        throw error;
+      },
+    );
   };
   if (operation.session) return run();
   return new Promise((resolve, reject) => {

@@ -10,7 +10,7 @@ export const initialize: Handler = {
   async run(operation, { protocolVersion, clientInfo, capabilities }: Params) {
     const { endpoint, session } = operation;
     if (typeof protocolVersion !== 'string') throw invalidParams('initialize needs a protocolVersion.');
-    const offered = endpoint.revisions.filter(({ stateless }) => !stateless);
+    const offered = endpoint.handshakeRevisions;
     const revision = offered.find(({ name }) => name === protocolVersion) ?? offered[0];
     if (revision === undefined) throw unsupportedVersion(protocolVersion, endpoint.revisionNames);
     operation.revision = revision;

@@ -39,7 +39,7 @@ export const listen: Handler = {
       endpoint.service.changes.listen((change) => {
         if ('list' in change && !honoured[`${change.list}sListChanged`]) return;
         const notice = noticeOf(change, endpoint.catalog, (uri) => uris.has(uri), _meta);
-        if (notice && !operation.finished) reply.send(notice);
+        if (notice && !operation.finished) reply.send(notice, 'change');
       }),
     );
     return new Promise((resolve) => call.onEnd(endpoint.stand('listen', () => resolve({ _meta }))));

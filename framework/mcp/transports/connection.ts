@@ -2,11 +2,11 @@ import type { Source } from '../../call/call.ts';
 import type { RpcError } from '../../errors/rpc-error.ts';
 import { dispatch } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { invalidRequest } from '../errors.ts';
+import { invalidParams, invalidRequest } from '../errors.ts';
 import { batchRefusal, errorText, namesStatelessRevision, type Message } from '../messages.ts';
 import { noticeOf } from '../notices.ts';
 import type { Reply } from '../operation.ts';
-import { OLDEST, STATELESS } from '../revisions.ts';
+import { META, OLDEST } from '../revisions.ts';
 import { LocalSession } from '../session.ts';
 import { LOCAL_SCOPE } from '../switchboard.ts';
 
@@ -32,7 +32,7 @@ export class Connection {
   ) {
     const session = (this.#session = new LocalSession(
       LOCAL_SCOPE + endpoint.service.shared.nextRequestId(),
-      OLDEST,
+      endpoint.handshakeRevisions.at(-1) ?? OLDEST,
     ));
     this.#stopListening = endpoint.service.changes.listen((change) => {
       const hears = session.initialized || this.#warned;
@@ -71,7 +71,7 @@ export class Connection {
     const stateless = message.type === 'request' && namesStatelessRevision(message);
     const reply: Reply = {
       send(text, kind) {
-        if (kind !== 'notice' || !outlet.congested) outlet.send(text, source);
+        if (kind !== 'notice' || !outlet.congested) outlet.send(text, kind === 'change' ? undefined : source);
         return true;
       },
       finish: (text) => {
@@ -89,9 +89,9 @@ export class Connection {
   #beforeHandshake(message: Message): RpcError | undefined {
     if (this.#session.initialized || message.type !== 'request' || message.id === undefined) return undefined;
     if (message.method === 'initialize' || message.method === 'ping') return undefined;
-    const { config, revisions, service } = this.endpoint;
-    if (config.strict_lifecycle || revisions.at(-1) === STATELESS)
-      return invalidRequest('Send initialize before any other request.');
+    const { config, handshakeRevisions, service } = this.endpoint;
+    if (handshakeRevisions.length === 0) return invalidParams(`_meta must hold "${META.version}".`);
+    if (config.strict_lifecycle) return invalidRequest('Send initialize before any other request.');
     if (!this.#warned)
       service.logger.warn('a client skipped initialize; serving it with no capabilities assumed');
     this.#warned = true;

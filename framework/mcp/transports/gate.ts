@@ -45,6 +45,9 @@ export function gate({ config, service }: Endpoint): Gate {
       'access-control-allow-methods': 'GET, POST, DELETE',
       'access-control-allow-headers': req.headers['access-control-request-headers'] ?? '',
       'access-control-max-age': '600',
+      ...(req.headers['access-control-request-private-network'] && {
+        'access-control-allow-private-network': 'true',
+      }),
     });
     res.end();
   };

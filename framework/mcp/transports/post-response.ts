@@ -4,7 +4,7 @@ import type { RpcError } from '../../errors/rpc-error.ts';
 import type { Exchange } from '../../protocols/web/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { expectsAnswer, type Id, type Message } from '../messages.ts';
-import type { Reply } from '../operation.ts';
+import type { Reply, SendKind } from '../operation.ts';
 import type { Session } from '../session.ts';
 import { StreamLog } from '../sessions/stream-log.ts';
 import { EventStream } from './event-stream.ts';
@@ -51,7 +51,7 @@ export class PostResponse {
     };
   }
 
-  #send(text: string, kind: 'notice' | 'standing' | undefined): boolean {
+  #send(text: string, kind: SendKind | undefined): boolean {
     if (!this.accepts.sse || this.#waiting.length === 0 || this.headers) return false;
     const events = this.#open(kind === 'standing');
     if (events === undefined) return false;
@@ -78,8 +78,10 @@ export class PostResponse {
   #answer(): void {
     const { exchange, accepts } = this;
     const error = this.#error;
-    if (!this.#hasRequests) return error?.status ? sendError(exchange, error) : sendAccepted(exchange);
-    const status = this.isBatch ? 200 : (error?.status ?? 200);
+    // A status that a method chose for its HTTP callers would mislead this one: 404 says that the session is gone.
+    const refusal = error?.type === 'framework' ? error.status : undefined;
+    if (!this.#hasRequests) return refusal ? sendError(exchange, error!) : sendAccepted(exchange);
+    const status = this.isBatch ? 200 : (refusal ?? 200);
     // A cancelled request has no answer, which an empty stream can say and JSON cannot.
     if (status === 200 && accepts.sse && (!accepts.json || this.#answers.length === 0))
       return this.#open()?.end();

@@ -27,8 +27,7 @@ export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable
       const size = Buffer.byteLength(text);
       service.bytesSent += size;
       if (accessLog.enabled) accessLog.message(source?.requestId ?? '', 'out', { text, size });
-      output.write(`${text}\n`);
-      if (this.congested) input.pause();
+      if (!output.write(`${text}\n`) && this.congested) input.pause();
     },
   });
 

@@ -28,7 +28,7 @@ export class StreamableHttp {
     const { service, config, switchboard } = endpoint;
     const sessions = (this.#sessions = new StoredSessions(endpoint));
     const pushes = (this.#pushes = new PushStreams(endpoint, sessions));
-    this.#keepsSessions = config.sessions.enabled && endpoint.revisions.some(({ stateless }) => !stateless);
+    this.#keepsSessions = config.sessions.enabled && endpoint.handshakeRevisions.length > 0;
     if (!this.#keepsSessions) return;
     service.stages.push({
       start: async () => {
@@ -89,14 +89,14 @@ export class StreamableHttp {
     if (message.type === 'request' && namesStatelessRevision(message)) return true;
     if (REVISIONS.get(headers['mcp-protocol-version'] as string)?.stateless !== true) return false;
     // Some clients keep the header of their probe when they fall back to the handshake.
-    return !headers['mcp-session-id'] && !(message.type === 'request' && message.method === 'initialize');
+    const inSession = this.#keepsSessions && headers['mcp-session-id'];
+    return !inSession && !(message.type === 'request' && message.method === 'initialize');
   }
 
   /** The revision that the header names, for a request that is not stateless. */
   #revision({ headers }: Exchange): Revision {
-    // Some clients send the header twice, and Node joins the values.
-    const named = (headers['mcp-protocol-version'] as string | undefined)?.split(',', 1)[0];
-    const offered = this.endpoint.revisions.filter(({ stateless }) => !stateless);
+    const named = firstOf(headers['mcp-protocol-version']);
+    const offered = this.endpoint.handshakeRevisions;
     const revision = named
       ? offered.find(({ name }) => name === named)
       : offered.includes(ASSUMED)
@@ -110,7 +110,7 @@ export class StreamableHttp {
   #session(exchange: Exchange): ReturnType<StoredSessions['find']> {
     const named = exchange.headers['mcp-protocol-version'];
     if (named && !REVISIONS.has(named as string)) this.#revision(exchange);
-    return this.#sessions.find(exchange.headers['mcp-session-id'], exchange.caller);
+    return this.#sessions.find(firstOf(exchange.headers['mcp-session-id']), exchange.caller);
   }
 
   /** A missing scope is refused before any part of the batch runs, since it needs the HTTP status. */
@@ -172,4 +172,11 @@ export class StreamableHttp {
     await this.#sessions.end((await this.#session(exchange)).scope);
     exchange.res.writeHead(200, { 'content-length': 0 }).end();
   }
+}
+
+/** Some clients send a header twice, and Node joins the values. */
+function firstOf(header: string | string[] | undefined): string | undefined {
+  return typeof header === 'string' && header.includes(',')
+    ? header.split(',', 1)[0]
+    : (header as string | undefined);
 }
