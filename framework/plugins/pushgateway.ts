@@ -1,3 +1,4 @@
+import { unescape } from 'node:querystring';
 import { every } from '../call/timer.ts';
 import type { PrometheusConfig } from '../config/schema/plugins.ts';
 import { messageOf } from '../errors/rpc-error.ts';
@@ -19,7 +20,7 @@ export class Pusher {
     registry: Registry,
     private readonly logger: Logger,
   ) {
-    const inUrl = url.username && decodeURIComponent(`${url.username}:${url.password}`);
+    const inUrl = url.username && unescape(`${url.username}:${url.password}`);
     const options = { auth: config.password ?? inUrl, timeout: TIMEOUT };
     const base = url.origin + url.pathname.replace(/\/+$/, '');
     const gateway = new (promClient().Pushgateway)(base, options, registry);
