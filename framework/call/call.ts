@@ -20,6 +20,8 @@ export interface Source {
   readonly attachment?: Uint8Array | undefined;
   /** Set by the call when it is traced, for the source's own log lines. */
   traceId?: string | undefined;
+  /** Told when a call begins inside the one that the source itself is, so that nothing is timed or counted twice. */
+  readonly onInnerCall?: (() => void) | undefined;
 }
 
 /** What the called method adds to, or changes in, its service's rules. */
@@ -175,7 +177,7 @@ export class Call extends Context {
       const settle = (failed: boolean, outcome: unknown): void => {
         if (this.#interruptChain === undefined) return;
         this.#interruptChain = undefined;
-        this.liftDeadline();
+        this.#stopClock();
         if (failed) reject(this.fail(outcome));
         else if (this.#refusal) reject(this.fail(this.#refusal));
         else resolve(outcome);
@@ -213,7 +215,13 @@ export class Call extends Context {
     this.#controller?.abort(this.aborted);
   }
 
+  /** Lets the call run on with no limit. */
   liftDeadline(): void {
+    this.#stopClock();
+    this.deadline = undefined;
+  }
+
+  #stopClock(): void {
     this.#timer?.cancel();
     this.#timer = undefined;
   }

@@ -45,6 +45,7 @@ export class Calls {
 
   /** The caller must `run` the call, and `end` it whatever happens. */
   begin(source: Source, protocol: string, method: string, target?: Target, kind: CallKind = 'work'): Call {
+    source.onInnerCall?.();
     const call = new Call(this, source, protocol, method, target, kind);
     if (kind === 'control') return call;
     if (this.closed) {

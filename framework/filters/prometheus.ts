@@ -78,7 +78,9 @@ export function prometheusFilter(config: Config, metrics: Metrics): Filter {
     const call = ctx as Call;
     if (call.kind === 'standing') return next();
     const observe = (failure: { error: unknown } | undefined): void => {
-      const caller = shortServiceName(call.source.callerService ?? 'trpc.http.upserver.upservice');
+      const caller = shortServiceName(
+        call.source.callerService?.slice(0, 200) ?? 'trpc.http.upserver.upservice',
+      );
       const known = callers.admit(`${caller} ${call.peer}`) !== OTHER;
       record ??= filterSeries('ServerFilter', config, metrics);
       const labels = {

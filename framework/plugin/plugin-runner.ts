@@ -46,10 +46,7 @@ export class PluginRunner<Host> {
         else if (dependsOn.includes(other))
           ok = fail(`it depends on the plugin ${other}`, 'Configure that plugin too.');
       }
-      ok &&= await this.#step(entry, 'setup', problems, async () => {
-        entry.lifecycle = (await entry.plugin.options.setup(entry.config, host)) ?? {};
-        this.#ready.push(entry);
-      });
+      ok &&= await this.#setUp(entry, host, problems);
       outcomes.set(id, ok);
       return ok;
     };
@@ -77,6 +74,18 @@ export class PluginRunner<Host> {
       .map(({ plugin, lifecycle }) => ({ name: `plugin ${plugin.id}`, close: () => lifecycle?.close?.() }));
   }
 
+  async #setUp(entry: Configured<Host>, host: Host, problems: Problem[]): Promise<boolean> {
+    const setup = (async () => (await entry.plugin.options.setup(entry.config, host)) ?? {})();
+    if (await this.#step(entry, 'setup', problems, () => setup)) {
+      entry.lifecycle = await setup;
+      this.#ready.push(entry);
+      return true;
+    }
+    // A setup that ends after its time is up has opened things that nobody else will close.
+    setup.then((lifecycle: PluginLifecycle) => lifecycle.close?.()).catch(() => undefined);
+    return false;
+  }
+
   #configured(known: readonly Plugin<Host>[], problems: Problem[]): Map<string, Configured<Host>> {
     const configured = new Map<string, Configured<Host>>();
     const names = known.map(({ options }) => `${options.type}.${options.name}`);
@@ -102,7 +111,7 @@ export class PluginRunner<Host> {
     entry: Configured<Host>,
     step: string,
     problems: Problem[],
-    work: () => Promise<void>,
+    work: () => Promise<unknown>,
   ): Promise<boolean> {
     const timeout = Math.min(entry.plugin.options.timeout ?? SETUP_TIMEOUT, 2 ** 31 - 1);
     const done = new AbortController();

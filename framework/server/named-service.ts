@@ -1,6 +1,9 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { createServer } from 'node:net';
 import type { Filter } from '../call/filter.ts';
 import type { KeyPath, ServiceConfig } from '../config/config.ts';
+import { messageOf } from '../errors/rpc-error.ts';
+import { StartupError } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import { Endpoint } from '../mcp/endpoint.ts';
 import { McpHttp } from '../mcp/transports/http.ts';
@@ -29,7 +32,7 @@ export interface NamedService {
     handler: HttpHandler<Req, Res>,
     options?: HandlerOptions,
   ): this;
-  /** Serves the paths that no `handle` took, as express's `use` does. The options apply to all of them. */
+  /** Serves the paths that no `handle` took, as express's `use` does. The options apply to every path below the prefix. */
   use<Req = IncomingMessage, Res = ServerResponse>(
     handler: HttpHandler<Req, Res>,
     options?: HandlerOptions,
@@ -39,7 +42,7 @@ export interface NamedService {
     handler: HttpHandler<Req, Res>,
     options?: HandlerOptions,
   ): this;
-  /** MCP as a handler to mount in your own express app. It is then not served at `mcp.path`. */
+  /** MCP as a handler to mount in your own express app. Set `mcp.path` to where you mount it. */
   mcpHandler(): HttpHandler;
 }
 
@@ -64,10 +67,19 @@ export class BoundService implements NamedService {
     if (hosted.overStdio) return;
     hosted.tls = readTls(hosted);
     const { protocol } = this.config;
-    this.#protocol = protocols.get(protocol)?.create(hosted);
-    if (this.#protocol) hosted.stages.push(this.#protocol);
-    else
+    const known = protocols.get(protocol);
+    if (known === undefined) {
       hosted.report(['protocol'], `unknown protocol "${protocol}"`, chooseFrom(protocol, protocols.keys()));
+      return;
+    }
+    try {
+      const made = known.create(hosted);
+      if (typeof made !== 'object' || 'then' in made)
+        throw new Error('it must return an object, such as { server }');
+      hosted.stages.push((this.#protocol = made));
+    } catch (error) {
+      this.#reportProtocol(error);
+    }
   }
 
   get url(): string | undefined {
@@ -151,7 +163,13 @@ export class BoundService implements NamedService {
         'Set protocol: http_no_protocol.',
       );
     }
-    for (const stage of hosted.stages) await stage.prepare?.();
+    for (const stage of hosted.stages) {
+      try {
+        await stage.prepare?.();
+      } catch (error) {
+        this.#reportProtocol(error);
+      }
+    }
     if (this.#protocol?.server) this.#checkAddress();
   }
 
@@ -165,6 +183,18 @@ export class BoundService implements NamedService {
       const address = await this.listener.bind(endpointOf(config.network, config.address), onError);
       const scheme = protocol instanceof WebServer ? (hosted.tls ? 'https' : 'http') : config.protocol;
       hosted.url = `${config.network === 'unix' ? 'unix' : scheme}://${address}`;
+    } catch (error) {
+      this.#reportBind(error);
+    }
+  }
+
+  /** Binds the address with a socket that serves nothing, to report it if it is taken. */
+  async probe(): Promise<void> {
+    const { hosted, config } = this;
+    if (hosted.overStdio || (this.#protocol && !this.#protocol.server)) return;
+    this.listener = new Listener(createServer((socket) => socket.destroy()));
+    try {
+      await this.listener.bind(endpointOf(config.network, config.address), () => undefined);
     } catch (error) {
       this.#reportBind(error);
     }
@@ -192,7 +222,7 @@ export class BoundService implements NamedService {
     const register = (path: string, handler: HttpHandler, options: HandlerOptions): void =>
       void this.handle(path, handler, options);
     try {
-      if (!this.#mounted) http.register(register);
+      http.register(this.#mounted ? (path, _, options) => this.#routes()?.expect(path, options) : register);
       http.publishMetadata(register);
     } catch (error) {
       this.hosted.report(
@@ -217,6 +247,15 @@ export class BoundService implements NamedService {
     } catch (error) {
       this.#reportBind(error);
     }
+  }
+
+  #reportProtocol(error: unknown): void {
+    if (error instanceof StartupError) return void this.hosted.shared.problems.push(...error.problems);
+    this.hosted.report(
+      ['protocol'],
+      `the protocol "${this.config.protocol}" cannot serve it: ${messageOf(error)}`,
+      "Correct the service's settings, or the protocol.",
+    );
   }
 
   #reportBind(error: unknown): void {

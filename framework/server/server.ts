@@ -1,4 +1,5 @@
 import type { Admin } from '../admin/admin.ts';
+import { within } from '../call/timer.ts';
 import type { Config, ConfigFile } from '../config/config.ts';
 import { readConfig } from '../config/read-config.ts';
 import { messageOf } from '../errors/rpc-error.ts';
@@ -50,9 +51,6 @@ export interface Server {
   close(): Promise<void>;
 }
 
-/** After a signal, how long the rest of the program has to finish before the process is ended. */
-const EXIT_GRACE = 1000;
-
 /** Reads the file, loads its modules and sets up its plugins. Rejects with a `StartupError` that lists every mistake. */
 export async function createServer(options: ServerOptions = {}): Promise<Server> {
   const { text, env, conf = text === undefined ? confArgument(process.argv) : undefined } = options;
@@ -80,14 +78,16 @@ export class RunningServer implements Server {
 
   static async create(
     file: ConfigFile,
-    options: ServerOptions,
+    options: ServerOptions & { checkOnly?: boolean },
     stdioService?: number,
   ): Promise<RunningServer> {
     const server = new RunningServer(new Assembly(file, options.console ?? process.stdout, stdioService));
     await server.#orUndo(async () => {
       await server.assembly.assemble(options.extensions ?? []);
       // It will not start, so look for the remaining mistakes now and report them together.
-      if (server.#hasErrors) await server.#prepare();
+      if (!server.#hasErrors) return;
+      await server.#prepare();
+      await server.#refuseIfErrors(!options.checkOnly);
     });
     return server;
   }
@@ -127,26 +127,29 @@ export class RunningServer implements Server {
 
   /** Resolves every name without starting anything. */
   check(): Promise<void> {
-    return this.#orUndo(() => this.#prepare());
+    return this.#orUndo(async () => {
+      await this.#prepare();
+      await this.#refuseIfErrors(false);
+    });
   }
 
   async serve({ signals = true, listen = true }: ServeOptions = {}): Promise<void> {
     if (this.#starting ?? this.#closing)
       throw new Error('A server serves once. Make another with createServer.');
-    if (signals) {
-      this.#releaseSignals = onStopSignal(
-        () => void this.close().then(() => setTimeout(() => process.exit(), EXIT_GRACE).unref()),
-      );
-    }
+    if (signals) this.#releaseSignals = onStopSignal(() => this.close());
     await this.#orUndo(() => (this.#starting = this.#start(listen)));
   }
 
   /** `callLimit` shortens the wait for running calls. */
   close(callLimit?: number): Promise<void> {
-    this.#releaseSignals?.();
     return (this.#closing ??= (async () => {
-      await this.#starting?.catch(() => undefined);
+      // A provider that never starts must not hold up the stop.
+      await within(
+        this.config.server.max_close_wait_time / 2,
+        this.#starting?.catch(() => undefined),
+      );
       await shutDown(this.assembly, this.#serving, callLimit);
+      this.#releaseSignals?.();
       this.#markClosed();
     })());
   }
@@ -155,8 +158,11 @@ export class RunningServer implements Server {
     return this.assembly.problems.some(({ severity }) => severity === 'error');
   }
 
-  #throwIfErrors(): void {
-    if (this.#hasErrors) throw new StartupError(this.problems);
+  /** With `probe`, the addresses that are in use are reported beside the other mistakes. */
+  async #refuseIfErrors(probe: boolean): Promise<void> {
+    if (!this.#hasErrors) return;
+    if (probe) for (const service of this.assembly.services) await service.probe();
+    throw new StartupError(this.problems);
   }
 
   async #orUndo(work: () => Promise<void>): Promise<void> {
@@ -172,7 +178,6 @@ export class RunningServer implements Server {
     return (this.#preparing ??= (async () => {
       for (const part of this.assembly.stages) await part.prepare?.();
       for (const service of this.assembly.services) await service.prepare();
-      this.#throwIfErrors();
     })());
   }
 
@@ -189,6 +194,7 @@ export class RunningServer implements Server {
       }
     };
     await this.#prepare();
+    await this.#refuseIfErrors(listen);
     await attempt(['plugins', 'log'], 'Give a file that this process may write.', () => assembly.logs.open());
     problems.push(...(await assembly.plugins.start()));
     for (const part of assembly.stages)
@@ -197,16 +203,19 @@ export class RunningServer implements Server {
       await attempt(['server', 'service'], 'Correct the class, or what it connects to.', () =>
         assembly.injector.start(),
       );
-      await assembly.changes.start();
+      if (this.#closing) return;
+      await attempt(['plugins', 'store'], 'Correct its settings, or what it connects to.', () =>
+        assembly.changes.start(),
+      );
       for (const { hosted } of services) {
         for (const part of hosted.stages)
           await attempt(['server', 'service'], 'Correct its settings.', () => part.start?.());
       }
     }
-    // After a mistake the ports are still tried, to report those in use as well, but no call is taken.
-    for (const { hosted } of services) hosted.calls.closed = this.#hasErrors;
+    await this.#refuseIfErrors(listen);
+    if (this.#closing) return;
     if (listen) for (const service of services) await service.listen();
-    this.#throwIfErrors();
+    await this.#refuseIfErrors(false);
 
     this.#serving = true;
     for (const problem of this.problems) this.logger.warn(formatProblem(problem).replace('\n ', ';'));

@@ -33,7 +33,7 @@ export async function checkCommand({ conf, json }: { conf?: string; json?: boole
 
 async function inspect(conf: string | undefined): Promise<Report> {
   try {
-    const server = await RunningServer.create(readConfig({ conf }), {});
+    const server = await RunningServer.create(readConfig({ conf }), { checkOnly: true });
     await server.check();
     await server.close();
     const services = server.assembly.services.map(({ name, config: { protocol, address }, hosted }) => ({

@@ -4,13 +4,16 @@ import type { HostedService } from '../../service/hosted-service.ts';
 import { exchangeOf, type Exchange } from '../web/exchange.ts';
 import { pathOf, WebServer } from '../web/web-server.ts';
 import { runHandler, type HandlerOptions, type HttpHandler } from './handler.ts';
-import { notFound, serveRoute, type Route } from './wrapper.ts';
+import { notFound } from './http-errors.ts';
+import { serveRoute, type Route } from './wrapper.ts';
 
 /** `http_no_protocol`: a path is looked up exactly, and then falls to one express app. */
 export class NoProtocolServer extends WebServer {
   readonly #exact = new Map<string, Route>();
   #app: Express | undefined;
   #catchAll: Route | undefined;
+  /** The prefixes that were given options, longest first. */
+  readonly #prefixes: { prefix: string; route: Route }[] = [];
 
   constructor(private readonly service: HostedService) {
     super(service, (exchange) => this.#serve(exchange));
@@ -26,45 +29,76 @@ export class NoProtocolServer extends WebServer {
         'handle takes a path that starts with /, then a handler. For all paths, call use(handler).',
       );
     }
-    // Clients send a path that is not ASCII in its encoded form.
-    const encoded = path.replaceAll(/[^!-~]+/g, encodeURIComponent);
+    const encoded = onTheWire(path);
     if (this.#exact.has(encoded)) throw new Error(`${this.service.name} already has a handler for ${path}.`);
     this.#exact.set(encoded, { ...options, handler, label: path });
   }
 
-  use(path: string, handler: HttpHandler<any, any>, options: HandlerOptions = {}): void {
-    if (typeof handler !== 'function')
-      throw new TypeError('use takes a handler, an express router or an express app.');
+  use(path: string, handler: HttpHandler<any, any>, options?: HandlerOptions): void {
+    if (typeof handler !== 'function' || !path.startsWith('/')) {
+      throw new TypeError(
+        'use takes a handler, an express router or an express app, after an optional prefix that starts with /.',
+      );
+    }
     this.#app ??= (createRequire(import.meta.url)('express') as () => Express)().disable('x-powered-by');
-    this.#catchAll = { ...this.#catchAll, ...options, handler: this.#app, label: '*' };
-    if (handler.length === 4) return void this.#app.use(path, handler);
-
+    this.#catchAll ??= { handler: this.#app, label: '*' };
     const prefix = path.replace(/\/$/, '');
-    this.#app.use(path, (req, res, next) => {
-      labelByRoute(req, prefix);
+    if (options) {
+      this.#prefixes.unshift({ prefix: `${onTheWire(prefix)}/`, route: { ...options, ...this.#catchAll } });
+      this.#prefixes.sort((a, b) => b.prefix.length - a.prefix.length);
+    }
+    if (handler.length === 4) return void this.#app.use(onTheWire(path), handler);
+
+    this.#app.use(onTheWire(path), (req, res, next) => {
+      const exchange = exchangeOf(req)!;
+      if (!this.#exact.has(pathOf(exchange.url))) labelByRoute(exchange, prefix);
       runHandler(handler, req, res, next, next);
     });
   }
 
+  /** Gives default options to whatever serves `path`, for a handler that is mounted somewhere inside it. */
+  expect(path: string, options: HandlerOptions): void {
+    const encoded = onTheWire(path);
+    const route = this.#find(encoded);
+    if (route) this.#exact.set(encoded, { ...options, ...route, label: path });
+  }
+
+  #find(path: string): Route | undefined {
+    return (
+      this.#exact.get(path) ??
+      this.#prefixes.find(({ prefix }) => `${path}/`.startsWith(prefix))?.route ??
+      this.#catchAll
+    );
+  }
+
   #serve(exchange: Exchange): void {
-    const route = this.#exact.get(pathOf(exchange.url)) ?? this.#catchAll;
+    const route = this.#find(pathOf(exchange.url));
     if (route) serveRoute(exchange, route);
     else exchange.fail(notFound());
   }
 }
 
+/** Clients send a path that is not ASCII in its encoded form. */
+function onTheWire(path: string): string {
+  return path.replaceAll(/[^!-~]+/g, encodeURIComponent);
+}
+
 /** express sets `req.route` when one of a router's routes matches. Its pattern is a bounded label; the URL is not. */
-function labelByRoute(req: Request, prefix: string): void {
-  const exchange = exchangeOf(req)!;
+function labelByRoute(exchange: Exchange, prefix: string): void {
+  const req = exchange.req as Request;
+  const label = (route: string): void => {
+    exchange.route = route;
+    if (exchange.context) exchange.context.route = route;
+  };
   let route: { path?: unknown } | undefined = req.route as undefined;
-  exchange.route = `${prefix}/*`;
+  label(`${prefix}/*`);
   Object.defineProperty(req, 'route', {
     configurable: true,
     enumerable: true,
     get: () => route,
     set: (matched: typeof route) => {
       route = matched;
-      if (typeof matched?.path === 'string') exchange.route = prefix + matched.path;
+      if (typeof matched?.path === 'string') label(prefix + matched.path);
     },
   });
 }

@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { AuthError } from '../../auth/refusal.ts';
-import type { Source } from '../../call/call.ts';
-import type { Caller, Context, Metadata } from '../../call/context.ts';
+import type { Call, Source } from '../../call/call.ts';
+import type { Caller, Metadata } from '../../call/context.ts';
 import { publicError, type RpcError } from '../../errors/rpc-error.ts';
 import { OTHER } from '../../metrics/label-set.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
@@ -10,6 +10,8 @@ import { decodeTransInfo, errorHeaders, statusOf } from './trpc-headers.ts';
 
 const EXCHANGE = Symbol('exchange');
 const METHODS = new Set(['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS']);
+const OF_THE_BODY =
+  /^(content-(?!security)|etag|last-modified|cache-control|expires|transfer-encoding|trailer)/;
 const SAFE_ID = /^[\w.:-]{1,64}$/;
 
 type Carrier = IncomingMessage & { [EXCHANGE]?: Exchange; originalUrl?: string };
@@ -35,7 +37,8 @@ export class Exchange implements Source {
   /** For the log. */
   error: RpcError | undefined;
   /** The call that a plain handler is running in. */
-  context: Context | undefined;
+  context: Call | undefined;
+  onInnerCall: (() => void) | undefined;
   closed = false;
   /** Told once the response is complete, or its connection has gone. */
   onClose: (() => void) | undefined;
@@ -99,21 +102,31 @@ export class Exchange implements Source {
     const { res } = this;
     this.error ??= error;
     if (this.closed || res.writableEnded) return;
-    if (res.headersSent) {
-      // A client that was promised more bytes would wait for them.
-      if (this.tap.responseHeaders()['content-length'] === undefined) res.end();
-      else res.destroy();
-    } else {
-      for (const name of res.getHeaderNames())
-        if (/^(content-|etag|last-modified|cache-control)/.test(name)) res.removeHeader(name);
-      res.writeHead(statusOf(error), {
-        ...this.refusalHeaders(error),
-        ...errorHeaders(error),
-        'content-length': 0,
-      });
-      res.end();
-    }
+    if (res.headersSent) return this.cutShort();
+    this.forgetBody();
+    res.writeHead(statusOf(error), {
+      ...this.refusalHeaders(error),
+      ...errorHeaders(error),
+      'content-length': 0,
+    });
+    res.end();
     this.tap.seal();
+  }
+
+  /** Ends a response that has begun, whatever its handler still means to write. */
+  cutShort(): void {
+    const { res, tap } = this;
+    // A client that was promised more bytes would wait for them.
+    if (res.writableEnded || tap.responseHeaders()['content-length'] === undefined) res.end();
+    else res.destroy();
+    tap.seal();
+  }
+
+  /** Drops what a handler has said of a body that will not be sent. */
+  forgetBody(): void {
+    const { res } = this;
+    res.statusMessage = '';
+    for (const name of res.getHeaderNames()) if (OF_THE_BODY.test(name)) res.removeHeader(name);
   }
 
   #close(): void {

@@ -67,7 +67,9 @@ export class Tap {
 
   /** Gives the start of the response's body. */
   finish(): Body | undefined {
-    this.logRequest();
+    // A body that was answered before it had arrived still has its true size.
+    if (this.#request)
+      this.logRequest(undefined, Number(this.#exchange.headers['content-length']) || undefined);
     this.#events?.flush();
     if (this.isEventStream || this.#limit === 0)
       return this.#response.size ? { text: '', size: this.#response.size } : undefined;
@@ -85,11 +87,19 @@ export class Tap {
       'appendHeader',
       'removeHeader',
       'flushHeaders',
-      'end',
     ]) {
       res[name] = () => res;
     }
-    res['write'] = () => true;
+    const drop =
+      (result: unknown): Method =>
+      (...parts) => {
+        const callback = parts.find((part) => typeof part === 'function');
+        if (callback) process.nextTick(callback);
+        return result;
+      };
+    res['end'] = drop(res);
+    // As on a closed connection, so that a producer which writes until it must wait does stop.
+    res['write'] = drop(false);
   }
 
   #watchRequest(req: IncomingMessage): void {

@@ -25,7 +25,8 @@ const BASE64 = /^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$
 
 /** As in tRPC-Go, a code outside the table gives 200. */
 export function statusOf(error: RpcError): number {
-  return error.status ?? STATUS[error.code] ?? 200;
+  const { status = STATUS[error.code] ?? 200 } = error;
+  return status >= 200 && status <= 599 ? status : 500;
 }
 
 export function errorHeaders(error: RpcError): OutgoingHttpHeaders {

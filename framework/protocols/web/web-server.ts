@@ -1,6 +1,7 @@
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import { MAX_DELAY } from '../../call/timer.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { ProtocolServer } from '../protocol.ts';
 import { Exchange } from './exchange.ts';
@@ -54,8 +55,9 @@ export class WebServer implements ProtocolServer {
 
   /** Waits for the responses that are still being written. Event streams that a client opened with GET are ended. */
   async close(): Promise<void> {
-    for (const { req, res, tap } of this.open) {
+    for (const { req, res, tap, context } of this.open) {
       if (req.method !== 'GET' || !tap.isEventStream) continue;
+      context?.abortSignal(frameworkError(Code.Cancelled, 'The server is stopping.'));
       res.end();
       tap.seal();
       // A client that has stopped reading its stream must not hold up the stop.

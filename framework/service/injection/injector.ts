@@ -4,7 +4,7 @@ import { serviceNameOf, type Class } from '../declarations.ts';
 import { compileSchema } from '../schema/compile.ts';
 import { settingsSchemaOf } from '../settings.ts';
 import { watchBindings } from './watch-bindings.ts';
-import { dependenciesOf, isInjectable, makeInjectable, nameOf } from './dependencies.ts';
+import { cureForUnknownType, dependenciesOf, isInjectable, makeInjectable, nameOf } from './dependencies.ts';
 
 /** Gives the value that the framework has for a token, if any. It may throw to explain why there is none. */
 export type Provider = (token: unknown) => unknown;
@@ -60,7 +60,7 @@ export class Injector {
   /** Binds a class and all that it needs, making nothing. Gives whether it belongs to the scope. */
   async bind(target: Class, scope: Scope, trail: readonly Class[] = []): Promise<boolean> {
     const isService = serviceNameOf(target) !== undefined;
-    if (isService) makeInjectable(target);
+    makeInjectable(target);
     const scoped = (await this.#bindDependencies(target, scope, trail)) || isService;
     const container = scoped ? scope.container : this.#shared;
     try {
@@ -81,10 +81,7 @@ export class Injector {
           scope.report(`${place} of ${target.name} cannot be injected: ${cause}`, fix);
       };
       if (token === undefined) {
-        fail(
-          'its type is not known at run time',
-          'Import its class without "type". For an interface, or a compiler that emits no decorator metadata, add @inject(token).',
-        );
+        fail('its type is not known at run time', cureForUnknownType(target));
       } else if (token === target || trail.includes(token as Class)) {
         fail(
           `the classes need each other (${[...trail, target, token].map(nameOf).join(' -> ')})`,

@@ -1,5 +1,6 @@
 import { ContainerModule, type BindToFluentSyntax, type ServiceIdentifier } from 'inversify';
 import type { Class } from '../declarations.ts';
+import { makeInjectable } from './dependencies.ts';
 
 /** The same module, noting in `found` the classes that it binds, so that what they need can be bound as well. */
 export function watchBindings(
@@ -9,6 +10,7 @@ export function watchBindings(
   const watch = <T>(token: ServiceIdentifier<T>, syntax: BindToFluentSyntax<T>): BindToFluentSyntax<T> => {
     const to = syntax.to.bind(syntax);
     syntax.to = (target) => {
+      makeInjectable(target as Class);
       found.set(token, [...(found.get(token) ?? []), target as Class]);
       return to(target);
     };
