@@ -1,0 +1,132 @@
+// The benchmark: every server in one run, taking turns. docs/performance.md describes the method.
+import { spawnSync } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { cpus } from 'node:os';
+import { join } from 'node:path';
+import { parseArgs } from 'node:util';
+import { sessionHeap, STDIO, timeToAnswer } from './footprint.mjs';
+import { CONNECTIONS, measure, openWires } from './load.mjs';
+import { berth, here, scratch, startServer } from './processes.mjs';
+
+const { values: options } = parseArgs({
+  options: {
+    rounds: { type: 'string', default: '5' },
+    seconds: { type: 'string', default: '2' },
+    // A comma-separated choice among the servers below, `heap` and `start`.
+    only: { type: 'string' },
+  },
+});
+const [rounds, seconds] = [Number(options.rounds), Number(options.seconds)];
+const wanted = (name) => options.only?.split(',').includes(name) ?? true;
+const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+const succeeds = (command, args, cwd) =>
+  spawnSync(command, args, { cwd, stdio: ['ignore', 2, 2] }).status === 0;
+
+/** Counted in calls, so that a slow server's code gets as hot as a fast one's. */
+const WARM_UP_CALLS = 20_000;
+
+const SERVERS = {
+  floor: { args: [here('servers/floor.mjs')], wires: ['2026', '2025'] },
+  berth: { args: berth('serve'), wires: ['2026', '2025'] },
+  'berth-2000-tools': { args: berth('serve'), env: { TOOLS: 2000 }, tools: 2000, wires: ['2026'] },
+  'berth-trpc': { args: berth('serve'), env: { PROTOCOL: 'trpc' }, wires: ['trpc'] },
+  sdk: { args: [here('peers/sdk.mjs')], wires: ['2026', '2025'], peer: true },
+  'mcp-lite': { args: [here('peers/mcp-lite.mjs')], wires: ['2025'], peer: true },
+  fastmcp: { args: [here('peers/fastmcp.mjs')], wires: ['2025'], peer: true },
+  'mcp-go': { command: join(scratch, 'mcp-go'), args: [], wires: ['2026', '2025'] },
+};
+let names = Object.keys(SERVERS).filter(wanted);
+
+const needsPeers = names.some((name) => SERVERS[name].peer) || wanted('heap') || wanted('start');
+if (
+  needsPeers &&
+  !existsSync(here('peers/node_modules')) &&
+  !succeeds('npm', ['ci', '--ignore-scripts'], here('peers'))
+) {
+  throw new Error('The peers could not be installed. Without them: npm run bench -- --only floor,berth');
+}
+if (wanted('mcp-go') && !succeeds('go', ['build', '-o', SERVERS['mcp-go'].command], here('peers/mcp-go'))) {
+  console.error('mcp-go is left out, since Go is missing or could not build it.');
+  names = names.filter((name) => name !== 'mcp-go');
+}
+
+const cases = [];
+for (const name of names) {
+  const server = await startServer(SERVERS[name]);
+  for (const wire of SERVERS[name].wires) {
+    cases.push({
+      name,
+      wire,
+      server,
+      tools: SERVERS[name].tools ?? 20,
+      wires: await openWires(wire, server.port),
+      results: [],
+      sent: 0,
+    });
+  }
+}
+console.error('Warming up');
+for (const found of cases) {
+  while (found.sent < WARM_UP_CALLS) await turn(found, 1);
+}
+for (let round = 1; round <= rounds && cases.length > 0; round++) {
+  console.error(`Round ${round} of ${rounds}`);
+  for (const found of round % 2 ? cases : cases.toReversed()) found.results.push(await turn(found, seconds));
+}
+for (const name of names.filter((candidate) => candidate.startsWith('berth'))) await checkCounts(name);
+for (const { server } of cases) server.child.kill('SIGKILL');
+
+console.log(
+  `Node ${process.version}, ${cpus().length} x ${cpus()[0].model}, ${CONNECTIONS} connections, medians of ${rounds} rounds\n`,
+);
+const figure = (found, key) => median(found.results.map((result) => result[key]));
+if (cases.length > 0)
+  console.log(
+    '| server | wire | CPU per call (µs) | times the floor | calls a second | p99 (ms) |\n|---|---|--:|--:|--:|--:|',
+  );
+for (const found of cases) {
+  const floor = cases.find(
+    ({ name, wire }) => name === 'floor' && wire === (found.wire === 'trpc' ? '2025' : found.wire),
+  );
+  const ratio = floor ? (figure(found, 'cpu') / figure(floor, 'cpu')).toFixed(2) : '';
+  const cells = [
+    figure(found, 'cpu').toFixed(0),
+    ratio,
+    figure(found, 'rate').toFixed(0),
+    figure(found, 'p99').toFixed(1),
+  ];
+  console.log(`| ${[found.name, found.wire, ...cells].join(' | ')} |`);
+}
+
+if (wanted('heap')) {
+  const [ours, sdk] = [await sessionHeap(berth('serve'), 4000), await sessionHeap(SERVERS.sdk.args, 1000)];
+  console.log(`\nHeap of an idle 2025 session: berth ${ours.toFixed(0)} bytes, sdk ${sdk.toFixed(0)} bytes`);
+}
+if (wanted('start')) {
+  const times = { berth: [], sdk: [] };
+  for (let round = 0; round <= 3 * rounds; round++)
+    for (const name in times) times[name].push(await timeToAnswer(STDIO[name]));
+  const [ours, sdk] = [median(times.berth.slice(1)), median(times.sdk.slice(1))];
+  console.log(
+    `\nStart to first answer over stdio: berth ${ours.toFixed(0)} ms, sdk ${sdk.toFixed(0)} ms (${(ours / sdk).toFixed(2)} times)`,
+  );
+}
+process.exit();
+
+async function turn(found, duration) {
+  const result = await measure(found.server, found.wires, found.tools, duration);
+  found.sent += result.calls;
+  return result;
+}
+
+/** Our figure counts only if every call was measured and no log line was dropped. */
+async function checkCounts(name) {
+  const own = cases.filter((found) => found.name === name);
+  const text = await (await fetch(`http://127.0.0.1:${own[0].server.adminPort}/metrics`)).text();
+  const sum = (pattern) => [...text.matchAll(pattern)].reduce((total, [, value]) => total + Number(value), 0);
+  const counted = sum(/^(?:mcp_server_operation|berth_call)_duration_seconds_count\{.*add_\d.*\} (\d+)$/gm);
+  const sent = own.reduce((total, found) => total + found.sent, 0);
+  const dropped = sum(/^berth_log_dropped_lines_total\{.*\} (\d+)$/gm);
+  if (counted !== sent || dropped > 0)
+    throw new Error(`${name} counted ${counted} of ${sent} calls and dropped ${dropped} log lines.`);
+}
