@@ -19,7 +19,7 @@ export default {
     {
       ...shared,
       displayName: 'core',
-      testMatch: ['<rootDir>/test/**/*.test.ts'],
+      testMatch: ['<rootDir>/test/**/*.test.ts', '<rootDir>/docs/examples/**/*.test.ts'],
       testPathIgnorePatterns: ['/node_modules/', ...external.map((name) => `<rootDir>/test/${name}/`)],
     },
     ...external.map((name) => ({
