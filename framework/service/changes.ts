@@ -1,7 +1,7 @@
 import { every } from '../call/timer.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import { keepListening } from '../store/keep-listening.ts';
-import type { Entry, Store, Table } from '../store/store.ts';
+import type { Entry, Fields, Store, Table } from '../store/store.ts';
 
 export type ListKind = 'tool' | 'resource' | 'prompt';
 
@@ -76,7 +76,7 @@ export class ChangeFeed extends Changes {
   async setEnabled(kind: ListKind, name: string, enabled: boolean): Promise<void> {
     const declared = this.#declared[kind];
     if (!declared.has(name)) throw new Error(`No ${kind} is named "${name}". ${chooseFrom(name, declared)}`);
-    await this.#switches.create('all', { v: '1' });
+    await this.#switches.create('all', this.#record());
     await this.#switches.update('all', { [`${kind}:${name}`]: enabled ? undefined : 'off' });
     this.#set(`${kind}:${name}`, enabled);
     await this.#announce({ v: 1, list: kind, name, enabled });
@@ -86,7 +86,7 @@ export class ChangeFeed extends Changes {
     if (!this.used) return;
     const message = (entry: Entry): void => {
       if (this.#held) this.#held.push(entry);
-      else this.#receive(entry);
+      else if (this.#receive([entry])) this.#readSwitches().catch(() => undefined);
     };
     this.#stop = await keepListening(
       (gap) => this.store().follow(FEED, { message, gap }),
@@ -101,32 +101,62 @@ export class ChangeFeed extends Changes {
   }
 
   #announce(change: StoredChange): Promise<number> {
-    return this.store().append(FEED, JSON.stringify(change), FEED_LIMITS);
+    return this.store().append(FEED, JSON.stringify(change), { ...FEED_LIMITS, above: this.position });
   }
 
   async #catchUp(): Promise<void> {
-    const held = (this.#held ??= []);
-    try {
-      const [missed, switches] = await Promise.all([
-        this.store().since(FEED, this.position),
-        this.#switches.get('all'),
-      ]);
-      for (const entry of missed) this.#receive(entry);
-      this.#off = new Set(Object.keys(switches ?? {}).filter((field) => field !== 'v'));
-      this.version++;
-    } finally {
-      this.#held = undefined;
-      for (const entry of held.splice(0)) this.#receive(entry);
+    // After a failure, entries stay held: taking them would move the position past those that were missed.
+    const held: Entry[] = (this.#held = []);
+    const missed = await this.store().since(FEED, this.position);
+    if (this.#held !== held) return;
+    this.#held = undefined;
+    this.#receive([...missed, ...held]);
+    await this.#readSwitches();
+  }
+
+  /** The record decides, since two replicas may write a switch in one order and announce it in the other. */
+  async #readSwitches(): Promise<void> {
+    let record: Readonly<Fields> | undefined;
+    let version: number;
+    do {
+      version = this.version;
+      record = await this.#switches.get('all');
+    } while (version !== this.version);
+    if (record === undefined) return this.#restoreSwitches();
+    const off = new Set(Object.keys(record).filter((field) => field !== 'v'));
+    for (const field of new Set([...off, ...this.#off])) {
+      if (off.has(field) !== this.#off.has(field)) this.#set(field, !off.has(field));
     }
   }
 
-  #receive(entry: Entry): void {
-    if (entry.seq <= this.position) return;
-    this.position = entry.seq;
-    const change = parse(entry);
-    if ('list' in change && change.name !== undefined)
-      this.#set(`${change.list}:${change.name}`, change.enabled === true);
-    for (const listener of this.#listeners) listener(change);
+  /** A store that has lost its data must not turn anything back on. */
+  async #restoreSwitches(): Promise<void> {
+    const off = [...this.#off];
+    if (off.length === 0) return;
+    if (await this.#switches.create('all', this.#record())) return;
+    for (const field of off) {
+      const [, list, name] = /^(\w+):(.*)$/s.exec(field)!;
+      await this.#announce({ v: 1, list: list as ListKind, name: name!, enabled: false });
+    }
+  }
+
+  /** Gives whether a switch moved. */
+  #receive(entries: Entry[]): boolean {
+    const { version } = this;
+    for (const entry of entries) {
+      if (entry.seq <= this.position) continue;
+      this.position = entry.seq;
+      const change = parse(entry);
+      if ('list' in change && change.name !== undefined)
+        this.#set(`${change.list}:${change.name}`, change.enabled === true);
+      for (const listener of this.#listeners) listener(change);
+    }
+    return version !== this.version;
+  }
+
+  /** A stored format: `v` is its version, and each other field is `<kind>:<name>`. */
+  #record(): Fields {
+    return { v: '1', ...Object.fromEntries([...this.#off].map((field) => [field, 'off'])) };
   }
 
   #set(field: string, enabled: boolean): void {

@@ -71,8 +71,8 @@ export class RedisStore implements Store {
     return this.#listen(this.#layout.channel(channel), listener);
   }
 
-  append(feed: string, text: string, { ttl, max }: FeedLimits): Promise<number> {
-    const args = [this.#layout.feedChannel(feed), text, Math.ceil(ttl), max, BYTES_PER_FEED];
+  append(feed: string, text: string, { ttl, max, above = 0 }: FeedLimits): Promise<number> {
+    const args = [this.#layout.feedChannel(feed), text, Math.ceil(ttl), max, BYTES_PER_FEED, above];
     return this.#send(evaluate(APPEND, [this.#layout.feed(feed)], args));
   }
 

@@ -29,6 +29,8 @@ export interface FeedLimits {
   ttl: number;
   /** The newest entries that are kept. */
   max: number;
+  /** A `seq` that the feed has reached. A store restored from an older copy is behind it, and begins the feed again. */
+  above?: number;
 }
 
 /** Told of each message in the order sent, and of a gap in which messages may have been missed. */

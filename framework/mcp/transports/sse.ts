@@ -7,7 +7,7 @@ import { digestOf } from '../asking/request-state.ts';
 import { denialOf } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest, sessionNotFound } from '../errors.ts';
-import { parseMessages } from '../messages.ts';
+import { errorText, parseMessages, type Message } from '../messages.ts';
 import { Connection } from './connection.ts';
 import { EventStream } from './event-stream.ts';
 import { acceptsOf, readText, sendAccepted, sendError, sendNotAllowed } from './http-io.ts';
@@ -20,20 +20,22 @@ interface Relayed {
   source: Omit<Source, 'metadata'>;
 }
 
+type Receiver = (parsed: Message | Message[], source: Source) => void;
+
 /** These never leave the replica that checked them. */
 const CREDENTIALS = { authorization: undefined, 'proxy-authorization': undefined, cookie: undefined };
 
 /** HTTP+SSE, from 2024-11-05. The replica that holds a stream runs its calls, and the others relay to it. */
 export class HttpSse {
   /** By channel. */
-  readonly #connections = new Map<string, Connection>();
+  readonly #streams = new Map<string, Receiver>();
 
   constructor(private readonly endpoint: Endpoint) {
     const { service } = endpoint;
     service.metrics.sample(
       'berth_mcp_sessions',
       { service: service.name, transport: 'sse' },
-      () => this.#connections.size,
+      () => this.#streams.size,
     );
   }
 
@@ -49,31 +51,40 @@ export class HttpSse {
 
     const id = randomBytes(24).toString('base64url');
     const channel = this.#channel(id, exchange);
-    let connection: Connection | undefined;
     const unsubscribe = await endpoint.service.store.subscribe(channel, {
-      message: (text) => this.#take(connection!, text),
+      message: (text) => this.#take(channel, text),
     });
     if (exchange.closed) return unsubscribe();
 
     const events = new EventStream(exchange, endpoint);
-    connection = new Connection(endpoint, 'sse', {
+    const connection = new Connection(endpoint, 'sse', {
       send: (text) => events.send(text),
       get congested() {
         return events.congested;
       },
     });
-    this.#connections.set(channel, connection);
+    let draining = false;
+    this.#streams.set(channel, (parsed, source) => {
+      if (!draining) return connection.receive(parsed, source);
+      // A client that keeps calling would otherwise keep the stream open for ever.
+      for (const message of [parsed].flat()) {
+        if (message.type !== 'request' || message.id === undefined) connection.receive(message, source);
+        else events.send(errorText(message.id, endpoint.service.calls.refuseWhileClosing()));
+      }
+    });
     // The stream stays open for the answers to its running calls, and reachable for their cancellations and replies.
     const drain = async (): Promise<void> => {
+      draining = true;
       await connection.idle();
       await unsubscribe();
-      await connection.idle();
       events.end();
     };
-    const release = endpoint.stand('sse', () => endpoint.finishBeforeClosing(drain()));
+    const release = endpoint.stand('sse', () => {
+      if (!draining) endpoint.finishBeforeClosing(drain());
+    });
     events.onClose = () => {
       release();
-      this.#connections.delete(channel);
+      this.#streams.delete(channel);
       connection.close();
       void unsubscribe();
     };
@@ -104,8 +115,8 @@ export class HttpSse {
     }
 
     const channel = this.#channel(id, exchange);
-    const connection = this.#connections.get(channel);
-    if (connection) connection.receive(parsed, exchange);
+    const receive = this.#streams.get(channel);
+    if (receive) receive(parsed, exchange);
     else if (!(await endpoint.service.store.publish(channel, relayed(exchange, text)))) {
       endpoint.service.rejected('session');
       throw sessionNotFound();
@@ -118,11 +129,14 @@ export class HttpSse {
     return `sse:${this.endpoint.service.name}:${id}:${caller ? digestOf(ownerOf(caller)) : ''}`;
   }
 
-  #take(connection: Connection, json: string): void {
+  #take(channel: string, json: string): void {
     const { text, source } = JSON.parse(json) as Relayed;
     const transInfo = source.headers['trpc-trans-info'];
     const metadata = typeof transInfo === 'string' ? decodeTransInfo(transInfo) : undefined;
-    connection.receive(parseMessages(text, this.endpoint.config.max_batch), { ...source, metadata });
+    this.#streams.get(channel)?.(parseMessages(text, this.endpoint.config.max_batch), {
+      ...source,
+      metadata,
+    });
   }
 }
 

@@ -56,10 +56,14 @@ if uses == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
 if uses <= tonumber(ARGV[1]) then return 0 end
 return math.max(1, redis.call('PTTL', KEYS[1]))`;
 
-/** KEYS: feed. ARGV: channel, text, ttl, most entries, most bytes. */
+/** KEYS: feed. ARGV: channel, text, ttl, most entries, most bytes, a number that the feed has reached. */
 export const APPEND = `${NOW}
 local state = redis.call('HMGET', KEYS[1], 'first', 'last', 'bytes')
-local last = (state[2] or math.floor(now / 1000)) + 1
+if state[2] and tonumber(state[2]) < tonumber(ARGV[6]) then
+  redis.call('DEL', KEYS[1])
+  state = {}
+end
+local last = (state[2] or math.max(math.floor(now / 1000), ARGV[6])) + 1
 local first = tonumber(state[1] or last)
 local bytes = (state[3] or 0) + #ARGV[2]
 redis.call('HSET', KEYS[1], last, ARGV[2])
