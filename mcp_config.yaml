@@ -19,6 +19,22 @@ server:
         name: berth-demo
         instructions: Tells the time in any zone, and looks up China's administrative divisions.
 
+    # The same class as RPCs: curl 'http://127.0.0.1:8081/trpc.berth.Clock/current_time?zone=Asia/Tokyo'
+    - name: trpc.berth.demo.Http
+      ip: 127.0.0.1
+      port: ${HTTP_PORT:-8081}
+      protocol: http
+      timeout: 30000
+      modules: [./services/clock.ts]
+      settings: *settings
+    - name: trpc.berth.demo.Trpc
+      ip: 127.0.0.1
+      port: ${TRPC_PORT:-8000}
+      protocol: trpc
+      timeout: 30000
+      modules: [./services/clock.ts]
+      settings: *settings
+
 plugins:
   log:
     default:

@@ -1,0 +1,91 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import type { Call } from '../../call/call.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { Serialization } from '../codec/body.ts';
+import { CodecError } from '../codec/codec-error.ts';
+import { compress } from '../codec/compression.ts';
+import { entriesOf, takeAuthorization } from '../codec/metadata.ts';
+import type { RpcTable } from '../codec/rpc-table.ts';
+import type { Exchange } from '../web/exchange.ts';
+import { readBody } from '../web/read-body.ts';
+import { encodeTransInfo } from '../web/trpc-headers.ts';
+import { pathOf } from '../web/web-server.ts';
+import { browserRefusal } from './browser-guard.ts';
+import { compressionOf, JSON_TYPE, serializationOf } from './content-types.ts';
+
+const METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'];
+const EMPTY = Buffer.alloc(0);
+
+/** Answers one request of tRPC-Go's HTTP RPC. It rejects with what went wrong before the call began. */
+export async function serveExchange(exchange: Exchange, table: RpcTable): Promise<void> {
+  const { req, res, headers, service, url } = exchange;
+  const path = decodePath(pathOf(url));
+  const rpc = table.find(path);
+  if (rpc) exchange.route = rpc.path;
+  const refusal = browserRefusal(exchange);
+  if (refusal) throw refusal;
+  if (!METHODS.includes(req.method!)) {
+    res.setHeader('allow', METHODS.join(', '));
+    throw frameworkError(Code.Decode, 'Call with POST, or with GET and a query.', { status: 405 });
+  }
+  exchange.readMetadata();
+  const inMetadata = takeAuthorization(exchange.metadata);
+  if (service.auth) exchange.caller = await service.authenticate(headers.authorization ?? inMetadata);
+  const byQuery = req.method === 'GET';
+  const received = byQuery ? EMPTY : await readBody(exchange);
+  if (received === undefined || exchange.closed) return;
+
+  const serialization = byQuery ? undefined : serializationOf(headers['content-type']);
+  const compression = compressionOf(headers['content-encoding']);
+  const call = table.begin(exchange, path, rpc);
+  exchange.onClose = () => {
+    if (!res.writableEnded)
+      call.abort((exchange.error ??= frameworkError(Code.Cancelled, 'The caller went away.')));
+  };
+  let request: unknown;
+  try {
+    if (compression === undefined) throw new CodecError('Content-Encoding must be gzip, or absent');
+    if (serialization === undefined && received.length > 0)
+      throw new CodecError('Content-Type must be application/json or application/proto');
+    const body = rpc && compression ? await table.decompress(compression, received) : received;
+    const query = url.indexOf('?');
+    request = byQuery
+      ? rpc?.readQuery(call, query < 0 ? '' : url.slice(query + 1))
+      : rpc?.read(call, serialization ?? Serialization.Json, body);
+  } catch (error) {
+    table.refuseBody(call, error);
+  }
+
+  try {
+    const result = await call.run(request, (inner) => rpc!.method.invoke(call, inner));
+    let body = rpc!.write(call, serialization ?? Serialization.Json, result);
+    if (compression) body = await compress(compression, body);
+    const head: OutgoingHttpHeaders = {
+      'content-type': serialization === undefined ? JSON_TYPE : headers['content-type'],
+      'content-length': body.length,
+      'x-content-type-options': 'nosniff',
+      'x-request-id': exchange.requestId,
+    };
+    if (compression && body.length > 0) head['content-encoding'] = 'gzip';
+    echoMetadata(exchange, call);
+    if (!exchange.closed) res.writeHead(200, head).end(body);
+  } catch (error) {
+    echoMetadata(exchange, call);
+    exchange.fail(call.fail(error));
+  } finally {
+    call.end();
+  }
+}
+
+function echoMetadata({ res }: Exchange, call: Call): void {
+  const entries = entriesOf(call.metadata);
+  if (entries) res.setHeader('trpc-trans-info', encodeTransInfo(Object.fromEntries(entries)));
+}
+
+function decodePath(path: string): string {
+  try {
+    return path.includes('%') ? decodeURIComponent(path) : path;
+  } catch {
+    return path;
+  }
+}

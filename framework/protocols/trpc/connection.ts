@@ -1,0 +1,177 @@
+import type { Socket } from 'node:net';
+import type { Call } from '../../call/call.ts';
+import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
+import type { Rejection } from '../../metrics/metrics.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import type { RpcTable } from '../codec/rpc-table.ts';
+import { FrameReader, type FrameFault } from './frame-reader.ts';
+import { FrameWriter } from './frame-writer.ts';
+import { isStreamFrame } from './prefix.ts';
+import { refuseFrame } from './refusal.ts';
+import { decodeRequest, type RequestFrame } from './request-frame.ts';
+import { serveRequest } from './serve-request.ts';
+
+/** How long a caller has to read its last answers, once the connection is being closed. */
+const LINGER = 2000;
+/** With this many requests waiting for sign-in or decompression, no more are read. */
+const MAX_WAITING = 64;
+
+/** One caller's connection to a `trpc` service. */
+export class Connection {
+  readonly peer: string;
+  /** The calls whose caller waits for an answer. */
+  readonly awaited = new Set<Call>();
+
+  readonly #reader: FrameReader;
+  readonly #writer: FrameWriter;
+  #requests = 0;
+  #waiting = 0;
+  #lastActive = performance.now();
+  /** When the unfinished frame began to arrive, or 0. */
+  #frameBegan = 0;
+  /** When the caller fell behind in reading its answers, or 0. */
+  #fellBehind = 0;
+  #unreadable = false;
+
+  constructor(
+    private readonly socket: Socket,
+    readonly service: HostedService,
+    readonly table: RpcTable,
+  ) {
+    this.peer = socket.remoteAddress ?? '';
+    this.#reader = new FrameReader(service.config.max_body_size, (frame) => this.#take(frame));
+    this.#writer = new FrameWriter(socket, () => {
+      this.#fellBehind ||= performance.now();
+      socket.pause();
+    });
+    socket.on('data', (chunk: Buffer) => this.#read(chunk));
+    socket.on('drain', () => {
+      this.#fellBehind = 0;
+      this.#resume();
+    });
+    socket.on('error', () => socket.destroy());
+    socket.on('close', () => {
+      if (this.awaited.size === 0) return;
+      const gone = frameworkError(Code.Cancelled, 'The caller went away.');
+      for (const call of this.awaited) call.abort(gone);
+    });
+  }
+
+  get isOpen(): boolean {
+    return this.socket.writable;
+  }
+
+  send(frame: Buffer): void {
+    if (!this.isOpen) return;
+    this.service.bytesSent += frame.length;
+    this.#writer.write(frame);
+  }
+
+  /** Waits for a step that comes before a call runs, where `max_calls` cannot hold a caller back. */
+  async wait<T>(step: Promise<T>): Promise<T> {
+    if (++this.#waiting >= MAX_WAITING) this.socket.pause();
+    try {
+      return await step;
+    } finally {
+      this.#waiting--;
+      this.#resume();
+    }
+  }
+
+  /** Called once for each request that was served. */
+  finished(): void {
+    if (--this.#requests > 0) return;
+    this.#lastActive = performance.now();
+    if (this.#unreadable) this.#end();
+  }
+
+  enforceLimits(now: number): void {
+    const { read_timeout, idletime } = this.service.config;
+    if (this.#fellBehind > 0) {
+      if (now - this.#fellBehind <= read_timeout) return;
+      this.#note('slow_reader', `the caller did not read its answers within ${read_timeout} ms`);
+      this.socket.destroy();
+    } else if (this.#unreadable || this.socket.isPaused()) {
+      return;
+    } else if (this.#frameBegan > 0) {
+      if (now - this.#frameBegan > read_timeout)
+        this.#giveUp('malformed', `a frame did not arrive whole within ${read_timeout} ms`);
+    } else if (idletime > 0 && this.#requests === 0 && now - this.#lastActive > idletime) {
+      this.#end();
+    }
+  }
+
+  /** Resolves once the answers have been handed to the system. */
+  close(): Promise<void> {
+    const { socket } = this;
+    this.#end();
+    if (socket.writableFinished || socket.destroyed) return Promise.resolve();
+    return new Promise((resolve) => socket.once('finish', resolve).once('close', resolve));
+  }
+
+  #read(chunk: Buffer): void {
+    this.service.bytesReceived += chunk.length;
+    if (this.#unreadable) return;
+    this.#lastActive = performance.now();
+    const fault = this.#reader.push(chunk);
+    if (fault) this.#refuse(fault);
+    else if (this.#reader.partial) this.#frameBegan ||= this.#lastActive;
+  }
+
+  #take(frame: Buffer): void {
+    this.#frameBegan = 0;
+    let request: RequestFrame;
+    try {
+      request = decodeRequest(frame);
+    } catch (error) {
+      const answer = refuseFrame(frame, error as RpcError);
+      if (answer) this.send(answer);
+      if (answer || !isStreamFrame(frame)) this.#note('malformed', (error as RpcError).message);
+      return;
+    }
+    this.#requests++;
+    serveRequest(this, request).catch((error: unknown) => {
+      this.service.logger.error('a trpc request could not be answered', { error });
+      this.socket.destroy();
+    });
+  }
+
+  #refuse(fault: FrameFault): void {
+    if (fault.kind !== 'too_large') return this.#giveUp('malformed', fault.message);
+    const error = frameworkError(Code.Decode, `Cannot read the frame: ${fault.message} (max_body_size)`);
+    const answer = refuseFrame(fault.prefix, error);
+    if (answer) this.send(answer);
+    this.#giveUp('body_size', fault.message);
+  }
+
+  /** Reads no more requests, and closes when those before have been answered. */
+  #giveUp(reason: Rejection, error: string): void {
+    this.#note(reason, error);
+    this.#unreadable = true;
+    if (this.#requests === 0) this.#end();
+  }
+
+  #note(reason: Rejection, error: string): void {
+    const { service, peer } = this;
+    service.rejected(reason);
+    service.accessLog.message(service.shared.nextRequestId(), 'in', { text: '', size: 0 }, { peer, error });
+  }
+
+  /** What still arrives is thrown away, since closing on unread bytes could cost the caller its last answers. */
+  #end(): void {
+    const { socket } = this;
+    this.#unreadable = true;
+    if (!this.isOpen) return;
+    this.#writer.flush();
+    socket.end().resume();
+    socket.once('finish', () => setTimeout(() => socket.destroy(), LINGER).unref());
+  }
+
+  #resume(): void {
+    if (this.#fellBehind > 0 || this.#waiting >= MAX_WAITING || !this.socket.isPaused()) return;
+    // The caller is not to blame for the time in which nothing was read.
+    this.#lastActive = performance.now();
+    this.#frameBegan &&= this.#lastActive;
+    this.socket.resume();
+  }
+}

@@ -1,0 +1,43 @@
+import type { Socket } from 'node:net';
+
+/** Up to this size, copying frames together is cheaper than handing the socket a list. */
+const JOIN_SIZE = 64 * 1024;
+
+/** Sends the frames of one turn in one write. */
+export class FrameWriter {
+  #frames: Buffer[] = [];
+  #size = 0;
+
+  /** `onFull` is told when the socket holds more than it wants to. */
+  constructor(
+    private readonly socket: Socket,
+    private readonly onFull?: () => void,
+  ) {}
+
+  /** Bytes that the system has not taken yet. */
+  get backlog(): number {
+    return this.#size + this.socket.writableLength;
+  }
+
+  write(frame: Buffer): void {
+    if (this.#frames.push(frame) === 1) process.nextTick(this.flush);
+    this.#size += frame.length;
+  }
+
+  readonly flush = (): void => {
+    const { socket } = this;
+    const frames = this.#frames;
+    const size = this.#size;
+    this.#frames = [];
+    this.#size = 0;
+    if (size === 0 || !socket.writable) return;
+    if (frames.length === 1) socket.write(frames[0]!);
+    else if (size <= JOIN_SIZE) socket.write(Buffer.concat(frames, size));
+    else {
+      socket.cork();
+      for (const frame of frames) socket.write(frame);
+      socket.uncork();
+    }
+    if (socket.writableNeedDrain) this.onFull?.();
+  };
+}
