@@ -21,6 +21,9 @@ export class StartupError extends Error {
 
   constructor(readonly problems: readonly Problem[]) {
     super(problems.map(formatProblem).join('\n'));
+    // A program that lets it escape then prints the mistakes and nothing else.
+    this.stack = `${this.name}: ${this.message}`;
+    Object.defineProperties(this, { name: { enumerable: false }, problems: { enumerable: false } });
   }
 }
 
