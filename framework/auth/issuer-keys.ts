@@ -100,7 +100,10 @@ async function findKeysUrl(issuer: string, signal: AbortSignal): Promise<string>
 async function fetchJson(url: string, signal: AbortSignal): Promise<Record<string, unknown> | undefined> {
   const headers = { accept: 'application/json, application/jwk-set+json' };
   const { status, body } = await fetch(url, { signal, headers, redirect: 'manual' });
-  if (status !== 200 || body === null) return void (await body?.cancel());
+  if (status !== 200 || body === null) {
+    await body?.cancel();
+    return undefined;
+  }
   const chunks: Uint8Array[] = [];
   let size = 0;
   for await (const chunk of body as AsyncIterable<Uint8Array>) {
