@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import type { Caller } from '../../call/context.ts';
 import type { Exchange } from '../../protocols/web/exchange.ts';
 import type { Change } from '../../service/changes.ts';
 import type { Fields } from '../../store/store.ts';
@@ -14,6 +15,8 @@ const MAX_LISTED = 32;
 interface PushStream {
   readonly id: string;
   readonly events: EventStream;
+  /** Its token may have fewer scopes than the one that subscribed. */
+  readonly caller: Caller | undefined;
   /** The newest change that it has been considered for. */
   position: number;
 }
@@ -86,7 +89,7 @@ export class PushStreams {
     if (exchange.closed) return unlist();
 
     const events = new EventStream(exchange, endpoint);
-    const stream: PushStream = { id, events, position };
+    const stream: PushStream = { id, events, caller: exchange.caller, position };
     const holder = this.#holders.get(scope) ?? {
       streams: [],
       record: session.record,
@@ -97,7 +100,9 @@ export class PushStreams {
     holder.streams.push(stream);
     this.#holders.set(scope, holder);
     const release = endpoint.stand('get', () => events.end());
+    const expiry = service.auth?.onExpiry(exchange.caller, () => events.end());
     events.onClose = () => {
+      expiry?.cancel();
       release();
       holder.streams.splice(holder.streams.indexOf(stream), 1);
       if (holder.streams.length === 0) this.#holders.delete(scope);
@@ -130,8 +135,11 @@ export class PushStreams {
     const stream = holder.streams.find(({ id }) => id === newest);
     if (stream === undefined || change.seq <= stream.position) return;
     stream.position = change.seq;
-    const notice = noticeOf(change, this.endpoint.catalog, (uri) => SUBSCRIPTION + uri in holder.record);
-    const { enabled } = this.endpoint.config.resume;
+    const { catalog, config } = this.endpoint;
+    const subscribed = (uri: string): boolean =>
+      SUBSCRIPTION + uri in holder.record && catalog.resource(uri)?.resource.allows(stream.caller) !== false;
+    const notice = noticeOf(change, catalog, subscribed);
+    const { enabled } = config.resume;
     if (notice) stream.events.send(notice, enabled ? `g.${stream.id}.${change.seq}` : undefined);
   }
 }

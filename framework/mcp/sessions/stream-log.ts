@@ -22,6 +22,8 @@ interface Logged {
 
 const EVENT_ID = /^p\.([\w-]{12})\.(\d{1,9})$/;
 const MISSED_PULSES = 3;
+/** The number of the event that reports a lost call. Clients resume after any error, and must find nothing more. */
+const LOST = 999_999_999;
 
 const pulseOf = ({ config }: Endpoint): number => Math.ceil(Math.min(3000, config.resume.ttl / 3));
 const feedOf = ({ service }: Endpoint, scope: string, id: string): string =>
@@ -97,7 +99,7 @@ export async function resumeCallStream(
     throw error;
   }
   const newest = parse(kept.at(-1)!);
-  if (exchange.closed || (newest.waiting.length === 0 && newest.n <= sent)) {
+  if (exchange.closed || sent === LOST || (newest.waiting.length === 0 && newest.n <= sent)) {
     void unfollow();
     // 204 tells an event source to stop reconnecting.
     return void exchange.res.writeHead(204).end();
@@ -112,7 +114,7 @@ export async function resumeCallStream(
       Code.System,
       'The replica that was running this call has gone. It may or may not have finished.',
     );
-    for (const request of waiting) events.send(errorText(request, lost));
+    for (const request of waiting) events.send(errorText(request, lost), `p.${id}.${LOST}`);
     events.end();
   });
   events.onClose = () => {

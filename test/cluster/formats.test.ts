@@ -1,0 +1,113 @@
+// Version 1 of what replicas store and tell each other, written out. A release that fails here cannot take over
+// from the one before it: add a new version beside these, and leave them as they are.
+import { expect, test } from '@jest/globals';
+import { createRequestStateCodec } from '@modelcontextprotocol/server';
+import { until } from '../support/until.ts';
+import { useGroup } from './group.ts';
+import { ask, call, listsSpare, openSse, resultOf, send } from './wire.ts';
+
+const group = useGroup();
+const ID = 'AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA';
+const SESSION = { 'mcp-session-id': ID };
+
+const write = (key: string, fields: Record<string, string>) =>
+  group.redis.command('HSET', `berth:test.group:v1:${key}`, ...Object.entries(fields).flat());
+const publish = (channel: string, text: string) =>
+  group.redis.command('PUBLISH', `berth:test.group:v1:db0:channel:${channel}`, text);
+const writeSession = () =>
+  write(`record:sessions%3Amain:${ID}`, {
+    record: '1',
+    '.v': '1',
+    '.owner': 'token:ann',
+    '.revision': '2025-06-18',
+    '.client': '{"revision":"2025-06-18","name":"old","version":"1","capabilities":{"roots":{}}}',
+    '.level': 'error',
+    '.sub:note://old': '1',
+    '.get:oldGetId': '1',
+  });
+
+test('a session, the switches and the feed of changes', async () => {
+  const [replica] = group.replicas;
+  await replica.stop();
+  await writeSession();
+  await write('record:switches:all', { record: '1', '.v': '1', '.tool:spare': 'off' });
+  await write('feed:changes', {
+    first: '11',
+    last: '13',
+    bytes: '77',
+    11: '{"v":1,"uri":"note://old"}',
+    12: '{"v":1,"uri":"note://other"}',
+    13: '{"v":1,"list":"tool"}',
+  });
+  await replica.start();
+  await group.storeIs(200);
+
+  await until(async () => !(await listsSpare(replica.url)));
+  const reply = await send('POST', replica.url, SESSION, call('where'));
+  await reply.answer();
+  expect(reply.messages).toMatchObject([
+    { params: { level: 'error' } },
+    { result: { structuredContent: { client: { revision: '2025-06-18', capabilities: { roots: {} } } } } },
+  ]);
+  const stream = await send('GET', replica.url, { ...SESSION, 'last-event-id': 'g.oldGetId.10' });
+  await until(() => stream.messages.length >= 2);
+  expect(stream.messages).toMatchObject([
+    { params: { uri: 'note://old' } },
+    { method: 'notifications/tools/list_changed' },
+  ]);
+}, 90_000);
+
+test('the stream of a call', async () => {
+  await writeSession();
+  await write(`feed:stream:main:${ID}:oldStreamId0`, {
+    first: '21',
+    last: '22',
+    bytes: '120',
+    21: '{"v":1,"n":0,"waiting":[7]}',
+    22: String.raw`{"v":1,"n":1,"text":"{\"jsonrpc\":\"2.0\",\"id\":7,\"result\":{}}","waiting":[]}`,
+  });
+  const stream = await send('GET', group.url, { ...SESSION, 'last-event-id': 'p.oldStreamId0.0' });
+  expect(await stream.answer()).toEqual({ jsonrpc: '2.0', id: 7, result: {} });
+});
+
+test('the signing key, request state and the result of a step', async () => {
+  const key = 'an-old-key-an-old-key-an-old-key-an-old-key';
+  await write('record:keys:request-state', { record: '1', '.v': '1', '.key': key });
+  await write('record:effects%3Amain:series:Z_eq3-sf3wuJa6WcVzf71w', {
+    record: '1',
+    '.v': '1',
+    '.result': '{"value":41}',
+  });
+  // Signed here, since a signature expires.
+  const old = await createRequestStateCodec({ key }).mint({
+    v: 1,
+    id: 'series',
+    request: 'Zp5qfkjy0n79yjjVo7rnFS',
+    questions: {},
+    effects: ['reserve'],
+  });
+  const { requestState } = await resultOf(group.url, 'confirm', { tag: 'old' }, { requestState: old });
+  const inputResponses = { sure: { action: 'decline' } };
+  const result = await resultOf(group.url, 'confirm', { tag: 'old' }, { requestState, inputResponses });
+  expect(result.structuredContent).toEqual({ first: 41, action: 'decline' });
+});
+
+test('a cancellation from another replica', async () => {
+  await writeSession();
+  const answer = ask(group.url, SESSION, { ...call('hold', { tag: 'signalled' }), id: 7 });
+  await group.runnerOf('signalled');
+  await publish('signals:main', `{"v":1,"type":"cancel","scope":"${ID}","id":7}`);
+  expect(await answer).toBeUndefined();
+  expect(group.journal('aborted', 'signalled')).toHaveLength(1);
+});
+
+test('a relayed HTTP+SSE message', async () => {
+  const { stream } = await openSse(group.url);
+  await publish(
+    `sse:main:${stream.endpoint.split('=')[1]}:Cwh-EObBG3P0JTh7xiMVay`,
+    String.raw`{"v":1,"text":"{\"jsonrpc\":\"2.0\",\"id\":7,\"method\":\"tools/call\",\"params\":{\"name\":\"where\"}}",
+      "source":{"requestId":"r","headers":{"x-tenant":"old"},"peer":"127.0.0.1","caller":{"id":"ann","scopes":[]},"timeout":0}}`,
+  );
+  const { result } = await until(() => stream.messages.find(({ id }) => id === 7));
+  expect(JSON.parse(result.content[0].text)).toMatchObject({ caller: 'ann', tenant: 'old' });
+});

@@ -1,0 +1,125 @@
+import { readFileSync } from 'node:fs';
+import { expect, test } from '@jest/globals';
+import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
+import { until } from '../support/until.ts';
+import { useGroup } from './group.ts';
+import { callTool } from './subscriber.ts';
+import { call, openSse, send } from './wire.ts';
+
+const group = useGroup();
+
+test('restarting every replica in turn under 5,000 calls fails none and runs none twice', async () => {
+  const answered: string[] = [];
+  const failures: string[] = [];
+  const servedBy = [0, 0, 0];
+  let sent = 0;
+  let over = false;
+  const load = async (client: any) => {
+    while (!over) {
+      const tag = `load-${sent++}`;
+      // One call in four asks for progress, so that its answer is a stream.
+      const options = sent % 4 === 0 ? { onprogress() {} } : {};
+      try {
+        const { structuredContent, content } = await callTool(client, 'work', { tag }, options);
+        if (structuredContent?.tag !== tag) throw new Error(JSON.stringify(content));
+        answered.push(tag);
+        servedBy[structuredContent.replica]++;
+      } catch (error) {
+        failures.push(String(error));
+      }
+    }
+  };
+  const clients = await Promise.all(
+    Array.from({ length: 12 }, (_, i) => group.connect(i % 2 ? '2025' : '2026')),
+  );
+  const loads = clients.map(load);
+
+  try {
+    await until(() => sent >= 500, 60_000);
+    for (const [i, replica] of group.replicas.entries()) {
+      expect(await replica.stop()).toBe(0);
+      await replica.start();
+      // nginx has taken it back.
+      const before = servedBy[i];
+      await until(() => servedBy[i] > before + 200, 60_000);
+    }
+    await until(() => sent >= 5000, 120_000);
+  } finally {
+    over = true;
+    await Promise.all(loads);
+  }
+
+  expect(failures).toEqual([]);
+  const ran = readFileSync(group.journalFile, 'utf8').match(/load-\d+/g);
+  expect(ran.sort()).toEqual(answered.sort());
+}, 300_000);
+
+test.each(['sse', '2025', '2026'] as const)(
+  'a %s client gets the answer to its running call from a replica that is stopping',
+  async (way) => {
+    const tag = `stopping-${way}`;
+    const result = callTool(await group.connect(way), 'hold', { tag });
+    const replica = group.replicas[await group.runnerOf(tag)];
+    const stopped = replica.stop();
+    await until(async () => (await replica.probe('/is_healthy')) === 503);
+    await until(() =>
+      fetch(replica.url, { headers: { connection: 'close' } }).then(
+        () => false,
+        () => true,
+      ),
+    );
+    expect(await replica.probe('/is_alive')).toBe(200);
+    group.release(tag);
+    expect((await result).structuredContent.tag).toBe(tag);
+    expect(await stopped).toBe(0);
+    await replica.start();
+  },
+  90_000,
+);
+
+test.each(['sse', '2025'] as const)(
+  'the answer of a %s client to a question reaches a replica that is stopping',
+  async (way) => {
+    const tag = `asked-${way}`;
+    let stopped: Promise<number>;
+    const replica = () => group.replicas[group.journal('reserved', tag)[0]];
+    const client = await group.connect(way, {
+      capabilities: { elicitation: {} },
+      prepare: (self) =>
+        self.setRequestHandler(ElicitRequestSchema, async () => {
+          stopped = replica().stop();
+          await until(() =>
+            fetch(replica().url).then(
+              () => false,
+              () => true,
+            ),
+          );
+          return { action: 'accept', content: {} };
+        }),
+    });
+    expect((await callTool(client, 'confirm', { tag })).structuredContent.action).toBe('accept');
+    expect(await stopped).toBe(0);
+    await replica().start();
+  },
+  90_000,
+);
+
+test('a stopping replica refuses new calls on an HTTP+SSE stream, and closes it after the running one', async () => {
+  const [holder, other] = group.replicas;
+  await group.storeIs(200);
+  const { stream, at } = await openSse(holder.url);
+  const running = call('hold', { tag: 'last' });
+  await send('POST', at(other.url), {}, running);
+  await group.runnerOf('last');
+  const stopped = holder.stop();
+  await until(async () => {
+    await send('POST', at(other.url), {}, call('spare'));
+    return stream.messages.some(({ error }) => error?.message.includes('stopping'));
+  });
+  expect(stream.ended).toBe(false);
+  group.release('last');
+  await stream.answer();
+  expect(stream.messages.find(({ id }) => id === running.id).result.isError).toBeFalsy();
+  expect(await stopped).toBe(0);
+  expect((await send('POST', at(other.url), {}, call('spare'))).status).toBe(404);
+}, 60_000);
