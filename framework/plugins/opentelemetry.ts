@@ -21,15 +21,16 @@ export const openTelemetryPlugin = builtInPlugin<OpenTelemetryConfig>({
     if (url.pathname === '/') url.pathname = '/v1/traces';
     checkHeaders(config.headers, file);
 
-    const [{ openPipeline }, { serverSpans }] = await Promise.all([
+    const [{ openPipeline }, { serverSpans }, { clientSpans }] = await Promise.all([
       import('./tracing/pipeline.ts'),
       import('./tracing/server-spans.ts'),
+      import('./tracing/client-spans.ts'),
     ]);
     const { tracer, close } = openPipeline(url, config, host);
     observers.push(serverSpans(tracer));
     // tRPC-Go's files list this filter. Served calls are traced whether or not it is listed.
-    for (const side of ['server', 'client'] as const)
-      if (!filters[side].has('opentelemetry')) host.addFilter('opentelemetry', passThrough, side);
+    if (!filters.server.has('opentelemetry')) host.addFilter('opentelemetry', passThrough);
+    if (!filters.client.has('opentelemetry')) host.addFilter('opentelemetry', clientSpans(tracer), 'client');
     return { close };
   },
 });

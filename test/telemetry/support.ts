@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer, type IncomingHttpHeaders } from 'node:http';
+import { createServer, type IncomingHttpHeaders, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { afterAll } from '@jest/globals';
 import { until } from '../support/until.ts';
@@ -7,25 +7,27 @@ import { until } from '../support/until.ts';
 const cleanups: (() => unknown)[] = [];
 afterAll(() => cleanups.forEach((cleanup) => cleanup()));
 
-/** Stands in for a collector or a Pushgateway. It answers with `status`, or never if that is 0. */
+/** Stands in for a collector or a Pushgateway. It answers with `status`, or if that is 0, when `release` is called. */
 export async function receiver() {
   const requests: { method: string; url: string; headers: IncomingHttpHeaders; body: string }[] = [];
+  const held: ServerResponse[] = [];
+  const release = () => held.splice(0).forEach((res) => res.end('{}'));
   const server = createServer((req, res) => {
     let body = '';
     req.setEncoding('utf8').on('data', (text) => (body += text));
     req.on('end', () => {
       requests.push({ method: req.method, url: req.url, headers: req.headers, body });
       if (self.status) res.writeHead(self.status, { 'content-type': 'application/json' }).end('{}');
+      else held.push(res);
     });
   }).listen(0, '127.0.0.1');
   await once(server, 'listening');
-  const close = () => server.close().closeAllConnections();
-  cleanups.push(close);
+  cleanups.push(() => server.close().closeAllConnections());
   const self = {
     address: `127.0.0.1:${(server.address() as AddressInfo).port}`,
     requests,
     status: 200,
-    close,
+    release,
   };
   return self;
 }

@@ -1,6 +1,16 @@
 import { expect, test } from '@jest/globals';
 import { trace } from '@opentelemetry/api';
-import { Context, contextOf, Prompt, Resource, RpcError, Service, Tool } from 'mcp-berth';
+import {
+  Context,
+  contextOf,
+  defineProtocol,
+  Prompt,
+  Resource,
+  RpcError,
+  Service,
+  Tool,
+  type ProtocolService,
+} from 'mcp-berth';
 import { connect, WAYS } from '../support/clients.ts';
 import { SERVICE, start, type Setup } from '../support/server.ts';
 import { until } from '../support/until.ts';
@@ -236,4 +246,28 @@ test.each([
   [{ headers: { key: 'two\nlines' } }, /headers\.key.*cannot carry/s],
 ])('%j stops startup', async (keys, message) => {
   await expect(traced(keys)).rejects.toThrow(message);
+});
+
+test('a collector that hangs holds up neither calls nor stopping, and the queue is bounded', async () => {
+  let service: ProtocolService;
+  const direct = defineProtocol('direct', (given) => ((service = given), {}));
+  const { otlp, metric, server, logText } = await traced(
+    {},
+    {
+      extensions: [direct],
+      service: { protocol: 'direct' },
+      server: { max_close_wait_time: 1000 },
+    },
+  );
+  otlp.status = 0;
+  for (let i = 0; i < 5000; i++) await service.call('work', i, {}, (request) => request);
+  // One batch of 512 is on its way, and 4,096 wait.
+  expect(await metric('berth_trace_dropped_spans_total')).toBe(5000 - 512 - 4096);
+  expect(await otlp.span('work')).toMatchObject({ attributes: { 'berth.protocol': 'direct' } });
+  await server.close();
+  expect(logText()).toMatch(/opentelemetry did not stop in time.*"stopped"/s);
+
+  otlp.status = 200;
+  otlp.release();
+  await until(() => otlp.requests.length === 9);
 });
