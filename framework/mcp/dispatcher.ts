@@ -1,6 +1,7 @@
 import type { Call, Source } from '../call/call.ts';
 import { Code, type RpcError } from '../errors/rpc-error.ts';
 import { OTHER } from '../metrics/label-set.ts';
+import { denialOfAll } from '../service/served-method.ts';
 import type { Endpoint } from './endpoint.ts';
 import { errorMember, McpError, methodNotFound } from './errors.ts';
 import { errorText, resultText, type Message, type Params, type Request } from './messages.ts';
@@ -47,10 +48,20 @@ export function dispatch(
   return undefined;
 }
 
-/** The refusal that a request would get for lack of a scope. */
-export function denialOf(endpoint: Endpoint, message: Message, source: Source): RpcError | undefined {
-  if (message.type !== 'request' || !endpoint.service.auth) return undefined;
-  return REQUESTS.get(message.method)?.target?.(endpoint.catalog, message.params)?.denial(source.caller);
+/** The refusal that a message or a batch would get for lack of scopes. It names all that are needed. */
+export function denialOf(
+  endpoint: Endpoint,
+  parsed: Message | Message[],
+  source: Source,
+): RpcError | undefined {
+  const { service, catalog } = endpoint;
+  if (!service.auth) return undefined;
+  const needed = [parsed].flat().flatMap((message) => {
+    if (message.type !== 'request') return [];
+    const handler = REQUESTS.get(message.method);
+    return handler?.target?.(catalog, message.params) ?? handler?.needs?.(catalog, message.params) ?? [];
+  });
+  return denialOfAll(needed, source.caller);
 }
 
 function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Reply): Call {
@@ -78,13 +89,16 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
   if (meta) copyMetadata(meta, call);
 
   if (id !== undefined) {
-    if (!session)
-      call.refuse(
-        statelessFault(endpoint, request, target, transport === 'streamable' ? source.headers : undefined),
-      );
-    call.refuse(arrival.refusal);
-    if (!handler) call.refuse(methodNotFound(method, session ? undefined : 404));
-    call.refuse(target?.denial(source.caller));
+    const headers = transport === 'streamable' ? source.headers : undefined;
+    const refusal =
+      (session ? undefined : statelessFault(endpoint, request, target, headers)) ??
+      arrival.refusal ??
+      (handler ? undefined : methodNotFound(method, session ? undefined : 404)) ??
+      (handler?.needs ? denialOf(endpoint, request, source) : target?.denial(source.caller));
+    if (refusal) {
+      call.refuse(refusal);
+      reply.hold?.();
+    } else if (endpoint.config.auto_progress && call.kind === 'work') operation.keepProgressing();
     if (scope !== undefined) endpoint.switchboard.track(scope, id, call);
   }
   void serve(operation, handler ?? ignored);

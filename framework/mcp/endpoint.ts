@@ -1,3 +1,4 @@
+import type { Caller } from '../call/context.ts';
 import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import type { HostedService } from '../service/hosted-service.ts';
@@ -98,12 +99,17 @@ export class Endpoint {
     });
   }
 
-  /** Counts a standing stream until the returned function is called. `end` is called when the server stops. */
-  stand(kind: StreamKind, end: () => void): () => void {
+  /**
+   * Counts a standing stream until the returned function is called. `end` is called when the server stops, or when
+   * the token of `caller` runs out.
+   */
+  stand(kind: StreamKind, end: () => void, caller?: Caller): () => void {
+    const expiry = this.service.auth?.onExpiry(caller, end);
     this.#standing.add(end);
     this.streams[kind]++;
     if (this.service.calls.closed) queueMicrotask(end);
     return () => {
+      expiry?.cancel();
       if (this.#standing.delete(end)) this.streams[kind]--;
     };
   }

@@ -6,6 +6,7 @@ import type {
 import type { Call } from '../call/call.ts';
 import type { Answer, AskOptions, ClientInfo, ClientLogLevel, Conversation } from '../call/context.ts';
 import type { FormQuestion, UrlQuestion } from '../call/context.ts';
+import { every } from '../call/timer.ts';
 import type { RpcError } from '../errors/rpc-error.ts';
 import { askLive } from './asking/live.ts';
 import { elicitation, roots, sampling, type Question } from './asking/questions.ts';
@@ -26,6 +27,8 @@ export type SendKind = 'notice' | 'standing' | 'change';
 export interface Reply {
   /** Sends a message ahead of the response. False if it cannot be sent. */
   send(text: string, kind?: SendKind): boolean;
+  /** Says that the request will be refused, so nothing may be sent that would fix the HTTP status. */
+  hold?(): void;
   /** Called once. A notification and a cancelled request have no response. `error` is a JSON-RPC error in it. */
   finish(text: string | undefined, error?: RpcError): void;
 }
@@ -42,6 +45,8 @@ export class Operation implements Conversation {
 
   #client: ClientInfo | undefined;
   #progress = -Infinity;
+  #total: number | undefined;
+  #stage: string | undefined;
 
   constructor(
     readonly endpoint: Endpoint,
@@ -69,12 +74,25 @@ export class Operation implements Conversation {
     const progressToken = this.request.meta?.['progressToken'];
     if (!isId(progressToken) || !Number.isFinite(progress) || progress <= this.#progress) return;
     this.#progress = progress;
+    this.#total = total;
+    this.#stage = message;
     this.#notice('notifications/progress', {
       progressToken,
       progress,
       total: Number.isFinite(total) ? total : undefined,
       message: this.revision.audio ? message : undefined,
     });
+  }
+
+  /** Repeats the progress at each heartbeat, a little higher, for clients whose own timer starts again on it. */
+  keepProgressing(): void {
+    if (!isId(this.request.meta?.['progressToken'])) return;
+    const timer = every(this.endpoint.config.heartbeat, () => {
+      const last = this.#progress;
+      const next = last === -Infinity ? 0 : last + Math.max(1e-6, Math.abs(last) * 1e-12);
+      this.progress(next, next <= (this.#total ?? 0) ? this.#total : undefined, this.#stage);
+    });
+    this.call.onEnd(() => clearInterval(timer));
   }
 
   notify(level: ClientLogLevel, data: unknown): void {

@@ -16,7 +16,9 @@ describe.each(WAYS)('the official client over %s', (way) => {
     const primes = await client.callTool({ name: 'primes' });
     expect(primes.structuredContent).toEqual(way === '2026' ? [2, 3] : { result: [2, 3] });
     expect((await client.callTool({ name: 'media' })).content).toHaveLength(5);
-    expect((await client.callTool({ name: 'route', arguments: { region: '华北' } })).content[0].text).toBe('华北');
+    expect((await client.callTool({ name: 'route', arguments: { region: '华北' } })).content[0].text).toBe(
+      '华北',
+    );
     expect((await client.readResource({ uri: 'file:///文档.txt' })).contents[0].text).toBe('你好');
     expect((await client.listResourceTemplates()).resourceTemplates).toHaveLength(1);
     const poem = await client.getPrompt({ name: 'poem', arguments: { lines: '3' } });

@@ -19,7 +19,13 @@ export async function serve(mcp: object = {}, setup: Setup = {}) {
       announcer = changes;
     }
 
-    @Tool({ input: Text, title: 'Echo', icons: ICONS, annotations: { readOnlyHint: true }, meta: { team: 'a' } })
+    @Tool({
+      input: Text,
+      title: 'Echo',
+      icons: ICONS,
+      annotations: { readOnlyHint: true },
+      meta: { team: 'a' },
+    })
     echo({ text }: z.infer<typeof Text>) {
       return text;
     }
@@ -97,7 +103,9 @@ export async function serve(mcp: object = {}, setup: Setup = {}) {
     @Prompt({
       description: 'Write a poem',
       input: z.object({ lines: z.number(), mood: z.enum(['glad', 'grim']).optional() }),
-      complete: { lines: (_, typed, { mood }) => Array.from({ length: 150 }, (__, i) => `${mood}${typed}${i}`) },
+      complete: {
+        lines: (_, typed, { mood }) => Array.from({ length: 150 }, (__, i) => `${mood}${typed}${i}`),
+      },
     })
     poem({ lines }) {
       return Content.of(`Write ${lines + 1} lines`, Content.audio(Buffer.from('wav'), 'audio/wav'));

@@ -2,7 +2,20 @@ import { describe, expect, test } from '@jest/globals';
 import express from 'express';
 import { until } from '../support/until.ts';
 import { serve } from './fixture.ts';
-import { call, hello, http, KEY, modern, MODERN, notification, peer, post, rpc, ssePeer, stream } from './wire.ts';
+import {
+  call,
+  hello,
+  http,
+  KEY,
+  modern,
+  MODERN,
+  notification,
+  peer,
+  post,
+  rpc,
+  ssePeer,
+  stream,
+} from './wire.ts';
 
 describe('a POST', () => {
   test('is answered in a type that it accepts, JSON if it can be', async () => {
@@ -16,7 +29,11 @@ describe('a POST', () => {
       ['application/json;q=0, */*', 'text/event-stream'],
     ]) {
       const { headers, result } = await post(mcp, hello(), { accept });
-      expect([accept, headers['content-type'], result.protocolVersion]).toEqual([accept, expected, '2025-11-25']);
+      expect([accept, headers['content-type'], result.protocolVersion]).toEqual([
+        accept,
+        expected,
+        '2025-11-25',
+      ]);
       expect(headers['mcp-session-id']).toMatch(/^[\w-]{32}$/);
     }
     expect((await post(mcp, hello(), { accept: 'text/html' })).status).toBe(406);
@@ -92,13 +109,20 @@ test('a method that a path does not serve gets 405, so that clients fall back in
 });
 
 describe('a batch', () => {
-  const batch = [call('echo', { text: 'a' }, 1), notification('notifications/initialized'), 7, rpc('nope', {}, 2)];
+  const batch = [
+    call('echo', { text: 'a' }, 1),
+    notification('notifications/initialized'),
+    7,
+    rpc('nope', {}, 2),
+  ];
 
   test('of 2025-03-26 gets an answer for each request', async () => {
     const client = await peer((await serve({ max_batch: 4 })).mcp, '2025-03-26');
     const reply = await client.send(batch);
     expect([reply.status, reply.text[0]]).toEqual([200, '[']);
-    const outcomes = reply.messages.map(({ id, result, error }) => `${id} ${error?.code ?? result.content[0].text}`);
+    const outcomes = reply.messages.map(
+      ({ id, result, error }) => `${id} ${error?.code ?? result.content[0].text}`,
+    );
     expect(outcomes.sort((a, b) => a.localeCompare(b))).toEqual(['1 a', '2 -32601', 'undefined -32600']);
     expect((await client.send([batch[1], batch[1]])).status).toBe(202);
     expect((await client.send([...batch, rpc('ping')])).status).toBe(400);
@@ -115,13 +139,16 @@ describe('a batch', () => {
     expect((await reply.whole).messages.map(({ id }) => id)).toEqual([1, undefined, 2]);
   });
 
-  test.each(['2024-11-05', '2025-06-18', '2025-11-25', MODERN])('of %s is refused before any of it runs', async (revision) => {
-    const { mcp, held } = await serve();
-    const message = revision === MODERN ? modern(call('hold')) : call('hold');
-    const reply = await (await peer(mcp, revision)).send([message]);
-    expect([reply.status, reply.error.code, held]).toEqual([400, -32600, []]);
-    expect(reply.error.message).toContain('2025-03-26 alone');
-  });
+  test.each(['2024-11-05', '2025-06-18', '2025-11-25', MODERN])(
+    'of %s is refused before any of it runs',
+    async (revision) => {
+      const { mcp, held } = await serve();
+      const message = revision === MODERN ? modern(call('hold')) : call('hold');
+      const reply = await (await peer(mcp, revision)).send([message]);
+      expect([reply.status, reply.error.code, held]).toEqual([400, -32600, []]);
+      expect(reply.error.message).toContain('2025-03-26 alone');
+    },
+  );
 });
 
 describe('in 2026-07-28', () => {
@@ -134,7 +161,9 @@ describe('in 2026-07-28', () => {
       instructions: 'Be brief.',
       _meta: { [`${KEY}serverInfo`]: { name: 'shop', version: '2.0' } },
     });
-    expect((await post(mcp, hello(), { 'mcp-protocol-version': MODERN })).result.protocolVersion).toBe('2025-11-25');
+    expect((await post(mcp, hello(), { 'mcp-protocol-version': MODERN })).result.protocolVersion).toBe(
+      '2025-11-25',
+    );
   });
 
   test('headers must mirror the body', async () => {
@@ -159,12 +188,20 @@ describe('in 2026-07-28', () => {
     const outcome = ({ status, error }) => [status, error.code];
     expect(outcome(await post(mcp, rpc('tools/list'), client.headers))).toEqual([400, -32602]);
     expect(outcome(await post(mcp, rpc('server/discover')))).toEqual([400, -32602]);
-    expect(outcome(await client.send(rpc('tools/list', { _meta: { [`${KEY}clientCapabilities`]: undefined } })))).toEqual([400, -32602]);
-    const later = await client.send(rpc('tools/list', { _meta: { [`${KEY}protocolVersion`]: '2030-01-01' } }), {
-      'mcp-protocol-version': '2030-01-01',
-    });
+    expect(
+      outcome(await client.send(rpc('tools/list', { _meta: { [`${KEY}clientCapabilities`]: undefined } }))),
+    ).toEqual([400, -32602]);
+    const later = await client.send(
+      rpc('tools/list', { _meta: { [`${KEY}protocolVersion`]: '2030-01-01' } }),
+      {
+        'mcp-protocol-version': '2030-01-01',
+      },
+    );
     expect(outcome(later)).toEqual([400, -32022]);
-    expect(later.error.data).toEqual({ requested: '2030-01-01', supported: expect.arrayContaining([MODERN]) });
+    expect(later.error.data).toEqual({
+      requested: '2030-01-01',
+      supported: expect.arrayContaining([MODERN]),
+    });
     for (const method of ['ping', 'logging/setLevel', 'resources/subscribe'])
       expect(outcome(await client.send(rpc(method)))).toEqual([404, -32601]);
   });
@@ -176,16 +213,31 @@ describe('Host and Origin', () => {
       public_url: 'https://mcp.example.test/team/mcp',
       allowed_hosts: ['*.corp.test', 'one.test:8443'],
     });
-    for (const host of ['127.0.0.1', 'LOCALHOST:1', '[::1]:80', 'mcp.example.test', 'a.corp.test:99', 'one.test:8443'])
+    for (const host of [
+      '127.0.0.1',
+      'LOCALHOST:1',
+      '[::1]:80',
+      'mcp.example.test',
+      'a.corp.test:99',
+      'one.test:8443',
+    ])
       expect([host, (await post(mcp, hello(), { host })).status]).toEqual([host, 200]);
     for (const host of ['other.test', 'one.test', 'notcorp.test', 'localhost.other.test']) {
-      const replies = [await post(mcp, hello(), { host }), await http('GET', `${mcp}/sse`, { host }), await post(`${mcp}/message`, hello(), { host })];
-      for (const { status, error } of replies) expect([status, error.message]).toEqual([403, expect.stringContaining('mcp.allowed_hosts')]);
+      const replies = [
+        await post(mcp, hello(), { host }),
+        await http('GET', `${mcp}/sse`, { host }),
+        await post(`${mcp}/message`, hello(), { host }),
+      ];
+      for (const { status, error } of replies)
+        expect([status, error.message]).toEqual([403, expect.stringContaining('mcp.allowed_hosts')]);
     }
   });
 
   test('a page may call if it is local, listed, or at the public URL', async () => {
-    const { mcp } = await serve({ public_url: 'https://mcp.example.test/mcp', allowed_origins: ['https://App.test/'] });
+    const { mcp } = await serve({
+      public_url: 'https://mcp.example.test/mcp',
+      allowed_origins: ['https://App.test/'],
+    });
     for (const [origin, status] of Object.entries({
       'http://localhost:6274': 200,
       'https://mcp.example.test': 200,
@@ -198,7 +250,9 @@ describe('Host and Origin', () => {
     })) {
       const reply = await post(mcp, hello(), { origin });
       expect([origin, reply.status]).toEqual([origin, status]);
-      expect(reply.headers['access-control-allow-origin']).toBe(origin === 'https://app.test' ? origin : undefined);
+      expect(reply.headers['access-control-allow-origin']).toBe(
+        origin === 'https://app.test' ? origin : undefined,
+      );
     }
   });
 
@@ -207,7 +261,11 @@ describe('Host and Origin', () => {
     const auth = { tokens: [{ name: 'a', token: 'token-of-a' }] };
     const { mcp } = await serve({ allowed_origins: [origin] }, { service: { auth } });
     const asked = 'authorization,mcp-session-id,mcp-method,mcp-param-region,last-event-id';
-    const preflight = await http('OPTIONS', mcp, { origin, 'access-control-request-headers': asked, 'access-control-request-private-network': 'true' });
+    const preflight = await http('OPTIONS', mcp, {
+      origin,
+      'access-control-request-headers': asked,
+      'access-control-request-private-network': 'true',
+    });
     expect(preflight).toMatchObject({
       status: 204,
       headers: {
@@ -218,9 +276,14 @@ describe('Host and Origin', () => {
       },
     });
     const signedIn = { origin, authorization: 'Bearer token-of-a' };
-    const replies = [await post(mcp, hello(), { origin }), await post(mcp, hello(), signedIn), await stream(`${mcp}/sse`, signedIn)];
+    const replies = [
+      await post(mcp, hello(), { origin }),
+      await post(mcp, hello(), signedIn),
+      await stream(`${mcp}/sse`, signedIn),
+    ];
     expect(replies.map(({ status }) => status)).toEqual([401, 200, 200]);
-    for (const { headers } of replies) expect(headers['access-control-expose-headers']).toMatch(/Mcp-Session-Id.*WWW-Authenticate/);
+    for (const { headers } of replies)
+      expect(headers['access-control-expose-headers']).toMatch(/Mcp-Session-Id.*WWW-Authenticate/);
   });
 });
 
@@ -239,9 +302,18 @@ describe('behind a proxy', () => {
     const { mcp } = await serve({ heartbeat: 20 });
     const [old, client] = [await peer(mcp, '2025-06-18'), await peer(mcp, MODERN)];
     const listen = rpc('subscriptions/listen', { notifications: { toolsListChanged: true } });
-    for (const reply of [await stream(`${mcp}/sse`), await old.get(), old.start(call('hold')), client.start(call('hold')), client.start(listen)]) {
+    for (const reply of [
+      await stream(`${mcp}/sse`),
+      await old.get(),
+      old.start(call('hold')),
+      client.start(call('hold')),
+      client.start(listen),
+    ]) {
       await until(() => reply.text.includes(': keep-alive\n: keep-alive\n'));
-      expect(reply.headers).toMatchObject({ 'cache-control': 'no-cache, no-transform', 'x-accel-buffering': 'no' });
+      expect(reply.headers).toMatchObject({
+        'cache-control': 'no-cache, no-transform',
+        'x-accel-buffering': 'no',
+      });
       expect(reply.text).not.toMatch(/keep-alive\n\n|data: ?\n/);
     }
     await http('DELETE', mcp, old.headers);
@@ -254,7 +326,8 @@ test.each([
   ['express.text', express.text({ type: '*/*' })],
   ['express.raw', express.raw({ type: '*/*' })],
 ])('mounted in an express app behind %s, it serves every transport at the mount path', async (_, parser) => {
-  const register = (service) => service.use(express().use(parser).use('/api/ai', service.mcpHandler()), { ownCalls: true });
+  const register = (service) =>
+    service.use(express().use(parser).use('/api/ai', service.mcpHandler()), { ownCalls: true });
   const { url, mcp } = await serve({}, { register });
   for (const revision of ['2025-11-25', MODERN])
     expect((await (await peer(`${url}/api/ai`, revision)).call('echo', { text: '好' })).said).toBe('好');
@@ -268,7 +341,12 @@ test.each([
 test('names that clients make up add no series to the metrics', async () => {
   const { mcp, metrics } = await serve();
   const client = await peer(mcp);
-  for (const message of [call('made-up'), rpc('made-up'), notification('made-up'), rpc('resources/read', { uri: 'city://城市/made-up' })])
+  for (const message of [
+    call('made-up'),
+    rpc('made-up'),
+    notification('made-up'),
+    rpc('resources/read', { uri: 'city://城市/made-up' }),
+  ])
     await client.send(message);
   await post(mcp, hello('made-up'));
   const text = await metrics();

@@ -11,9 +11,24 @@ describe('a result is shaped for the revision that asked', () => {
   test.each([
     ['2024-11-05', 'text image resource text resource', 'inputSchema name', undefined],
     ['2025-03-26', 'text image audio text resource', 'annotations inputSchema name', undefined],
-    ['2025-06-18', 'text image audio resource_link resource', '_meta annotations inputSchema name title', { result: [2, 3] }],
-    ['2025-11-25', 'text image audio resource_link resource', '_meta annotations icons inputSchema name title', { result: [2, 3] }],
-    [MODERN, 'text image audio resource_link resource', '_meta annotations icons inputSchema name title', [2, 3]],
+    [
+      '2025-06-18',
+      'text image audio resource_link resource',
+      '_meta annotations inputSchema name title',
+      { result: [2, 3] },
+    ],
+    [
+      '2025-11-25',
+      'text image audio resource_link resource',
+      '_meta annotations icons inputSchema name title',
+      { result: [2, 3] },
+    ],
+    [
+      MODERN,
+      'text image audio resource_link resource',
+      '_meta annotations icons inputSchema name title',
+      [2, 3],
+    ],
   ])('%s', async (revision, blocks, members, structured) => {
     const client = await peer((await serve()).mcp, revision);
     expect((await client.call('media')).result.content.map(({ type }) => type).join(' ')).toBe(blocks);
@@ -32,7 +47,9 @@ describe('a result is shaped for the revision that asked', () => {
 describe.each(BOTH)('in %s', (revision) => {
   test('arguments are repaired as models send them, and what is still wrong is named', async () => {
     const client = await peer((await serve()).mcp, revision);
-    expect((await client.call('add', { terms: '[1,"2"]', scale: null, toolCallId: 'c1' })).said).toBe('{"sum":3}');
+    expect((await client.call('add', { terms: '[1,"2"]', scale: null, toolCallId: 'c1' })).said).toBe(
+      '{"sum":3}',
+    );
     expect((await client.send(call('add', '{"terms":[4]}'))).said).toBe('{"sum":4}');
     expect((await client.send(call('primes', null))).said).toBe('[2,3]');
     const wrong = await client.call('add', { terms: [1], scale: '' });
@@ -99,7 +116,9 @@ describe.each(BOTH)('in %s', (revision) => {
 
   test("each call sees its own request's headers and metadata", async () => {
     const client = await peer((await serve()).mcp, revision, {}, { 'x-tenant': 'a' });
-    const who = await client.send(call('who', {}, 1, { _meta: { trace: 't', progressToken: 'p' } }), { 'x-tenant': 'b' });
+    const who = await client.send(call('who', {}, 1, { _meta: { trace: 't', progressToken: 'p' } }), {
+      'x-tenant': 'b',
+    });
     const { tenant, metadata } = who.result.structuredContent;
     expect([tenant, metadata]).toEqual(['b', { trace: 't' }]);
   });
@@ -125,25 +144,46 @@ test('a resource is found however the client has spelled its URI', async () => {
   const client = await peer((await serve()).mcp);
   const read = async (uri) => (await client.send(rpc('resources/read', { uri }))).result.contents[0];
   expect((await read('file:///%E6%96%87%E6%A1%A3.txt')).text).toBe('你好');
-  expect(await read('https://example.test/')).toEqual({ uri: 'https://example.test/', mimeType: 'image/png', blob: 'cG5n' });
+  expect(await read('https://example.test/')).toEqual({
+    uri: 'https://example.test/',
+    mimeType: 'image/png',
+    blob: 'cG5n',
+  });
   expect((await read('city://城市/New%20York')).text).toBe('{"name":"New York"}');
-  expect((await read('city://%E5%9F%8E%E5%B8%82/%E5%8C%97%2541?x=1&lang=zh')).text).toBe('{"name":"北%41","lang":"zh"}');
+  expect((await read('city://%E5%9F%8E%E5%B8%82/%E5%8C%97%2541?x=1&lang=zh')).text).toBe(
+    '{"name":"北%41","lang":"zh"}',
+  );
 });
 
 test('completions come from a list or a function, 100 at most', async () => {
   const client = await peer((await serve()).mcp);
   const complete = (ref, name, value) =>
-    client.send(rpc('completion/complete', { ref, argument: { name, value }, context: { arguments: { mood: 'glad' } } }));
+    client.send(
+      rpc('completion/complete', {
+        ref,
+        argument: { name, value },
+        context: { arguments: { mood: 'glad' } },
+      }),
+    );
   const cities = await complete({ type: 'ref/resource', uri: 'city://城市/{name}{?lang}' }, 'name', 'be');
   expect(cities.result.completion).toEqual({ values: ['Beijing', 'Berlin'], total: 2, hasMore: false });
-  const { values, total, hasMore } = (await complete({ type: 'ref/prompt', name: 'poem' }, 'lines', '-')).result.completion;
+  const { values, total, hasMore } = (await complete({ type: 'ref/prompt', name: 'poem' }, 'lines', '-'))
+    .result.completion;
   expect([values.length, values[0], total, hasMore]).toEqual([100, 'glad-0', 150, true]);
-  expect((await complete({ type: 'ref/prompt', name: 'poem' }, 'toString', '')).result.completion.values).toEqual([]);
+  expect(
+    (await complete({ type: 'ref/prompt', name: 'poem' }, 'toString', '')).result.completion.values,
+  ).toEqual([]);
   expect((await complete({ type: 'ref/prompt', name: 'nope' }, 'a', '')).error.code).toBe(-32602);
 });
 
 describe('cache hints', () => {
-  const LISTS = ['server/discover', 'tools/list', 'prompts/list', 'resources/list', 'resources/templates/list'];
+  const LISTS = [
+    'server/discover',
+    'tools/list',
+    'prompts/list',
+    'resources/list',
+    'resources/templates/list',
+  ];
   const hints = async (client, method, params?) => {
     const { ttlMs, cacheScope } = (await client.send(rpc(method, params))).result;
     return [ttlMs, cacheScope];
@@ -207,7 +247,12 @@ test('tool names come from methods, and one that clients refuse draws a warning'
   const { mcp, server, logText } = await start({ classes: [Greeter] });
   const { tools } = (await (await peer(mcp, REVISIONS[0])).send(rpc('tools/list'))).result;
   const inputSchema = { type: 'object', properties: {} };
-  expect(tools).toEqual([{ name: 'sayHello', inputSchema }, { name: 'say.bye', inputSchema }]);
+  expect(tools).toEqual([
+    { name: 'sayHello', inputSchema },
+    { name: 'say.bye', inputSchema },
+  ]);
   await server.close();
-  expect(logText().match(/tool \S+ \S+ some clients refuse/g)).toEqual(['tool say.bye (Greeter.sayBye): some clients refuse']);
+  expect(logText().match(/tool \S+ \S+ some clients refuse/g)).toEqual([
+    'tool say.bye (Greeter.sayBye): some clients refuse',
+  ]);
 });

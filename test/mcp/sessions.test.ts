@@ -10,7 +10,11 @@ describe('a session', () => {
   test('speaks the revision that the client names, or else the newest with a handshake', async () => {
     const { mcp } = await serve();
     const agreed = async (name) => (await post(mcp, hello(name))).result.protocolVersion;
-    expect([await agreed('2024-11-05'), await agreed('2024-10-07'), await agreed(MODERN)]).toEqual(['2024-11-05', '2025-11-25', '2025-11-25']);
+    expect([await agreed('2024-11-05'), await agreed('2024-10-07'), await agreed(MODERN)]).toEqual([
+      '2024-11-05',
+      '2025-11-25',
+      '2025-11-25',
+    ]);
     const refused = await post(mcp, rpc('initialize', {}));
     expect([refused.error.code, refused.headers['mcp-session-id']]).toEqual([-32602, undefined]);
   });

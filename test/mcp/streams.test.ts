@@ -53,39 +53,54 @@ describe('cancellation', () => {
     }
   });
 
-  test.each(['2025-11-25', MODERN])('by the timeout in %s ends a call that is streaming, and no standing stream', async (revision) => {
-    const { mcp, held, changes } = await serve({ heartbeat: 10 }, { service: { tools: { hold: { timeout: 100 } } } });
-    const client = await peer(mcp, revision);
-    const standing = await (revision === MODERN ? client.start(listen({ toolsListChanged: true })).begun : client.get());
-    const reply = await client.call('hold');
-    expect([reply.isStream, reply.said, held[0].ctx.signal.reason.code]).toEqual([true, 'The call timed out after 100 ms.', Code.Timeout]);
-    await changes.listChanged('tool');
-    await standing.message('notifications/tools/list_changed');
-  });
+  test.each(['2025-11-25', MODERN])(
+    'by the timeout in %s ends a call that is streaming, and no standing stream',
+    async (revision) => {
+      const { mcp, held, changes } = await serve(
+        { heartbeat: 10 },
+        { service: { tools: { hold: { timeout: 100 } } } },
+      );
+      const client = await peer(mcp, revision);
+      const standing = await (revision === MODERN
+        ? client.start(listen({ toolsListChanged: true })).begun
+        : client.get());
+      const reply = await client.call('hold');
+      expect([reply.isStream, reply.said, held[0].ctx.signal.reason.code]).toEqual([
+        true,
+        'The call timed out after 100 ms.',
+        Code.Timeout,
+      ]);
+      await changes.listChanged('tool');
+      await standing.message('notifications/tools/list_changed');
+    },
+  );
 });
 
 describe('resuming', () => {
-  test.each(['2025-03-26', '2025-11-25'])("a call's stream in %s gives what was missed, once, and then the result", async (revision) => {
-    const { mcp, holding } = await serve();
-    const client = await peer(mcp, revision);
-    const first = client.start(tracked);
-    const { ctx, release } = await holding();
-    ctx.progress(1);
-    await first.message('notifications/progress');
-    expect(first.events[0].data === '').toBe(revision === '2025-11-25');
-    first.drop();
-    ctx.progress(2);
-    const lastEventId = { 'last-event-id': first.events.at(-1).id };
-    const stranger = await (await peer(mcp, revision)).get(lastEventId);
-    expect(stranger.status).toBe(400);
-    const second = await client.get(lastEventId);
-    ctx.progress(3);
-    release('end');
-    await second.whole;
-    expect(second.messages.map(({ params }) => params?.progress)).toEqual([2, 3, undefined]);
-    expect(second.said).toBe('end');
-    expect((await client.get({ 'last-event-id': second.events.at(-1).id })).status).toBe(204);
-  });
+  test.each(['2025-03-26', '2025-11-25'])(
+    "a call's stream in %s gives what was missed, once, and then the result",
+    async (revision) => {
+      const { mcp, holding } = await serve();
+      const client = await peer(mcp, revision);
+      const first = client.start(tracked);
+      const { ctx, release } = await holding();
+      ctx.progress(1);
+      await first.message('notifications/progress');
+      expect(first.events[0].data === '').toBe(revision === '2025-11-25');
+      first.drop();
+      ctx.progress(2);
+      const lastEventId = { 'last-event-id': first.events.at(-1).id };
+      const stranger = await (await peer(mcp, revision)).get(lastEventId);
+      expect(stranger.status).toBe(400);
+      const second = await client.get(lastEventId);
+      ctx.progress(3);
+      release('end');
+      await second.whole;
+      expect(second.messages.map(({ params }) => params?.progress)).toEqual([2, 3, undefined]);
+      expect(second.said).toBe('end');
+      expect((await client.get({ 'last-event-id': second.events.at(-1).id })).status).toBe(204);
+    },
+  );
 
   test('keeps the newest events up to the bound, and so the result', async () => {
     const { mcp, holding, metric } = await serve({ resume: { max_events: 3 } });
@@ -139,22 +154,25 @@ describe('changes', () => {
     expect(methods(older)).toEqual(['prompts/list_changed']);
   });
 
-  test.each(['streamable', 'sse'])('of a resource reach its subscribers over %s, until they unsubscribe', async (transport) => {
-    const { mcp, changes } = await serve();
-    const [client, sse] = [await peer(mcp), await ssePeer(mcp)];
-    await sse.ask(hello());
-    const [send, heard] = transport === 'sse' ? [sse.ask, sse.events] : [client.send, await client.get()];
-    const uri = 'note://readme';
-    await send(rpc('resources/subscribe', { uri }, 1));
-    await changes.resourceUpdated('file:///文档.txt');
-    await changes.resourceUpdated(uri);
-    await heard.message('notifications/resources/updated');
-    await send(rpc('resources/unsubscribe', { uri }, 2));
-    await changes.resourceUpdated(uri);
-    await changes.listChanged('resource');
-    await heard.message('notifications/resources/list_changed');
-    expect(heard.messages.flatMap(({ params }) => params?.uri ?? [])).toEqual([uri]);
-  });
+  test.each(['streamable', 'sse'])(
+    'of a resource reach its subscribers over %s, until they unsubscribe',
+    async (transport) => {
+      const { mcp, changes } = await serve();
+      const [client, sse] = [await peer(mcp), await ssePeer(mcp)];
+      await sse.ask(hello());
+      const [send, heard] = transport === 'sse' ? [sse.ask, sse.events] : [client.send, await client.get()];
+      const uri = 'note://readme';
+      await send(rpc('resources/subscribe', { uri }, 1));
+      await changes.resourceUpdated('file:///文档.txt');
+      await changes.resourceUpdated(uri);
+      await heard.message('notifications/resources/updated');
+      await send(rpc('resources/unsubscribe', { uri }, 2));
+      await changes.resourceUpdated(uri);
+      await changes.listChanged('resource');
+      await heard.message('notifications/resources/list_changed');
+      expect(heard.messages.flatMap(({ params }) => params?.uri ?? [])).toEqual([uri]);
+    },
+  );
 
   test('reach a listener as far as it asked, after an acknowledgement and under its id', async () => {
     const { mcp, changes, metric } = await serve();
@@ -165,8 +183,15 @@ describe('changes', () => {
     await changes.resourceUpdated('note://readme');
     await changes.listChanged('prompt');
     await reply.message('notifications/prompts/list_changed');
-    expect(methods(reply)).toEqual(['subscriptions/acknowledged', 'resources/updated', 'prompts/list_changed']);
-    expect(reply.messages[0].params.notifications).toEqual({ ...wanted, resourceSubscriptions: ['note://readme'] });
+    expect(methods(reply)).toEqual([
+      'subscriptions/acknowledged',
+      'resources/updated',
+      'prompts/list_changed',
+    ]);
+    expect(reply.messages[0].params.notifications).toEqual({
+      ...wanted,
+      resourceSubscriptions: ['note://readme'],
+    });
     expect(reply.messages.map(({ params }) => params._meta[`${KEY}subscriptionId`])).toEqual([7, 7, 7]);
     expect(await metric('berth_running_calls')).toBe(0);
     reply.drop();
@@ -180,7 +205,10 @@ describe('changes', () => {
       noop() {}
     }
     const client = await peer((await start({ classes: [Fixed] })).mcp, MODERN);
-    expect((await client.send(rpc('server/discover'))).result.capabilities).toEqual({ tools: {}, logging: {} });
+    expect((await client.send(rpc('server/discover'))).result.capabilities).toEqual({
+      tools: {},
+      logging: {},
+    });
     const reply = await client.send(listen({ toolsListChanged: true }));
     expect([reply.messages[0].params.notifications, reply.result.resultType]).toEqual([{}, 'complete']);
   });
@@ -230,7 +258,10 @@ test('a client that reads nothing loses notices, and still gets its result', asy
 test('stopping answers the running calls, and ends each kind of stream in good order', async () => {
   const { mcp, server, holding, held } = await serve({}, { server: { max_close_wait_time: 20_000 } });
   const [old, client, sse] = [await peer(mcp), await peer(mcp, MODERN), await ssePeer(mcp)];
-  const [pushes, listening] = [await old.get(), await client.start(listen({ toolsListChanged: true }, 7)).begun];
+  const [pushes, listening] = [
+    await old.get(),
+    await client.start(listen({ toolsListChanged: true }, 7)).begun,
+  ];
   const running = client.start(call('hold'));
   await sse.send(call('hold'));
   await holding(1);

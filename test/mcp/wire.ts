@@ -94,7 +94,12 @@ export class Reply {
   }
 }
 
-export const rpc = (method: string, params?: object, id: unknown = 1) => ({ jsonrpc: '2.0', id, method, params });
+export const rpc = (method: string, params?: object, id: unknown = 1) => ({
+  jsonrpc: '2.0',
+  id,
+  method,
+  params,
+});
 export const notification = (method: string, params?: object) => ({ jsonrpc: '2.0', method, params });
 export const call = (name: string, args: unknown = {}, id: unknown = 1, rest = {}) =>
   rpc('tools/call', { name, arguments: args, ...rest }, id);

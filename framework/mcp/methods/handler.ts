@@ -12,6 +12,8 @@ export interface Handler {
   kind?: CallKind;
   /** The declaration that the request names. Its scopes, filters and timeout apply. */
   target?(catalog: Catalog, params: Params): ServedMethod | undefined;
+  /** Declarations other than a target whose scopes the caller needs. */
+  needs?(catalog: Catalog, params: Params): ServedMethod[];
   /** Gives the result that filters see. `input` is what they passed on: a tool's arguments, or else `params`. */
   run(operation: Operation, input: any): unknown;
   /** The JSON of the result, where that is not simply what `run` gave. */

@@ -4,7 +4,7 @@ import { requestText, type Params } from '../messages.ts';
 import { noticeOf } from '../notices.ts';
 import type { Operation } from '../operation.ts';
 import { META } from '../revisions.ts';
-import { refuseMoreSubscriptions } from '../session.ts';
+import { MAX_SUBSCRIPTIONS, refuseMoreSubscriptions } from '../session.ts';
 import type { Handler } from './handler.ts';
 
 interface Honoured {
@@ -17,6 +17,11 @@ interface Honoured {
 export const listen: Handler = {
   only: 'stateless',
   kind: 'standing',
+  needs(catalog, { notifications }) {
+    const uris = isObject(notifications) ? notifications['resourceSubscriptions'] : undefined;
+    if (!Array.isArray(uris)) return [];
+    return uris.slice(0, MAX_SUBSCRIPTIONS).flatMap((uri) => catalog.resource(uri)?.resource ?? []);
+  },
   run(operation, { notifications }: Params) {
     const { endpoint, call, reply, request } = operation;
     if (!isObject(notifications)) throw invalidParams('notifications must be an object.');
@@ -42,7 +47,9 @@ export const listen: Handler = {
         if (notice && !operation.finished) reply.send(notice, 'change');
       }),
     );
-    return new Promise((resolve) => call.onEnd(endpoint.stand('listen', () => resolve({ _meta }))));
+    return new Promise((resolve) =>
+      call.onEnd(endpoint.stand('listen', () => resolve({ _meta }), call.caller)),
+    );
   },
 };
 

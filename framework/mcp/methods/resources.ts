@@ -47,7 +47,11 @@ export const subscribe: Handler = {
   only: 'session',
   target,
   async run(operation, params: Params) {
-    await operation.session!.setSubscribed(find(operation, params).uri, true);
+    const { resource, uri } = find(operation, params);
+    // A filter may have changed the URI since the request was checked.
+    const denial = resource.denial(operation.call.caller);
+    if (denial) throw denial;
+    await operation.session!.setSubscribed(uri, true);
     return {};
   },
 };

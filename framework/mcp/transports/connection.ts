@@ -1,5 +1,7 @@
 import type { Source } from '../../call/call.ts';
+import type { Caller } from '../../call/context.ts';
 import type { RpcError } from '../../errors/rpc-error.ts';
+import type { Change } from '../../service/changes.ts';
 import { dispatch } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidParams, invalidRequest } from '../errors.ts';
@@ -24,24 +26,24 @@ export class Connection {
   #unfinished = 0;
   #onIdle: (() => void)[] = [];
   #warned = false;
+  /** Who sent the latest message. */
+  #caller: Caller | undefined;
+  /** Changes that wait for a fresh token. There is one at most for each list and subscription. */
+  readonly #withheld = new Map<string, Change>();
 
   constructor(
     private readonly endpoint: Endpoint,
     private readonly transport: 'sse' | 'stdio',
     private readonly outlet: Outlet,
   ) {
-    const session = (this.#session = new LocalSession(
-      LOCAL_SCOPE + endpoint.service.shared.nextRequestId(),
-      endpoint.handshakeRevisions.at(-1) ?? OLDEST,
-    ));
-    this.#stopListening = endpoint.service.changes.listen((change) => {
-      const hears = session.initialized || this.#warned;
-      const notice = hears && noticeOf(change, endpoint.catalog, (uri) => session.subscriptions.has(uri));
-      if (notice) outlet.send(notice);
-    });
+    const scope = LOCAL_SCOPE + endpoint.service.shared.nextRequestId();
+    this.#session = new LocalSession(scope, endpoint.handshakeRevisions.at(-1) ?? OLDEST);
+    this.#stopListening = endpoint.service.changes.listen((change) => this.#announce(change));
   }
 
   receive(parsed: Message | Message[], source: Source): void {
+    this.#caller = source.caller;
+    if (this.#withheld.size > 0) this.#release();
     if (!Array.isArray(parsed))
       return this.#dispatch(parsed, source, (text) => text && this.outlet.send(text, source));
     const refusal = batchRefusal(parsed, this.#session.revision);
@@ -64,6 +66,24 @@ export class Connection {
   close(): void {
     this.#stopListening();
     void this.endpoint.switchboard.send({ v: 1, type: 'ended', scope: this.#session.scope! });
+  }
+
+  /** The stream is the session, so it outlives its token. It is told nothing until it shows a new one. */
+  #announce(change: Change): void {
+    const { catalog, service } = this.endpoint;
+    if (!this.#session.initialized && !this.#warned) return;
+    const subscribed = (uri: string): boolean =>
+      this.#session.subscriptions.has(uri) && catalog.resource(uri)?.resource.allows(this.#caller) !== false;
+    const notice = noticeOf(change, catalog, subscribed);
+    if (notice === undefined) return;
+    if (service.auth?.hasExpired(this.#caller)) this.#withheld.set(notice, change);
+    else this.outlet.send(notice);
+  }
+
+  #release(): void {
+    const changes = [...this.#withheld.values()];
+    this.#withheld.clear();
+    for (const change of changes) this.#announce(change);
   }
 
   #dispatch(message: Message, source: Source, answer: (text: string | undefined) => unknown): void {

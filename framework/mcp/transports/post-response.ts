@@ -20,6 +20,7 @@ export class PostResponse {
   readonly #answers: string[] = [];
   #unfinished = 0;
   #hasRequests = false;
+  #held = false;
   #error: RpcError | undefined;
   #slow: NodeJS.Timeout | undefined;
   #events: EventStream | undefined;
@@ -47,12 +48,20 @@ export class PostResponse {
     }
     return {
       send: (text, kind) => this.#send(text, kind),
+      hold: () => this.#hold(),
       finish: (text, error) => this.#finish(id, text, error),
     };
   }
 
+  /** A batch is answered with 200 whatever its parts get. */
+  #hold(): void {
+    if (this.isBatch) return;
+    this.#held = true;
+    clearTimeout(this.#slow);
+  }
+
   #send(text: string, kind: SendKind | undefined): boolean {
-    if (!this.accepts.sse || this.#waiting.length === 0 || this.headers) return false;
+    if (!this.accepts.sse || this.#waiting.length === 0 || this.headers || this.#held) return false;
     const events = this.#open(kind === 'standing');
     if (events === undefined) return false;
     if (kind !== 'notice' || !events.congested) events.send(text, this.#log?.record(text));

@@ -10,7 +10,7 @@ import {
   parseMessages,
   type Message,
 } from '../messages.ts';
-import { ASSUMED, REVISIONS, type Revision } from '../revisions.ts';
+import { ASSUMED, REVISIONS, STATELESS, type Revision } from '../revisions.ts';
 import { LocalSession, type Session } from '../session.ts';
 import { PushStreams } from '../sessions/push-streams.ts';
 import { StoredSessions } from '../sessions/stored-sessions.ts';
@@ -72,6 +72,8 @@ export class StreamableHttp {
     if (single && (single.type === 'invalid' || this.#isStateless(single, exchange))) {
       return this.#run(exchange, accepts, parsed, undefined);
     }
+    if (Array.isArray(parsed) && parsed.some((message) => this.#isStateless(message, exchange)))
+      throw batchRefusal(parsed, STATELESS)!;
     try {
       const opens = single?.type === 'request' && single.method === 'initialize' && single.id !== undefined;
       if (opens) return this.#initialize(exchange, accepts, single);
@@ -115,8 +117,7 @@ export class StreamableHttp {
 
   /** A missing scope is refused before any part of the batch runs, since it needs the HTTP status. */
   #checkBatch(batch: Message[], session: Session, exchange: Exchange): void {
-    let refusal: Error | undefined = batchRefusal(batch, session.revision);
-    for (const message of batch) refusal ??= denialOf(this.endpoint, message, exchange);
+    const refusal = batchRefusal(batch, session.revision) ?? denialOf(this.endpoint, batch, exchange);
     if (refusal) throw refusal;
   }
 
