@@ -1,0 +1,60 @@
+// Compiled, never run. A line that expects an error fails the compilation if there is none.
+import { Context, Method, Prompt, Resource, Service, Settings, Tool } from 'mcp-berth';
+import { z } from 'zod';
+
+const Query = z.object({ id: z.string(), page: z.number().optional(), size: z.number().default(10) });
+const Order = z.object({ total: z.number() });
+class ShopSettings extends Settings(z.object({ currency: z.string() })) {}
+
+@Service()
+export class Accepted {
+  @Tool({ input: Query, output: Order })
+  async whole(args: z.infer<typeof Query>, ctx: Context) {
+    return { total: args.size + ctx.requestId.length };
+  }
+  @Tool({ input: Query })
+  subset(_: { size: number }) {}
+  @Tool({ input: Query })
+  none() {}
+  @Tool({ input: { type: 'object' } })
+  untyped(_: { anything: string }) {}
+}
+
+@Service()
+export class Rejected {
+  constructor(settings: ShopSettings) {
+    // @ts-expect-error a setting that the schema lacks
+    void settings.country;
+  }
+  // @ts-expect-error a field of another type
+  @Tool({ input: Query })
+  wrongType(_: { id: number }) {}
+  // @ts-expect-error a field that the schema lacks
+  @Tool({ input: Query })
+  extraField(_: { id: string; name: string }) {}
+  // @ts-expect-error an optional field taken as required
+  @Tool({ input: Query })
+  notOptional(_: { page: number }) {}
+  // @ts-expect-error arguments with no schema
+  @Tool()
+  noSchema(_: { id: string }) {}
+  // @ts-expect-error a second parameter that is not the context
+  @Tool({ input: Query })
+  wrongContext(_: object, _ctx: string) {}
+  // @ts-expect-error a result of another type
+  @Tool({ output: Order })
+  async wrongResult() {
+    return { total: 'many' };
+  }
+  // @ts-expect-error a field of another type
+  @Method({ input: Query })
+  method(_: { id: number }) {}
+  // @ts-expect-error a field of another type
+  @Resource({ uri: 'shop://{id}', input: Query })
+  resource(_: { id: number }) {}
+  // @ts-expect-error a prompt that is neither text nor messages
+  @Prompt()
+  prompt() {
+    return 7;
+  }
+}
