@@ -21,11 +21,9 @@ export const openTelemetryPlugin = builtInPlugin<OpenTelemetryConfig>({
     if (url.pathname === '/') url.pathname = '/v1/traces';
     checkHeaders(config.headers, file);
 
-    const [{ openPipeline }, { serverSpans }, { clientSpans }] = await Promise.all([
-      import('./tracing/pipeline.ts'),
-      import('./tracing/server-spans.ts'),
-      import('./tracing/client-spans.ts'),
-    ]);
+    const { openPipeline } = await import('./tracing/pipeline.ts');
+    const { serverSpans } = await import('./tracing/server-spans.ts');
+    const { clientSpans } = await import('./tracing/client-spans.ts');
     const { tracer, close } = openPipeline(url, config, host);
     observers.push(serverSpans(tracer));
     // tRPC-Go's files list this filter. Served calls are traced whether or not it is listed.
