@@ -272,3 +272,27 @@ test('stopping answers the running calls, and ends each kind of stream in good o
   await closed;
   expect([(await running.whole).said, (await sse.events.whole).said]).toEqual(['end', 'end']);
 });
+
+test.each(['2025-11-25', MODERN])(
+  'automatic progress in %s rises at each heartbeat, around what the tool reports',
+  async (revision) => {
+    const { mcp, holding } = await serve({ heartbeat: 10, auto_progress: true });
+    const client = await peer(mcp, revision);
+    const [reply, tokenless] = [
+      client.start(tracked),
+      await holding().then(() => client.start(call('hold', {}, 2))),
+    ];
+    const { ctx, release } = await holding();
+    const reported = () => reply.messages.flatMap(({ params }) => params ?? []);
+    await until(() => reported().length >= 2);
+    ctx.progress(1, 2, 'halfway');
+    await until(() => reported().at(-1).progress > 1);
+    release();
+    (await holding(1)).release();
+    const values = reported().map(({ progress }) => progress);
+    expect(values).toEqual([...new Set(values)].sort((a, b) => a - b));
+    expect(values).toContain(1);
+    expect(reported().at(-1)).toMatchObject({ total: 2, message: 'halfway' });
+    expect((await tokenless.whole).messages).toHaveLength(1);
+  },
+);
