@@ -2,6 +2,8 @@
 export { Admin } from './admin/admin.ts';
 export { Context, type Answer, type Caller, type ClientInfo, type Metadata } from './call/context.ts';
 export { defineFilter, type Filter } from './call/filter.ts';
+export { Backend, type BackendCallOptions } from './client/backend.ts';
+export { defineScheme } from './client/scheme.ts';
 export type { Config } from './config/config.ts';
 export { Code, RpcError } from './errors/rpc-error.ts';
 export { StartupError, type Problem } from './errors/startup-error.ts';

@@ -1,8 +1,42 @@
+import { backendNameOf } from '../client/backend.ts';
+import type { Client } from '../client/client.ts';
+import { chooseFrom } from '../errors/suggest.ts';
 import type { Assembly } from './assembly.ts';
+import { clientMetrics } from './client-metrics.ts';
 
+/** Makes the `client:` section available to classes and to `mcp.expose`. */
 export async function attachBackends(assembly: Assembly): Promise<void> {
-  if (assembly.file.config.client.service.length === 0) return;
-  assembly.problems.push(
-    assembly.file.problem(['client'], 'backends cannot be called in this build', 'Remove them.', 'warning'),
-  );
+  const { file, filters } = assembly;
+  const clients = new Map<string, Client>();
+  if (!filters.client.has('prometheus'))
+    filters.client.set('prometheus', clientMetrics(file.config, assembly.metrics));
+
+  assembly.injector.provide((token) => {
+    const name = backendNameOf(token);
+    if (name === undefined) return undefined;
+    const { name: className, prototype } = token as { name: string; prototype: object };
+    const client = clients.get(name);
+    if (client === undefined) {
+      const message = `${className} stands for the backend "${name}", and none has that name`;
+      const fix = `Add it to client.service. ${chooseFrom(name, clients.keys())}`;
+      assembly.problems.push(file.problem(['client', 'service'], message, fix));
+    }
+    return Object.assign(Object.create(prototype) as object, { call: client?.call.bind(client) });
+  });
+
+  assembly.stages.push({
+    // By now the plugins have added their filters and schemes.
+    async prepare() {
+      for (const [index, { name }] of file.config.client.service.entries()) {
+        const { createClient } = await import('../client/create-client.ts');
+        clients.set(name, await createClient(assembly, assembly.schemes, index));
+      }
+      for (const { hosted } of assembly.services) {
+        if (hosted.config.mcp?.expose.length) (await import('../mcp/expose.ts')).expose(hosted, clients);
+      }
+    },
+    close() {
+      for (const client of clients.values()) client.close();
+    },
+  });
 }

@@ -20,9 +20,9 @@ async function serve(service = {}) {
         agent: false,
         ...more,
       };
-      request(`${running.url}/trpc.test.Shop/${path}`, options, async (res) => {
-        const bytes = await buffer(res);
-        resolve({ ...res.headers, status: res.statusCode, bytes, text: bytes.toString() });
+      request(`${running.url}/trpc.test.Shop/${path}`, options, (res) => {
+        const status = res.statusCode;
+        resolve(buffer(res).then((bytes) => ({ ...res.headers, status, bytes, text: bytes.toString() })));
       })
         .on('error', reject)
         .end(body);

@@ -21,3 +21,21 @@ export const CASES: Record<string, Case> = {
   'framework error': { method: 'Fail', body: { code: 51, message: 'invalid', framework: true } },
   'one way': { method: 'Inspect', body: { text: 'no answer' }, oneWay: true },
 };
+
+/** The calls that are made in both directions. HTTP has gzip alone, and no attachments or one-way calls. */
+export const FLEET_CASES = (['trpc', 'http'] as const).flatMap((protocol) =>
+  Object.entries(CASES)
+    .filter(([, call]) => !call.oneWay)
+    .filter(([, call]) => protocol === 'trpc' || (!call.attachment && (call.compression ?? 0) <= 1))
+    .map(([name, call]) => ({ name: `${protocol}: ${name}`, protocol, call })),
+);
+
+export const QUERIES = [
+  '',
+  'text=a+b%26%E4%B8%96&flag=true&small=-3&ratio=0.5',
+  'TEXT=upper&Small=7&unknown=1',
+  'flag=1&tags=a&tags=b',
+  'tags=one&small=',
+  'small=many',
+  'flag=perhaps',
+];

@@ -86,6 +86,7 @@ func serve(service protoreflect.ServiceDescriptor, trpcPort, httpPort string) {
 	for name, handle := range handlers {
 		desc.Methods = append(desc.Methods, method(service.Methods().ByName(name), handle))
 	}
+	desc.Methods = append(desc.Methods, queryMethod)
 	ports := map[string]int{}
 	for protocol, port := range map[string]string{"trpc": trpcPort, "http": httpPort} {
 		listener, err := net.Listen("tcp", "127.0.0.1:"+port)

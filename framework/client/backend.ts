@@ -1,0 +1,51 @@
+import type { Context, Metadata } from '../call/context.ts';
+import type { Parsed, Schema } from '../service/schema/schema.ts';
+
+export interface BackendCallOptions {
+  /** Milliseconds, in place of the backend's `timeout`. The deadline of `ctx` still applies. */
+  timeout?: number;
+  /** Laid over the metadata that `ctx` passes on. */
+  metadata?: Metadata;
+  /** Over `trpc`: resolves to undefined once the request is sent, and waits for no answer. */
+  oneWay?: boolean;
+  /** Over `trpc`: bytes sent beside the request. */
+  attachment?: Uint8Array;
+  /** Told what came with the answer, even if that was an error. */
+  onReply?(reply: { metadata: Metadata; attachment: Uint8Array | undefined }): void;
+}
+
+/** Calls one entry of `client.service`. */
+export interface BackendClient {
+  /**
+   * `ctx` passes on its deadline, cancellation and metadata; outside any call it is undefined. `method` is a method
+   * of the backend's `callee`, or a whole path. `reply` checks and types the result. Rejects with an `RpcError`.
+   */
+  call<Reply extends Schema | undefined = undefined>(
+    ctx: Context | undefined,
+    method: string,
+    request?: unknown,
+    reply?: Reply,
+    options?: BackendCallOptions,
+  ): Promise<Reply extends Schema ? Parsed<Reply> : unknown>;
+}
+
+const NAME = Symbol('backend');
+
+/**
+ * The base of a class that stands for the backend of this name in the file:
+ * `class Greeter extends Backend('trpc.test.Greeter') {}`. Inject it like any other class.
+ */
+export function Backend(name: string): abstract new () => BackendClient {
+  if (typeof name !== 'string') throw new TypeError('Backend takes the name of an entry of client.service.');
+  return class {
+    static readonly [NAME] = name;
+
+    constructor() {
+      throw new TypeError(`${new.target.name} is made by injection alone, and takes no decorator.`);
+    }
+  } as never;
+}
+
+export function backendNameOf(token: unknown): string | undefined {
+  return typeof token === 'function' ? (token as { [NAME]?: string })[NAME] : undefined;
+}

@@ -1,0 +1,74 @@
+import type { BackendConfig } from '../config/config.ts';
+import { chooseFrom } from '../errors/suggest.ts';
+import { Serialization } from '../protocols/codec/body.ts';
+import { Compression, isCompression } from '../protocols/codec/compression.ts';
+import { protosOf, type Report } from '../protocols/codec/protos-of.ts';
+import type { Shared } from '../service/hosted-service.ts';
+import { Client } from './client.ts';
+import { HttpLink } from './http-link.ts';
+import type { Dialer } from './link.ts';
+import { BackendMethods } from './methods.ts';
+import type { Scheme } from './scheme.ts';
+import { Selector } from './selector.ts';
+import { readTarget } from './target.ts';
+import { readClientTls } from './tls.ts';
+import { TrpcLink } from './trpc-link.ts';
+
+/** Makes the client of `client.service[index]`, and adds its mistakes to the server's. It opens no connection. */
+export async function createClient(
+  shared: Shared,
+  schemes: ReadonlyMap<string, Scheme>,
+  index: number,
+): Promise<Client> {
+  const { file } = shared;
+  const { client, server } = file.config;
+  const config = client.service[index]!;
+  const logger = shared.logs.logger();
+  const report: Report = (key, message, fix, severity) =>
+    void shared.problems.push(file.problem(['client', 'service', index, ...key], message, fix, severity));
+
+  if (client.service.findIndex(({ name }) => name === config.name) < index)
+    report(['name'], `another backend is named "${config.name}"`, 'Give each backend its own name.');
+  checkWireFormat(config, report);
+  const known = shared.filters.client;
+  const filters = config.filter.flatMap((name, i) => {
+    if (!known.has(name))
+      report(['filter', i], `unknown client filter "${name}"`, chooseFrom(name, known.keys()));
+    return known.get(name) ?? [];
+  });
+  const selector = new Selector(readTarget(config, schemes, report), {
+    config,
+    tls: readClientTls(config, file.directory, report),
+    logger,
+    link: (node: Dialer) => (config.protocol === 'http' ? new HttpLink(node) : new TrpcLink(node)),
+  });
+  const service = `trpc.${server.app}.${server.server}.service`;
+  return new Client(config, {
+    methods: new BackendMethods(config, await protosOf(config, file.directory, report), report),
+    selector,
+    filters,
+    outsideAnyCall: () => ({ requestId: shared.nextRequestId(), service, logger }),
+  });
+}
+
+function checkWireFormat(
+  { protocol, serialization, compression, proto }: BackendConfig,
+  report: Report,
+): void {
+  if (protocol !== 'trpc' && protocol !== 'http')
+    report(['protocol'], `cannot call a backend over "${protocol}"`, chooseFrom(protocol, ['trpc', 'http']));
+  if (serialization === Serialization.Protobuf) {
+    if (proto.length === 0)
+      report(['serialization'], 'protobuf needs a .proto', 'Add proto, or use 2 for JSON.');
+  } else if (serialization !== undefined && serialization !== Serialization.Json) {
+    report(
+      ['serialization'],
+      `serialization ${serialization} is not supported`,
+      'Use 0 (protobuf) or 2 (JSON).',
+    );
+  }
+  if (protocol === 'http' ? compression > Compression.Gzip : !isCompression(compression)) {
+    const fix = protocol === 'http' ? 'Use 0, or 1 for gzip.' : 'Use a number from 0 to 5.';
+    report(['compression'], `compression ${compression} is not supported over ${protocol}`, fix);
+  }
+}

@@ -1,0 +1,82 @@
+import { setMaxListeners } from 'node:events';
+import type { Context } from '../call/context.ts';
+import { Timer } from '../call/timer.ts';
+import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
+
+/** The served call's own timer should fire first, so that its caller gets that call's code and not 102. */
+const SLACK = 5;
+
+/** How long one backend call may take: its own timeout, or what is left of the call being served. */
+export class Limit {
+  /** Milliseconds, or undefined for no limit. */
+  readonly length: number | undefined;
+  /** On the clock of `performance.now()`. */
+  readonly deadline: number | undefined;
+  readonly #inherited: boolean;
+
+  constructor(
+    private readonly backend: string,
+    private readonly parent: Context | undefined,
+    timeout: number,
+  ) {
+    const own = timeout > 0 ? timeout : Infinity;
+    const left = parent?.deadline === undefined ? Infinity : parent.deadline - Date.now();
+    this.#inherited = left < own;
+    this.length = Math.min(own, left) === Infinity ? undefined : Math.min(own, left);
+    this.deadline = this.length === undefined ? undefined : performance.now() + this.length;
+  }
+
+  /** Settles as `work` does, or with error 101, 102 or 161, and then tells `onStop`. */
+  race<T>(work: () => Promise<T>, onStop: (error: RpcError) => void): Promise<T> {
+    const signal = this.parent?.signal;
+    if (signal?.aborted) return Promise.reject(this.#aborted(signal));
+    if (this.length !== undefined && this.length <= 0) return Promise.reject(this.#timedOut());
+    return new Promise((resolve, reject) => {
+      const release = (): void => {
+        timer?.cancel();
+        signal?.removeEventListener('abort', onAbort);
+      };
+      const stop = (error: RpcError): void => {
+        release();
+        reject(error);
+        onStop(error);
+      };
+      const onAbort = (): void => stop(this.#aborted(signal!));
+      const timer =
+        this.deadline === undefined
+          ? undefined
+          : new Timer(Math.max(0, this.deadline - performance.now()) + (this.#inherited ? SLACK : 0), () =>
+              stop(this.#timedOut()),
+            );
+      // One call may make any number of backend calls at once.
+      if (signal) setMaxListeners(0, signal);
+      signal?.addEventListener('abort', onAbort);
+      work().then(
+        (value) => {
+          release();
+          resolve(value);
+        },
+        (error: unknown) => {
+          // The backend was given this deadline too, and each protocol reports its passing in another way.
+          if (this.deadline !== undefined && performance.now() >= this.deadline - 1) return;
+          release();
+          reject(error);
+        },
+      );
+    });
+  }
+
+  #timedOut(): RpcError {
+    return this.#inherited
+      ? frameworkError(Code.ClientFullLinkTimeout, `The deadline passed while calling ${this.backend}.`)
+      : frameworkError(Code.ClientTimeout, `${this.backend} did not answer within ${this.length} ms.`);
+  }
+
+  #aborted({ reason }: AbortSignal): RpcError {
+    const late =
+      reason instanceof RpcError && (reason.code === Code.Timeout || reason.code === Code.FullLinkTimeout);
+    return late
+      ? frameworkError(Code.ClientFullLinkTimeout, `The deadline passed while calling ${this.backend}.`)
+      : frameworkError(Code.Cancelled, `The call of ${this.backend} was cancelled.`);
+  }
+}

@@ -1,0 +1,71 @@
+import type { Socket } from 'node:net';
+import type { Metadata } from '../call/context.ts';
+import type { BackendConfig } from '../config/config.ts';
+import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
+
+/** Below the 60 s after which tRPC-Go closes an idle connection, so that no request meets that close. */
+export const IDLE_TIME = 50_000;
+
+export interface Outgoing {
+  path: string;
+  caller: string;
+  /** On the clock of `performance.now()`. */
+  deadline: number | undefined;
+  serialization: number;
+  metadata: ReadonlyMap<string, string | Uint8Array> | undefined;
+  /** Serialized and compressed. */
+  body: Buffer;
+  oneWay: boolean;
+  attachment: Uint8Array | undefined;
+  /** Set once nobody waits for the answer. A request that has not been sent by then is not sent. */
+  abandoned: boolean;
+  /** Set by the link, which is told through it. */
+  onAbandon: (() => void) | undefined;
+}
+
+export interface Incoming {
+  error: RpcError | undefined;
+  serialization: number;
+  compression: number;
+  metadata: Metadata | undefined;
+  body: Buffer;
+  attachment: Uint8Array | undefined;
+}
+
+/** The connections to one node, in one protocol. */
+export interface Link {
+  /** Gives undefined for a one-way call. It rejects with error 111 only if nothing was sent. */
+  send(request: Outgoing): Promise<Incoming | undefined>;
+  /** Closes each connection once its calls have ended. */
+  retire(): void;
+  close(): void;
+}
+
+/** What a link knows of its node. */
+export interface Dialer {
+  readonly name: string;
+  readonly config: BackendConfig;
+  /** Rejects with error 111. */
+  dial(): Promise<Socket>;
+}
+
+/** The milliseconds to tell the backend, or 0 for no limit. */
+export function timeLeft({ deadline }: Outgoing): number {
+  return deadline === undefined
+    ? 0
+    : Math.min(Math.max(1, Math.ceil(deadline - performance.now())), 2 ** 31 - 1);
+}
+
+export function dyeing({ metadata }: Outgoing): number {
+  return metadata?.has('trpc-dyeing-key') ? 1 : 0;
+}
+
+/** The node's address is kept to the cause, which is logged and not sent on. */
+export function connectionLost({ name, config }: Dialer, cause: unknown): RpcError {
+  const message = `The connection to ${config.name} was lost. The call may have been delivered.`;
+  return frameworkError(Code.ClientNetwork, message, { cause: new Error(`lost ${name}`, { cause }) });
+}
+
+export function unreadableReply({ config }: Dialer, reason: string): RpcError {
+  return frameworkError(Code.ClientReadFrame, `Cannot read the reply of ${config.name}: ${reason}`);
+}

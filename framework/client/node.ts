@@ -1,0 +1,111 @@
+import { connect, isIP, type Socket } from 'node:net';
+import { connect as connectSecurely, type ConnectionOptions } from 'node:tls';
+import type { BackendConfig } from '../config/config.ts';
+import { Code, frameworkError } from '../errors/rpc-error.ts';
+import type { Logger } from '../log/logger.ts';
+import type { Dialer, Link } from './link.ts';
+import type { Address } from './target.ts';
+
+const CONNECT_TIMEOUT = 2000;
+/** Calls in a row that time out or lose their connection, before the node is left out. */
+const MAX_FAILURES = 3;
+const FIRST_PAUSE = 500;
+const LONGEST_PAUSE = 10_000;
+
+export interface NodeSetup {
+  config: BackendConfig;
+  tls: ConnectionOptions | undefined;
+  logger: Logger;
+  link(node: Dialer): Link;
+}
+
+/** One address of a backend, and whether it is fit to be called. */
+export class Node implements Dialer {
+  readonly config: BackendConfig;
+  readonly link: Link;
+  readonly #dialling = new Set<Socket>();
+  #failures = 0;
+  /** How long it is left out for. 0 while it is healthy. */
+  #pause = 0;
+  #retryAt = 0;
+
+  constructor(
+    readonly name: string,
+    private readonly address: Address,
+    private readonly setup: NodeSetup,
+  ) {
+    this.config = setup.config;
+    this.link = setup.link(this);
+  }
+
+  /** Whether to send it a call. A node that was left out gets one call after each pause, to show that it is back. */
+  admit(): boolean {
+    if (this.#pause === 0) return true;
+    const now = performance.now();
+    if (now < this.#retryAt) return false;
+    this.#pause = Math.min(2 * this.#pause, LONGEST_PAUSE);
+    this.#retryAt = now + this.#pause;
+    return true;
+  }
+
+  answered(): void {
+    if (this.#pause > 0) this.setup.logger.info('a backend node is back', this.#fields);
+    this.#failures = this.#pause = 0;
+  }
+
+  failed(reason: string): void {
+    if (++this.#failures >= MAX_FAILURES) this.#leaveOut(reason);
+  }
+
+  dial(): Promise<Socket> {
+    const { address, config } = this;
+    const host = 'host' in address ? address.host : undefined;
+    // As in tRPC-Go, port 443 means HTTPS.
+    const implied = config.protocol === 'http' && 'port' in address && address.port === 443;
+    const tls = this.setup.tls ?? (implied ? {} : undefined);
+    return new Promise((resolve, reject) => {
+      const socket = tls
+        ? connectSecurely({ ...address, ...(host && !isIP(host) && { servername: host }), ...tls })
+        : connect(address);
+      const timer = setTimeout(
+        () =>
+          socket.destroy(
+            Object.assign(new Error(`connecting to ${this.name} timed out`), { code: 'ETIMEDOUT' }),
+          ),
+        CONNECT_TIMEOUT,
+      );
+      let cause: NodeJS.ErrnoException | undefined;
+      const fail = (): void => {
+        clearTimeout(timer);
+        const reason = cause?.code ?? 'closed';
+        if (this.#dialling.delete(socket)) this.#leaveOut(reason);
+        reject(
+          frameworkError(Code.ClientConnect, `Cannot connect to ${config.name} (${reason}).`, { cause }),
+        );
+      };
+      this.#dialling.add(socket);
+      socket.on('error', (error) => (cause = error)).once('close', fail);
+      socket.once(tls ? 'secureConnect' : 'connect', () => {
+        clearTimeout(timer);
+        this.#dialling.delete(socket);
+        resolve(socket.off('close', fail).setNoDelay().setKeepAlive(true, 15_000));
+      });
+    });
+  }
+
+  close(): void {
+    for (const socket of this.#dialling) socket.destroy();
+    this.#dialling.clear();
+    this.link.close();
+  }
+
+  get #fields(): { backend: string; node: string } {
+    return { backend: this.config.name, node: this.name };
+  }
+
+  #leaveOut(reason: string): void {
+    if (this.#pause === 0) this.setup.logger.warn('a backend node is left out', { ...this.#fields, reason });
+    this.#pause ||= FIRST_PAUSE;
+    this.#retryAt = performance.now() + this.#pause;
+  }
+}

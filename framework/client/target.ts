@@ -1,0 +1,49 @@
+import type { BackendConfig } from '../config/config.ts';
+import { chooseFrom } from '../errors/suggest.ts';
+import type { Report } from '../protocols/codec/protos-of.ts';
+import type { Scheme } from './scheme.ts';
+
+export type Address = { path: string } | { host: string; port: number; family: 0 | 4 | 6 };
+
+/** Where a backend's nodes are. */
+export interface Target {
+  nodes(): readonly string[] | Promise<readonly string[]>;
+  /** Undefined for a node that is not an address. */
+  addressOf(node: string): Address | undefined;
+}
+
+const BUILT_IN = ['ip', 'dns', 'unix'];
+const NETWORKS = ['tcp', 'tcp4', 'tcp6', 'unix'];
+const EXAMPLE = 'Write it as ip://host:port,host:port, dns://host:port or unix://path.';
+
+/** Reads `target` and `network`, and reports their mistakes. */
+export function readTarget(
+  { target = '', network }: BackendConfig,
+  schemes: ReadonlyMap<string, Scheme>,
+  report: Report,
+): Target {
+  if (!NETWORKS.includes(network))
+    report(['network'], `cannot connect over the network "${network}"`, chooseFrom(network, NETWORKS));
+  const [, name, endpoint = ''] = /^(.+?):\/\/(.+)$/s.exec(target) ?? [];
+  const addressOf = (node: string): Address | undefined => {
+    if (name === 'unix' || network === 'unix') return node === '' ? undefined : { path: node };
+    const [, bracketed, plain, port] = /^(?:\[([\w:.%]+)]|([\w.-]+)):(\d{1,5})$/.exec(node) ?? [];
+    if (!(Number(port) >= 1 && Number(port) <= 65_535)) return undefined;
+    const family = network === 'tcp4' ? 4 : network === 'tcp6' ? 6 : 0;
+    return { host: (bracketed ?? plain)!, port: Number(port), family };
+  };
+
+  const scheme = schemes.get(name ?? '');
+  if (scheme) return { nodes: () => scheme.resolve(endpoint), addressOf };
+  const nodes = endpoint.split(',').map((node) => node.trim());
+  if (name === undefined) {
+    report(['target'], target === '' ? 'a backend needs a target' : 'the target has no scheme', EXAMPLE);
+  } else if (!BUILT_IN.includes(name)) {
+    const fix = `${chooseFrom(name, [...BUILT_IN, ...schemes.keys()])} Or add it with defineScheme.`;
+    report(['target'], `unknown scheme "${name}"`, fix);
+  } else {
+    const faulty = nodes.findIndex((node) => addressOf(node) === undefined);
+    if (faulty >= 0) report(['target'], `node ${faulty + 1} of the target is not host:port`, EXAMPLE);
+  }
+  return { nodes: () => nodes, addressOf };
+}
