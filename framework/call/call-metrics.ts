@@ -1,4 +1,4 @@
-import type { RpcError } from '../errors/rpc-error.ts';
+import { Code, type RpcError } from '../errors/rpc-error.ts';
 import { LabelSet, OTHER } from '../metrics/label-set.ts';
 import type { Metrics } from '../metrics/metrics.ts';
 import type { CallObserver } from './calls.ts';
@@ -9,18 +9,27 @@ export function codeLabel(error: RpcError | undefined): string {
   return error.type === 'business' ? String(error.code) : `trpc_${error.code}`;
 }
 
+const OWN_CODES = new Set<number>(Object.values(Code));
+
+/** `codeLabel`, bounded: a method may take a code from its input, and that must not crowd out tRPC's own. */
+export function boundedCodeLabels(): (error: RpcError | undefined) => string {
+  const others = new LabelSet(100);
+  return (error) =>
+    error === undefined || OWN_CODES.has(error.code) ? codeLabel(error) : others.admit(codeLabel(error));
+}
+
 /** Records the duration and outcome of each call. */
 export function callMetrics(metrics: Metrics): CallObserver {
-  // A method may take a business code from its input.
-  const codes = new LabelSet(100);
+  const labelOf = boundedCodeLabels();
+  const errorTypes = new LabelSet(100);
   return {
     ended(call) {
       const { instruments } = metrics;
       if (instruments === undefined || call.kind === 'standing') return;
       const seconds = call.duration / 1000;
       const { service, route, target } = call;
+      const code = labelOf(call.error);
       if (call.protocol !== 'mcp') {
-        const code = call.error ? codes.admit(codeLabel(call.error)) : '0';
         instruments.calls.observe({ service, route, code }, seconds);
         return;
       }
@@ -30,7 +39,8 @@ export function callMetrics(metrics: Metrics): CallObserver {
           mcp_method_name: route,
           gen_ai_tool_name: route === 'tools/call' ? (target?.name ?? OTHER) : '',
           gen_ai_prompt_name: route === 'prompts/get' ? (target?.name ?? OTHER) : '',
-          error_type: call.errorType === undefined ? '' : codes.admit(call.errorType),
+          error_type: call.errorType === undefined ? '' : errorTypes.admit(call.errorType),
+          code,
           network_transport: call.transport === 'stdio' ? 'pipe' : 'tcp',
           mcp_protocol_version: call.client?.revision ?? OTHER,
         },

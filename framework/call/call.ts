@@ -178,8 +178,9 @@ export class Call extends Context {
         if (this.#interruptChain === undefined) return;
         this.#interruptChain = undefined;
         this.#stopClock();
-        if (failed) reject(this.fail(outcome));
-        else if (this.#refusal) reject(this.fail(this.#refusal));
+        if (failed && this.#refusal && !(outcome instanceof RpcError)) this.fail(outcome);
+        if (this.#refusal) reject(this.fail(this.#refusal));
+        else if (failed) reject(this.fail(outcome));
         else resolve(outcome);
       };
       this.#interruptChain = (reason) => settle(true, reason);

@@ -24,6 +24,8 @@ export class Calls {
 
   readonly #limit: number;
   readonly #running = new Set<Call>();
+  /** Those of the running calls that were over the limit. They are drained, but take no slot. */
+  readonly #turnedAway = new Set<Call>();
   #onIdle: (() => void)[] = [];
 
   constructor(
@@ -50,7 +52,8 @@ export class Calls {
     if (kind === 'control') return call;
     if (this.closed) {
       call.refuse(this.refuseWhileClosing());
-    } else if (kind === 'work' && this.#running.size >= this.#limit) {
+    } else if (kind === 'work' && this.#running.size - this.#turnedAway.size >= this.#limit) {
+      this.#turnedAway.add(call);
       this.metrics.rejected(this.service, 'max_calls');
       call.refuse(
         frameworkError(Code.Overload, 'The service is busy. Retry in 1 s.', {
@@ -78,6 +81,7 @@ export class Calls {
   /** Stops counting a call that has turned out to be a standing stream. */
   release(call: Call): void {
     this.#running.delete(call);
+    this.#turnedAway.delete(call);
     if (this.#running.size === 0 && this.#onIdle.length > 0)
       for (const wake of this.#onIdle.splice(0)) wake();
   }

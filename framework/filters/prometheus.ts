@@ -1,4 +1,4 @@
-import { codeLabel } from '../call/call-metrics.ts';
+import { boundedCodeLabels } from '../call/call-metrics.ts';
 import type { Call } from '../call/call.ts';
 import type { Filter } from '../call/filter.ts';
 import type { Config } from '../config/config.ts';
@@ -19,8 +19,9 @@ const LABELS = [
   'LocalAddr',
   'Code',
 ] as const;
-/** Callers choose their name and, to a degree, their address. Those of later pairs are counted as `_OTHER`. */
-const MAX_CALLERS = 50;
+/** Callers choose their name and, to a degree, their address. Beyond these limits both are counted as `_OTHER`. */
+const MAX_CALLERS = 20;
+const MAX_SERIES_WITH_CALLER = 200;
 
 export type FilterLabels = Record<(typeof LABELS)[number], string>;
 
@@ -37,7 +38,8 @@ export function filterSeries(
   metrics: Metrics,
 ): (
   labels: Omit<FilterLabels, 'Code'>,
-  failure: { error: unknown } | undefined,
+  /** `label` replaces the error's code, as `http_503` does for a backend's bare status. */
+  failure: { error: unknown; label?: string } | undefined,
   milliseconds: number,
 ) => void {
   const { namespace = 'Development', subsystem = 'trpc' } = config.plugins.metrics?.prometheus ?? {};
@@ -53,14 +55,21 @@ export function filterSeries(
     buckets: BUCKETS,
     ...shared,
   });
-  const codes = new LabelSet(100);
+  const labelOf = boundedCodeLabels();
+  const given = new LabelSet(100);
+  const callers = new LabelSet(MAX_CALLERS);
+  const combinations = new Set<string>();
   return (partial, failure, milliseconds) => {
-    const Code = !failure
-      ? '0'
-      : failure.error instanceof RpcError
-        ? codes.admit(codeLabel(failure.error))
-        : '999';
-    const labels = { ...partial, Code };
+    const labels = { ...partial, Code: '0' };
+    if (failure?.label !== undefined) labels.Code = given.admit(failure.label);
+    else if (failure) labels.Code = failure.error instanceof RpcError ? labelOf(failure.error) : '999';
+    if (side === 'ServerFilter') {
+      const caller = `${labels.CallerService} ${labels.RemoteAddr}`;
+      const whole = `${caller} ${labels.CalleeService} ${labels.CalleeMethod} ${labels.Code}`;
+      if (combinations.size < MAX_SERIES_WITH_CALLER && callers.admit(caller) !== OTHER)
+        combinations.add(whole);
+      if (!combinations.has(whole)) labels.CallerService = labels.RemoteAddr = OTHER;
+    }
     requests.inc(labels);
     time.observe(labels, milliseconds);
   };
@@ -71,7 +80,6 @@ export function prometheusFilter(config: Config, metrics: Metrics): Filter {
   const hosts = new Map(
     config.server.service.map(({ name, address }) => [name, address.replace(/:\d+$/, '')]),
   );
-  const callers = new LabelSet(MAX_CALLERS);
   let record: ReturnType<typeof filterSeries> | undefined;
 
   return (ctx, _, next) => {
@@ -81,16 +89,15 @@ export function prometheusFilter(config: Config, metrics: Metrics): Filter {
       const caller = shortServiceName(
         call.source.callerService?.slice(0, 200) ?? 'trpc.http.upserver.upservice',
       );
-      const known = callers.admit(`${caller} ${call.peer}`) !== OTHER;
       record ??= filterSeries('ServerFilter', config, metrics);
       const labels = {
-        CallerService: known ? caller : OTHER,
+        CallerService: caller,
         CallerMethod: '',
         CalleeService: shortServiceName(call.service),
         CalleeMethod: call.name ?? call.route,
         CalleeContainerName: container_name,
         CalleeSetName: enable_set === 'Y' ? full_set_name : '',
-        RemoteAddr: known ? call.peer : OTHER,
+        RemoteAddr: call.peer,
         LocalAddr: hosts.get(call.service)!,
       };
       record(labels, failure, performance.now() - call.started);

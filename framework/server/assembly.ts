@@ -64,7 +64,9 @@ export class Assembly implements Shared {
     console: NodeJS.WritableStream,
     private readonly stdioService?: number,
   ) {
-    this.problems = [...file.problems];
+    this.problems = file.problems.filter(
+      ({ key = '' }) => stdioService === undefined || mattersOverStdio(key, stdioService),
+    );
     this.plugins = new PluginRunner(file);
     const onDrop = (logger: string, writer: string, lines: number): void =>
       this.metrics.instruments?.droppedLines.inc({ logger, writer }, lines);
@@ -213,4 +215,13 @@ export class Assembly implements Shared {
       return '[not JSON]';
     }
   };
+}
+
+/** Desktop clients start the server without the variables that its addresses and sign-in need. */
+function mattersOverStdio(key: string, served: number): boolean {
+  const [, index, member = ''] = /^server\.service\[(\d+)](?:\.(\w+))?/.exec(key) ?? [];
+  if (index === undefined) return !/^server\.admin\b/.test(key);
+  return (
+    Number(index) === served && !/^(auth|ip|nic|port|address|network|tls_cert|tls_key|ca_cert)$/.test(member)
+  );
 }

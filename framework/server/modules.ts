@@ -5,6 +5,8 @@ import type { ConfigFile, KeyPath } from '../config/config.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import type { Problem } from '../errors/startup-error.ts';
 
+const NOT_A_MODULE = /\.(d|test|spec)\.\w+$|(^|[/\\])node_modules[/\\]/;
+
 export interface Loaded {
   /** The entry of `modules` that named the file. */
   index: number;
@@ -47,9 +49,11 @@ async function find(pattern: string, directory: string): Promise<string[]> {
   const path = resolve(directory, pattern);
   if (existsSync(path) && statSync(path).isFile()) return [path];
   const { glob } = await import('tinyglobby');
-  const ignore = ['**/node_modules/**', '**/*.d.*', '**/*.{test,spec}.*'];
-  const paths = await glob(pattern, { cwd: directory, absolute: true, ignore });
-  return paths.filter((found) => /\.[cm]?[jt]s$/.test(found)).sort();
+  const paths = await glob(pattern, { cwd: directory, absolute: true, ignore: ['**/node_modules/**'] });
+  // An ignore pattern does not reach above the folder, so what it would leave out is looked for here.
+  return paths
+    .filter((found) => /\.[cm]?[jt]s$/.test(found) && !NOT_A_MODULE.test(relative(directory, found)))
+    .sort();
 }
 
 /** The line of the user's code that threw. */

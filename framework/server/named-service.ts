@@ -68,6 +68,11 @@ export class BoundService implements NamedService {
     hosted.tls = readTls(hosted);
     const { protocol } = this.config;
     const known = protocols.get(protocol);
+    if (known === undefined && protocol === 'restful') {
+      const fix = 'Use http, which serves POST /<service>/<method>, or write routes on http_no_protocol.';
+      hosted.report(['protocol'], 'the protocol "restful" is not supported', fix);
+      return;
+    }
     if (known === undefined) {
       hosted.report(['protocol'], `unknown protocol "${protocol}"`, chooseFrom(protocol, protocols.keys()));
       return;

@@ -81,7 +81,9 @@ export class HostedService {
     this.calls = new Calls(config, this.logger, shared.metrics, shared.observers);
     this.methods = new MethodTable(this);
     this.auth =
-      config.auth && !shared.overStdio ? new Authenticator(config.auth, config.mcp?.public_url) : undefined;
+      config.auth && !shared.overStdio
+        ? new Authenticator(config.auth, config.mcp?.public_url, this.logger)
+        : undefined;
     this.scope = shared.injector.scope(config.settings, (message, fix, path) =>
       this.report(path ? ['settings', ...path] : this.scopeKey, message, fix),
     );

@@ -66,3 +66,13 @@ test('the compiler rejects each method that disagrees with its schema, and accep
   const { code, stdout } = await node([tsc, '-p', join(ROOT, 'test/classes/typed')]).exited;
   expect({ code, stdout }).toEqual({ code: 0, stdout: '' });
 });
+
+test.each<[object, RegExp]>([
+  [{ scope: ['admin'] }, /no option "scope".*scopes/],
+  [{ inputSchema: {} }, /no option "inputSchema".*input/],
+  [{ scopes: 'admin' }, /"scopes" of @Tool must be a list/],
+  [{ scopes: ['read write'] }, /without spaces/],
+  [{ redact: 'pin' }, /"redact" of @Tool must be a list/],
+])('the options %j are refused although no compiler has seen them', (options, message) => {
+  expect(() => Tool(options)).toThrow(message);
+});

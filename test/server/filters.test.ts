@@ -1,9 +1,10 @@
 import { describe, expect, test } from '@jest/globals';
 import { Code, Context, defineFilter, RpcError, Service, Tool, type Filter } from 'mcp-berth';
 import { z } from 'zod';
-import { line, send, witness } from '../http/support.ts';
+import { gate, line, send, witness } from '../http/support.ts';
 import { connect, WAYS } from '../support/clients.ts';
 import { start, type Setup } from '../support/server.ts';
+import { until } from '../support/until.ts';
 
 const Pair = z.object({ a: z.number(), b: z.number() });
 
@@ -153,4 +154,22 @@ describe("tRPC-Go's names", () => {
       { L: 'WARN', code: 51 },
     ]);
   });
+});
+
+test('cannot turn a refusal into an answer or another error', async () => {
+  for (const instead of [() => 'fine', () => Promise.reject(new Error('mine'))]) {
+    const held = gate();
+    const { url, metric } = await start({
+      service: { max_calls: 1 },
+      register: (service) =>
+        service
+          .filter((_ctx, _request, next) => next().catch(instead))
+          .handle('/', (_, res) => held.opened.then(() => res.end())),
+    });
+    const first = send(url);
+    await until(() => metric('berth_running_calls'));
+    expect((await send(url)).status).toBe(429);
+    held.open();
+    await first;
+  }
 });
