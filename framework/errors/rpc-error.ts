@@ -1,3 +1,5 @@
+import { types } from 'node:util';
+
 /** tRPC's framework codes: below 100 for the serving side, 100 to 199 for the calling side. */
 export const Code = {
   Decode: 1,
@@ -61,8 +63,9 @@ export class RpcError extends Error {
 
   /** Holds across copies of the package, as when a global `berth` serves a project with its own. */
   static override [Symbol.hasInstance](value: unknown): boolean {
-    if (this !== RpcError) return Function.prototype[Symbol.hasInstance].call(this, value);
-    return typeof value === 'object' && value !== null && BRAND in value;
+    // Anything can be thrown, and looking into a proxy may throw in turn.
+    if (typeof value !== 'object' || value === null || types.isProxy(value)) return false;
+    return this === RpcError ? BRAND in value : Function.prototype[Symbol.hasInstance].call(this, value);
   }
 
   static {

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { node, project } from '../support/berth.ts';
 import { until } from '../support/until.ts';
@@ -33,6 +34,7 @@ describe('a request that is too much', () => {
           await new Promise((resolve) =>
             socket.write(framing === 'chunked' ? `100000\r\n${MEGABYTE}\r\n` : MEGABYTE, resolve),
           );
+          await nextTurn();
         }
         return until(() => answer);
       };
