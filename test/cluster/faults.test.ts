@@ -81,6 +81,24 @@ test.each(['down', 'hung'] as const)(
   60_000,
 );
 
+test('a replica that starts while Redis is down serves what it can, and joins when Redis is back', async () => {
+  const session = await openSession(b);
+  await ask(b, session, request('resources/subscribe', { uri: 'note://joined' }));
+  await OUTAGES.down.begin();
+  await group.replicas[0].stop();
+  await group.replicas[0].start();
+  expect((await resultOf(a, 'where')).structuredContent.replica).toBe(0);
+  expect((await send('POST', a, session, call('where'))).status).toBe(503);
+  await OUTAGES.down.end();
+  await group.storeIs(200);
+
+  const stream = await send('GET', a, session);
+  await resultOf(b, 'touch', { tag: 'joined' });
+  await until(() => stream.updates().length > 0);
+  await send('DELETE', b, session);
+  await until(() => stream.ended);
+}, 90_000);
+
 test('a replica that was cut off from Redis passes on the changes that it missed', async () => {
   const session = await openSession(a);
   await ask(a, session, request('resources/subscribe', { uri: 'note://missed' }));

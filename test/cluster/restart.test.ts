@@ -1,10 +1,11 @@
 import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { until } from '../support/until.ts';
 import { useGroup } from './group.ts';
-import { callTool } from './subscriber.ts';
-import { call, openSse, send } from './wire.ts';
+import { callTool, subscriber } from './subscriber.ts';
+import { call, openSse, resultOf, send } from './wire.ts';
 
 const group = useGroup();
 
@@ -32,7 +33,17 @@ test('restarting every replica in turn under 5,000 calls fails none and runs non
   const clients = await Promise.all(
     Array.from({ length: 12 }, (_, i) => group.connect(i % 2 ? '2025' : '2026')),
   );
-  const loads = clients.map(load);
+  // A subscriber's stream moves from replica to replica meanwhile.
+  const { heard } = await subscriber(group, '2025', ['0', '1', '2', 'last']);
+  const touched: string[] = [];
+  const touch = async (tag: string) => {
+    touched.push(`note://${tag}`);
+    await resultOf(group.url, 'touch', { tag }).catch((error) => failures.push(String(error)));
+  };
+  const announce = async () => {
+    for (; !over; await sleep(50)) await touch(String(touched.length % 3));
+  };
+  const loads = [...clients.map(load), announce()];
 
   try {
     await until(() => sent >= 500, 60_000);
@@ -52,6 +63,9 @@ test('restarting every replica in turn under 5,000 calls fails none and runs non
   expect(failures).toEqual([]);
   const ran = readFileSync(group.journalFile, 'utf8').match(/load-\d+/g);
   expect(ran.sort()).toEqual(answered.sort());
+  await touch('last');
+  await until(() => heard.includes('note://last'));
+  expect(heard).toEqual(touched);
 }, 300_000);
 
 test.each(['sse', '2025', '2026'] as const)(
