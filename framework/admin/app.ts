@@ -6,6 +6,8 @@ import { guardHost, guardOrigin, guardToken } from './guards.ts';
 import type { Health } from './health.ts';
 import type { AdminHost } from './host.ts';
 import { fail } from './reply.ts';
+import { Traffic } from './traffic/traffic.ts';
+import { pageData, pageFiles } from './view/routes.ts';
 
 export interface AppParts {
   health: Health;
@@ -15,7 +17,10 @@ export interface AppParts {
 
 /** The admin port's routes. Their order is the access rule: each guard covers what follows it. */
 export function createApp(host: AdminHost, { health, routes, paths }: AppParts): Express {
-  const config = host.shared.file.config.server.admin;
+  const { server } = host.shared.file.config;
+  const config = server.admin;
+  const traffic = new Traffic(server);
+  host.shared.observers.push(traffic);
   const usersRoutes: RequestHandler = (req, res, next) => {
     const handler = routes.get(req.path);
     if (handler) runHandler(handler, req, res, () => next(), next);
@@ -30,9 +35,9 @@ export function createApp(host: AdminHost, { health, routes, paths }: AppParts):
     })
     .use(probes(health))
     .get('/metrics', (_, res) => host.sendMetrics(res))
-    .use(guardHost(config))
+    .use(guardHost(config), pageFiles())
     .use(guardOrigin, guardToken(config))
-    .use(usersRoutes, commands(host, paths))
+    .use(usersRoutes, commands(host, paths), pageData(host, health, traffic))
     .use((_, res) => void res.status(404).type('text').end('Nothing is served at this path. See /cmds.\n'))
     .use(answerError(host));
 }

@@ -5,6 +5,8 @@ import type { HostedService, Shared } from '../service/hosted-service.ts';
 export interface AdminHost {
   readonly shared: Shared;
   services(): HostedService[];
+  /** Where a service that speaks MCP can be reached, once it listens. */
+  mcpUrl(service: string): string | undefined;
   version(): string;
   /** Metrics are not recorded until something wants them. */
   startRecording(): void;

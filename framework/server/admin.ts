@@ -2,12 +2,14 @@ import { AdminPort } from '../admin/admin-port.ts';
 import type { Admin } from '../admin/admin.ts';
 import { sendMetrics } from '../plugins/prometheus.ts';
 import type { Assembly } from './assembly.ts';
+import type { BoundService } from './named-service.ts';
 import { version } from './version.ts';
 
 export function attachAdmin(assembly: Assembly): Admin {
   const port = new AdminPort({
     shared: assembly,
     services: () => assembly.services.map(({ hosted }) => hosted),
+    mcpUrl: (service) => mcpUrl(assembly.services.find(({ name }) => name === service)!),
     version,
     startRecording: () => assembly.metrics.registry,
     sendMetrics: (res) => sendMetrics(assembly.metrics.registry, res),
@@ -16,4 +18,11 @@ export function attachAdmin(assembly: Assembly): Admin {
   const stages = port.stages();
   if (stages) assembly.stages.push(stages);
   return port;
+}
+
+function mcpUrl({ endpoint, url }: BoundService): string | undefined {
+  return (
+    endpoint &&
+    (endpoint.config.public_url ?? (url?.startsWith('http') ? url + endpoint.config.path : undefined))
+  );
 }

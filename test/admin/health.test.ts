@@ -1,6 +1,9 @@
 import { expect, test } from '@jest/globals';
+import { postConstruct } from 'inversify';
+import { Admin, Service, Tool } from 'mcp-berth';
+import { freePort } from '../support/berth.ts';
 import { SERVICE } from '../support/server.ts';
-import { startAdmin, statusOf } from './support.ts';
+import { setStoreHealth, startAdmin, statusOf } from './support.ts';
 
 test('a serving server is alive and ready, and so are its service and its store', async () => {
   const { status } = await startAdmin();
@@ -47,4 +50,36 @@ test.each([
   expect(await Promise.all(paths.map((path) => status(path)))).toEqual([503, 503, 200]);
   isHealthy = async () => true;
   expect(await status('/is_healthy')).toBe(200);
+});
+
+test('a server is alive but not ready while its classes start, and a class can add a check', async () => {
+  const port = await freePort();
+  const early: number[] = [];
+  @Service()
+  class Warming {
+    constructor(admin: Admin) {
+      admin.check('cache', () => true);
+    }
+    @postConstruct()
+    async warm() {
+      for (const path of ['/is_alive', '/is_healthy'])
+        early.push(await statusOf(`http://127.0.0.1:${port}${path}`));
+    }
+    @Tool()
+    noop() {}
+  }
+  const { status } = await startAdmin({ admin: { port }, classes: [Warming] });
+  expect(early).toEqual([200, 503]);
+  expect([await status('/is_healthy'), await status('/is_healthy/cache')]).toEqual([200, 200]);
+});
+
+test('a store that is down fails its own check and not readiness', async () => {
+  const { status, server } = await startAdmin();
+  setStoreHealth(server, false);
+  expect([await status('/is_healthy/store'), await status('/is_healthy')]).toEqual([503, 200]);
+});
+
+test('a check cannot take a name that is in use', async () => {
+  const { server } = await startAdmin();
+  expect(() => server.admin.check('store', () => true)).toThrow('already named "store"');
 });

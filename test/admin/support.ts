@@ -23,3 +23,8 @@ export function statusOf(url: string, headers = {}): Promise<number> {
       .end(),
   );
 }
+
+/** Makes the memory store say what the Redis store says during an outage. */
+export function setStoreHealth(server: any, healthy: boolean): void {
+  Object.defineProperty(server.assembly.store, 'healthy', { value: healthy, configurable: true });
+}

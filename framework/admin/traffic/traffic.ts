@@ -1,0 +1,74 @@
+import type { Call } from '../../call/call.ts';
+import type { CallObserver } from '../../call/calls.ts';
+import type { Config } from '../../config/config.ts';
+import { Code } from '../../errors/rpc-error.ts';
+import { Exchange } from '../../protocols/web/exchange.ts';
+import { CallRecord } from './call-record.ts';
+import { Clients } from './clients.ts';
+import { RecentCalls } from './recent-calls.ts';
+import { Series, type SeriesKind } from './series.ts';
+
+const MAX_BODY = 16 * 1024;
+
+interface ServiceTraffic {
+  bodyLimit: number;
+  series: Record<SeriesKind, Map<string, Series>>;
+}
+
+/** What the page knows of calls. It runs on every one, so it only counts and keeps; redaction waits for a reader. */
+export class Traffic implements CallObserver {
+  readonly since = performance.now();
+  /** By id. Declared names and metric labels name them, so their number is bounded. */
+  readonly series: Series[] = [];
+  readonly clients = new Clients();
+  readonly recent: RecentCalls;
+  readonly #services = new Map<string, ServiceTraffic>();
+  #lastId = 0;
+
+  constructor({ admin, service }: Config['server']) {
+    this.recent = new RecentCalls(admin.rpcz.capacity);
+    for (const { name, access_log } of service) {
+      this.#services.set(name, {
+        bodyLimit: Math.min(access_log.max_body, MAX_BODY),
+        series: {
+          tool: new Map(),
+          resource: new Map(),
+          prompt: new Map(),
+          method: new Map(),
+          route: new Map(),
+        },
+      });
+    }
+  }
+
+  bodyLimit(service: string): number {
+    return this.#services.get(service)!.bodyLimit;
+  }
+
+  seriesOf(service: string, kind: SeriesKind, name: string): Series {
+    const byName = this.#services.get(service)!.series[kind];
+    let series = byName.get(name);
+    if (series === undefined) {
+      byName.set(name, (series = new Series(this.series.length, service, kind, name)));
+      this.series.push(series);
+    }
+    return series;
+  }
+
+  ended(call: Call): void {
+    const { service, target, duration, error, client } = call;
+    // A stream's length is no latency, and a client's leaving is how it normally ends.
+    if (isStanding(call) && (error === undefined || error.code === Code.Cancelled)) return;
+    const time = call.started + duration;
+    const series = this.seriesOf(service, target?.kind ?? 'route', target?.name ?? call.route);
+    series.add(time, duration, error !== undefined);
+    if (client) this.clients.add(client, call.transport, time, error !== undefined);
+    if (this.recent.capacity > 0)
+      this.recent.add(new CallRecord(++this.#lastId, series, call, this.bodyLimit(service)));
+  }
+}
+
+function isStanding({ kind, protocol, source }: Call): boolean {
+  if (protocol === 'mcp') return kind === 'standing';
+  return source instanceof Exchange && source.tap.isEventStream && source.req.method === 'GET';
+}

@@ -1,0 +1,44 @@
+import { Redactor } from '../../log/redact/redactor.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import type { AdminHost } from '../host.ts';
+import { recall } from '../traffic/kept-text.ts';
+
+export interface ShownBody {
+  text: string;
+  cut: boolean;
+}
+
+/** Every text that a caller or an error supplied passes through here on its way to the page. */
+export class Scrubber {
+  readonly #services: Map<string, HostedService>;
+  /** Hides what any service hides. The access log's own would cut an error to `max_body`, which may be 0. */
+  readonly #redactor: Redactor;
+
+  constructor(host: AdminHost) {
+    const services = host.services();
+    this.#services = new Map(services.map((service) => [service.name, service]));
+    const redact = services.flatMap(({ config, methods }) => [
+      ...config.access_log.redact,
+      ...methods.all.flatMap(({ options }) => options.redact ?? []),
+    ]);
+    this.#redactor = new Redactor(host.shared.logs.channel('default').redactor.secrets, { redact });
+  }
+
+  /** `limit` is the one that the text was kept with. */
+  text(kept: string, limit: number): string;
+  text(kept: string | undefined, limit: number): string | undefined;
+  text(kept: string | undefined, limit: number): string | undefined {
+    if (kept === undefined) return undefined;
+    const { text, cut } = recall(kept, limit);
+    return this.#redactor.body(text, cut) + (cut ? '…' : '');
+  }
+
+  /** As the service's access log would show it. */
+  body(service: string, kept: string | undefined, limit: number): ShownBody | undefined {
+    if (kept === undefined || limit === 0) return undefined;
+    const { accessLog } = this.#services.get(service)!;
+    const { text, cut } = recall(kept, limit);
+    const size = cut ? Infinity : Buffer.byteLength(text);
+    return { text: accessLog.redact({ text, size }), cut: size > accessLog.maxBody };
+  }
+}
