@@ -139,7 +139,9 @@ export class Client implements BackendClient {
       try {
         const reply = await node.link.send(outgoing);
         if (outgoing.abandoned) return undefined;
-        node.answered();
+        const refusing = reply?.error?.type === 'callee' && reply.error.code === Code.Overload;
+        if (refusing) node.failed('it is overloaded or stopping');
+        else node.answered();
         return reply;
       } catch (error) {
         const code = error instanceof RpcError && !outgoing.abandoned ? error.code : 0;

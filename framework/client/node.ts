@@ -7,7 +7,7 @@ import type { Dialer, Link } from './link.ts';
 import type { Address } from './target.ts';
 
 const CONNECT_TIMEOUT = 2000;
-/** Calls in a row that time out or lose their connection, before the node is left out. */
+/** Calls in a row that time out, lose their connection or are turned away, before the node is left out. */
 const MAX_FAILURES = 3;
 const FIRST_PAUSE = 500;
 const LONGEST_PAUSE = 10_000;

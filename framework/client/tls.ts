@@ -5,6 +5,8 @@ import { createSecureContext, type ConnectionOptions } from 'node:tls';
 import type { BackendConfig } from '../config/config.ts';
 import type { Report } from '../protocols/codec/protos-of.ts';
 
+const certificateIn = (pem: Buffer): X509Certificate => new X509Certificate(pem);
+
 /** A backend's TLS options, if it has `ca_cert`. Files that cannot be used are reported. */
 export function readClientTls(
   config: BackendConfig,
@@ -18,7 +20,7 @@ export function readClientTls(
     key = name;
     const pem = readFileSync(resolve(directory, file));
     // Node would take a file with no certificate in it for an empty list of authorities.
-    if (name !== 'tls_key') void new X509Certificate(pem);
+    if (name !== 'tls_key') certificateIn(pem);
     return pem;
   };
   try {

@@ -1,0 +1,55 @@
+import { expect, test } from '@jest/globals';
+import { EVERYTHING } from '../interop/trpc-go/samples.ts';
+import { freePort } from '../support/berth.ts';
+import { connect } from '../support/clients.ts';
+import { start } from '../support/server.ts';
+import { servePeer } from './fleet.ts';
+import { PEER_PROTO, portOf } from './support.ts';
+
+async function exposing(port: number, methods: object[], service = {}) {
+  const { mcp } = await start({
+    service: { mcp: { expose: [{ backend: 'peer', methods }] }, ...service },
+    client: { service: [{ name: 'peer', target: `ip://127.0.0.1:${port}`, proto: [PEER_PROTO] }] },
+  });
+  return connect('2025', mcp);
+}
+
+test('the listed methods become tools, described by the .proto or the file, under their policy', async () => {
+  const client = await exposing(
+    portOf((await servePeer('trpc')).url),
+    [
+      { method: 'Echo' },
+      { method: 'berth.interop.Peer/Fail', name: 'fail', description: 'Goes wrong.' },
+      { method: 'Sleep' },
+    ],
+    { tools: { Sleep: { timeout: 30 } } },
+  );
+  const { tools } = await client.listTools();
+  expect(tools.map(({ name, description }) => [name, description])).toEqual([
+    ['Echo', 'Returns what it was given.'],
+    ['fail', 'Goes wrong.'],
+    ['Sleep', 'Answers after a while, or when its deadline passes.'],
+  ]);
+  expect(tools[0].inputSchema.properties.big).toMatchObject({
+    type: 'string',
+    description: expect.stringContaining('Needs all 64 bits.'),
+  });
+
+  const call = (name: string, args: object) => client.callTool({ name, arguments: args });
+  const everything = { ...EVERYTHING, precise: 0.25, palette: ['RED'] };
+  expect((await call('Echo', everything)).structuredContent).toEqual(everything);
+  const failure = (text: string) => ({ isError: true, content: [{ text: expect.stringContaining(text) }] });
+  expect(await call('fail', { code: 10001, message: 'out of stock' })).toMatchObject(failure('out of stock'));
+  expect(await call('fail', { code: 41, message: 'who?', framework: true })).toMatchObject(failure('who?'));
+  expect(await call('Echo', { colour: 'BLUE' })).toMatchObject(failure('colour'));
+  expect(await call('Echo', { email: 'a@b.c', phone: '1' })).toMatchObject(failure('phone'));
+  expect(await call('Sleep', { ms: 9000 })).toMatchObject(failure('timed out'));
+  await expect(call('Inspect', {})).rejects.toThrow(/Unknown tool/);
+});
+
+test('a backend that is down is a tool error, which does not give its address away', async () => {
+  const client = await exposing(await freePort(), [{ method: 'Echo' }]);
+  const { isError, content } = await client.callTool({ name: 'Echo', arguments: {} });
+  expect([isError, content[0].text]).toEqual([true, expect.stringContaining('Cannot connect to peer')]);
+  expect(content[0].text).not.toContain('127.0.0.1');
+});
