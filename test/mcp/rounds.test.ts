@@ -36,7 +36,7 @@ describe('questions', () => {
         ctx.sample(WRITE, { key: 'poem' }),
         ctx.roots({ key: 'roots' }),
       ]);
-      return `${String(name.content.name)} ${await confirm(ctx)}`;
+      return `${name.content.name as string} ${await confirm(ctx)}`;
     });
     const first = await ask();
     expect([first.result.resultType, open(first).sort()]).toEqual([
