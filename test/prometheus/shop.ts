@@ -1,0 +1,24 @@
+import { once } from 'node:events';
+import { Context, RpcError, Service, Tool } from 'mcp-berth';
+import { z } from 'zod';
+
+@Service({ name: 'test.Shop' })
+export class Shop {
+  @Tool({ input: z.object({ amount: z.number() }) })
+  pay({ amount }: { amount: number }) {
+    if (amount < 0) throw new RpcError(7, 'The amount is negative.');
+    return { paid: amount };
+  }
+  @Tool()
+  crash() {
+    throw new Error('A bug');
+  }
+  @Tool()
+  async hang(_: unknown, ctx: Context) {
+    await once(ctx.signal, 'abort');
+  }
+  @Tool()
+  scarce() {
+    return 'ok';
+  }
+}
