@@ -9,12 +9,13 @@ import { Endpoint } from '../mcp/endpoint.ts';
 import { McpHttp } from '../mcp/transports/http.ts';
 import type { HandlerOptions, HttpHandler } from '../protocols/http_no_protocol/handler.ts';
 import { NoProtocolServer } from '../protocols/http_no_protocol/no-protocol-server.ts';
-import { BindError, endpointOf, isLoopback, Listener } from '../protocols/listener.ts';
+import { Listener } from '../protocols/listener.ts';
 import type { Protocol, ProtocolServer } from '../protocols/protocol.ts';
 import { readTls } from '../protocols/tls.ts';
 import { WebServer } from '../protocols/web/web-server.ts';
 import { declarationsOf, serviceNameOf, type Class } from '../service/declarations.ts';
 import type { HostedService } from '../service/hosted-service.ts';
+import { bindAddress, checkAddress } from './service-address.ts';
 
 /** A service of the file. Register on it before the server serves. */
 export interface NamedService {
@@ -175,7 +176,7 @@ export class BoundService implements NamedService {
         this.#reportProtocol(error);
       }
     }
-    if (this.#protocol?.server) this.#checkAddress();
+    if (this.#protocol?.server) checkAddress(hosted);
   }
 
   async listen(): Promise<void> {
@@ -183,26 +184,16 @@ export class BoundService implements NamedService {
     const protocol = this.#protocol;
     if (protocol?.server === undefined) return;
     this.listener = new Listener(protocol.server);
-    try {
-      const onError = (error: Error): void => hosted.logger.error('the listener failed', { error });
-      const address = await this.listener.bind(endpointOf(config.network, config.address), onError);
-      const scheme = protocol instanceof WebServer ? (hosted.tls ? 'https' : 'http') : config.protocol;
-      hosted.url = `${config.network === 'unix' ? 'unix' : scheme}://${address}`;
-    } catch (error) {
-      this.#reportBind(error);
-    }
+    const address = await bindAddress(hosted, this.listener);
+    const scheme = protocol instanceof WebServer ? (hosted.tls ? 'https' : 'http') : config.protocol;
+    hosted.url = address && `${config.network === 'unix' ? 'unix' : scheme}://${address}`;
   }
 
   /** Binds the address with a socket that serves nothing, to report it if it is taken. */
   async probe(): Promise<void> {
-    const { hosted, config } = this;
-    if (hosted.overStdio || (this.#protocol && !this.#protocol.server)) return;
+    if (this.hosted.overStdio || (this.#protocol && !this.#protocol.server)) return;
     this.listener = new Listener(createServer((socket) => socket.destroy()));
-    try {
-      await this.listener.bind(endpointOf(config.network, config.address), () => undefined);
-    } catch (error) {
-      this.#reportBind(error);
-    }
+    await bindAddress(this.hosted, this.listener);
   }
 
   /** Logs where the service can be reached. */
@@ -238,22 +229,6 @@ export class BoundService implements NamedService {
     }
   }
 
-  #checkAddress(): void {
-    const { hosted, config } = this;
-    try {
-      const { host } = endpointOf(config.network, config.address);
-      if (host === undefined || isLoopback(host) || config.auth || config.ca_cert) return;
-      hosted.report(
-        ['ip'],
-        `anyone who can reach ${config.address} can call this service`,
-        'Add auth, or listen on 127.0.0.1.',
-        'warning',
-      );
-    } catch (error) {
-      this.#reportBind(error);
-    }
-  }
-
   #reportProtocol(error: unknown): void {
     if (error instanceof StartupError) return void this.hosted.shared.problems.push(...error.problems);
     this.hosted.report(
@@ -261,14 +236,6 @@ export class BoundService implements NamedService {
       `the protocol "${this.config.protocol}" cannot serve it: ${messageOf(error)}`,
       "Correct the service's settings, or the protocol.",
     );
-  }
-
-  #reportBind(error: unknown): void {
-    if (!(error instanceof BindError)) throw error;
-    const { ip, port, address } = this.config;
-    const byParts =
-      error.key === 'network' || (ip !== undefined && address.endsWith(`:${port}`) && address.includes(ip));
-    this.hosted.report([byParts ? error.key : 'address'], error.message, error.fix);
   }
 
   /** Undefined over stdio, and where the protocol is a mistake that has been reported. */

@@ -284,3 +284,20 @@ test('everything that cannot be injected is named at once, with its cure', async
     expect.stringContaining('Needy -> Hen -> Egg -> Hen'),
   ]);
 });
+
+test('a compiler that emits no decorator metadata is named, and @inject is enough there', async () => {
+  const compiledByEsbuild = (explicit: boolean) => {
+    class Bare {
+      constructor(readonly tally: Tally) {}
+      count() {
+        return String(this.tally.count);
+      }
+    }
+    Tool()(Bare.prototype, 'count', Object.getOwnPropertyDescriptor(Bare.prototype, 'count')!);
+    if (explicit) inject(Tally)(Bare, undefined, 0);
+    Service()(Bare);
+    return { classes: [Bare] };
+  };
+  await expect(start(compiledByEsbuild(false))).rejects.toThrow('emits no decorator metadata');
+  expect(await answerOf(compiledByEsbuild(true), 'count')).toBe('0');
+});

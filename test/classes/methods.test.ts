@@ -69,7 +69,7 @@ test('the compiler rejects each method that disagrees with its schema, and accep
 
 test.each<[object, RegExp]>([
   [{ scope: ['admin'] }, /no option "scope".*scopes/],
-  [{ inputSchema: {} }, /no option "inputSchema".*input/],
+  [{ inputSchema: {} }, /no option "inputSchema".*Choose from: name, description, input/],
   [{ scopes: 'admin' }, /"scopes" of @Tool must be a list/],
   [{ scopes: ['read write'] }, /without spaces/],
   [{ redact: 'pin' }, /"redact" of @Tool must be a list/],

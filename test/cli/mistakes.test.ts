@@ -1,5 +1,6 @@
 import { expect, test } from '@jest/globals';
-import { berth, project } from '../support/berth.ts';
+import { BERTH, berth, project } from '../support/berth.ts';
+import { launch } from '../support/clients.ts';
 import { start } from '../support/server.ts';
 import { config, STACK_FRAME } from './support.ts';
 
@@ -136,4 +137,17 @@ plugins: { my: { own: { password: marker-2 } } }`,
   ]);
   expect(stdout + stderr).not.toContain('marker');
   expect(code).toBe(0);
+});
+
+test('stdio starts without the variables that only listening needs', async () => {
+  const cwd = project({
+    'one.ts': tool('One'),
+    'mcp_config.yaml': config(`modules: [one.ts]
+      tls_cert: \${UNSET_CERT}
+      tls_key: \${UNSET_KEY}
+      auth: { tokens: [{ name: ci, token: "\${UNSET_TOKEN}" }] }`),
+  });
+  expect((await (await launch('2025', [BERTH, 'stdio'], cwd)).listTools()).tools).toMatchObject([
+    { name: 'find' },
+  ]);
 });

@@ -151,6 +151,12 @@ describe('after the response has begun', () => {
     expect((await send(url)).text).toBe('half');
   });
 
+  test('a write after the end is logged, and the process lives', async () => {
+    const running = await serve((_, res) => res.end('done').write('more'));
+    expect((await send(running.url)).text).toBe('done');
+    expect((await line(running, 'request failed')).S).toContain('write after end');
+  });
+
   test('a failure after the end is logged', async () => {
     const answered = gate();
     const running = await serve(async (_, res) => {

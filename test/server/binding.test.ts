@@ -14,7 +14,7 @@ const serve = (service: object) =>
 const [loopbackName, loopbackAddresses] = Object.entries(networkInterfaces()).find(
   ([, all]) => all![0].internal,
 )!;
-const withIpv6 = loopbackAddresses!.some(({ address }) => address === '::1') ? test : test.skip;
+const describeIpv6 = loopbackAddresses!.some(({ address }) => address === '::1') ? describe : describe.skip;
 
 test.each([
   ['no address', { ip: undefined }],
@@ -29,14 +29,13 @@ test.each([
   expect(logText()).toContain(`listening on ${url}`);
 });
 
-withIpv6.each([{ ip: '::1' }, { address: '[::1]:0', network: 'tcp6' }])(
-  'binds IPv6 by %j',
-  async (service) => {
+describeIpv6('IPv6', () => {
+  test.each([{ ip: '::1' }, { address: '[::1]:0', network: 'tcp6' }])('binds by %j', async (service) => {
     const { url } = await serve(service);
     expect(url).toMatch(/^http:\/\/\[::1]:\d+$/);
     expect((await send(url)).text).toBe('hi');
-  },
-);
+  });
+});
 
 test('a unix socket is served, kept from a second server, and removed on closing', async () => {
   const socketPath = join(project({}), 's.sock');

@@ -63,7 +63,7 @@ describe('plugins', () => {
       name: 'greeting',
       setup({ word }, host) {
         host.provide('greeting', word);
-        host.addFilter('loud', async (ctx, _, next) => (ctx.name ? `${String(await next())}!` : next()));
+        host.addFilter('loud', async (ctx, _, next) => (ctx.name ? `${(await next()) as string}!` : next()));
       },
     });
     const { mcp } = await start({
@@ -134,7 +134,7 @@ describe("a user's protocol", () => {
         void service
           .call(method, { text })
           .catch((error) => `error ${error.code}`)
-          .then((answer) => socket.write(`${String(answer)}\n`));
+          .then((answer) => socket.write(`${answer as string}\n`));
       });
     }),
   }));

@@ -59,7 +59,7 @@ test("run as an onion: the server's, the service's, those from code, then the to
 
 test.each<[string, Filter, RegExp]>([
   ['change the request', (_, request, next) => next({ ...(request as object), b: 10 }), /^11$/],
-  ['change the result', async (_ctx, _request, next) => `=${String(await next())}`, /^=3$/],
+  ['change the result', async (_ctx, _request, next) => `=${(await next()) as string}`, /^=3$/],
   ["answer in the tool's place", () => 'cached', /^cached$/],
   ['refuse', () => Promise.reject(new RpcError(10001, 'closed today')), /^closed today$/],
   ['not call next twice', (_ctx, _request, next) => next().then(() => next()), /^Internal error/],

@@ -62,6 +62,8 @@ export class Exchange implements Source {
     (req as Carrier)[EXCHANGE] = this;
     this.tap = new Tap(this);
     res.on('close', () => this.#close());
+    // Node reports a write after the end as an event, which would end the process if nobody listened.
+    res.on('error', (error) => this.mask(error));
   }
 
   get callerService(): string | undefined {

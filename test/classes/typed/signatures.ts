@@ -13,34 +13,34 @@ export class Accepted {
     return { total: args.size + ctx.requestId.length };
   }
   @Tool({ input: Query })
-  subset(_: { size: number }) {}
+  subset(_args: { size: number }) {}
   @Tool({ input: Query })
   none() {}
   @Tool({ input: { type: 'object' } })
-  untyped(_: { anything: string }) {}
+  untyped(_args: { anything: string }) {}
 }
 
 @Service()
 export class Rejected {
   constructor(settings: ShopSettings) {
     // @ts-expect-error a setting that the schema lacks
-    void settings.country;
+    console.log(settings.country);
   }
   // @ts-expect-error a field of another type
   @Tool({ input: Query })
-  wrongType(_: { id: number }) {}
+  wrongType(_args: { id: number }) {}
   // @ts-expect-error a field that the schema lacks
   @Tool({ input: Query })
-  extraField(_: { id: string; name: string }) {}
+  extraField(_args: { id: string; name: string }) {}
   // @ts-expect-error an optional field taken as required
   @Tool({ input: Query })
-  notOptional(_: { page: number }) {}
+  notOptional(_args: { page: number }) {}
   // @ts-expect-error arguments with no schema
   @Tool()
-  noSchema(_: { id: string }) {}
+  noSchema(_args: { id: string }) {}
   // @ts-expect-error a second parameter that is not the context
   @Tool({ input: Query })
-  wrongContext(_: object, _ctx: string) {}
+  wrongContext(_args: object, _ctx: string) {}
   // @ts-expect-error a result of another type
   @Tool({ output: Order })
   async wrongResult() {
@@ -48,10 +48,10 @@ export class Rejected {
   }
   // @ts-expect-error a field of another type
   @Method({ input: Query })
-  method(_: { id: number }) {}
+  method(_args: { id: number }) {}
   // @ts-expect-error a field of another type
   @Resource({ uri: 'shop://{id}', input: Query })
-  resource(_: { id: number }) {}
+  resource(_args: { id: number }) {}
   // @ts-expect-error a prompt that is neither text nor messages
   @Prompt()
   prompt() {
