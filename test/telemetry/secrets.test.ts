@@ -80,6 +80,9 @@ test('a secret in a header, a query, arguments, a result or the file reaches no 
   const get = async (path: string) => (await fetch(app.server.urls.admin + path)).text();
   const outputs: Record<string, string> = { metrics: await app.metrics() };
   for (const path of ['/', '/cmds', ...JSON.parse(await get('/cmds')).cmds]) outputs[path] = await get(path);
+  for (const path of ['/ui/api/overview', '/ui/api/calls']) outputs[path] = await get(path);
+  const { calls } = JSON.parse(outputs['/ui/api/calls']);
+  outputs.calls = (await Promise.all(calls.map(({ id }) => get(`/ui/api/calls/${id}`)))).join('\n');
   await app.server.close();
   outputs.log = app.logText();
   outputs.spans = otlp.requests.map(({ body }) => body).join();
@@ -89,6 +92,8 @@ test('a secret in a header, a query, arguments, a result or the file reaches no 
     log: expect.stringMatching(/plain-argument.*plain-result.*cannot reach postgres/s),
     metrics: expect.stringContaining('gen_ai_tool_name="open"'),
     pushed: expect.stringContaining('gen_ai_tool_name="open"'),
+    calls: expect.stringMatching(/plain-argument.*plain-result/),
+    '/ui/api/overview': expect.stringContaining('"crash"'),
     spans: expect.stringContaining('tools/call open'),
     '/cmds/config': expect.stringContaining('x-tenant'),
   });
