@@ -1,4 +1,4 @@
-// An unknown key is a warning, unless ignoring it could leave a service without sign-in or TLS.
+// An unknown key is a warning, unless ignoring it could leave a service without sign-in, TLS or policy.
 import { nearest } from '../errors/suggest.ts';
 import type { Place, Report } from './place.ts';
 import { shapeOf, type Shape } from './schema/shape.ts';
@@ -24,7 +24,8 @@ export function reportUnknownKey(entry: Entry, parent: Place, shape: Shape, repo
     guess === undefined
       ? `Remove it, or check its indentation. The keys here are: ${ours.join(', ')}.`
       : `Did you mean "${guess}"?`;
-  if (shape.closed || guards) report(place, 'unknown key, which may be meant for sign-in or TLS', fix);
+  if (shape.closed || guards)
+    report(place, 'unknown key, which may be meant for sign-in, TLS or policy', fix);
   else report(place, 'unknown key, which is ignored', fix, 'warning');
 }
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { authSchema } from './auth.ts';
+import { authSchema, scope } from './auth.ts';
 import { mcpSchema } from './mcp.ts';
 import { levelSchema } from './plugins.ts';
 import { bytes, count, critical, duration, flag, goOnly, names, port, secret, text } from './values.ts';
@@ -17,25 +17,27 @@ const accessLogSchema = z
   })
   .describe('The log of requests and responses.');
 
-const policySchema = z.object({
-  enabled: flag('When off, the tool is neither listed nor callable.').default(true),
-  timeout: duration("Replaces the service's `timeout`. Negative means none.").optional(),
-  filter: names("Filters that run inside the service's.").default([]),
-  scopes: names('Scopes that a caller needs, beside those in the class.')
-    .default([])
-    .meta({ critical: true }),
-  rate_limit: z
-    .object({
-      calls: count('Calls that one caller may make in a window.', 1),
-      per: duration('The window.', 1).default(1000),
-    })
-    .optional()
-    .describe('A limit for each caller, over all replicas.'),
-  max_concurrent: count('Calls running at once on one replica.', 1).optional(),
-  max_result_size: bytes(
-    'Longer text is shortened with a notice. Any other larger result is an error.',
-  ).optional(),
-});
+const policySchema = z
+  .object({
+    enabled: flag('When off, the tool is neither listed nor callable.').default(true),
+    timeout: duration("Replaces the service's `timeout`. Negative means none.").optional(),
+    filter: names("Filters that run inside the service's.").default([]),
+    scopes: names('Scopes that a caller needs, beside those in the class.')
+      .default([])
+      .meta({ critical: true }),
+    rate_limit: z
+      .object({
+        calls: count('Calls that one caller may make in a window.', 1),
+        per: duration('The window.', 1).default(1000),
+      })
+      .optional()
+      .describe('A limit for each caller, over all replicas.'),
+    max_concurrent: count('Calls running at once on one replica.', 1).optional(),
+    max_result_size: bytes(
+      'Longer text is shortened with a notice. Any other larger result is an error.',
+    ).optional(),
+  })
+  .meta({ closed: true });
 
 const serviceSchema = z.object({
   name: text('The name that code looks the service up by.').min(1),
