@@ -27,7 +27,7 @@ export class Noisy {
   @Prompt() greet() { return 'hello'; }
 }`;
 
-/** A project whose tools print. `port` is that of the service, the admin page and the metrics alike. */
+/** A project whose tools print. `port` is the service's, and the admin and metrics ports follow it. */
 export function noisyProject({ port = 0, mcp = {} } = {}) {
   const service = {
     name: 'trpc.test.Noisy',

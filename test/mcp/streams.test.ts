@@ -296,3 +296,29 @@ test.each(['2025-11-25', MODERN])(
     expect((await tokenless.whole).messages).toHaveLength(1);
   },
 );
+
+describe('large results that come together on one HTTP+SSE stream', () => {
+  // The client is in this process, so it reads nothing until all have been written.
+  const burst = async (count) => {
+    const { mcp, holding, held, metric } = await serve();
+    const sse = await ssePeer(mcp);
+    for (let id = 1; id <= count; id++) await sse.send(call('hold', {}, id));
+    await holding(count - 1);
+    for (const { release } of held) release('x'.repeat(3_000_000));
+    return { sse, metric };
+  };
+
+  test('reach a client that reads them', async () => {
+    const { sse } = await burst(4);
+    await until(
+      () => sse.events.ended || (sse.events.text.length > 12_000_000 && sse.events.text.endsWith('\n\n')),
+    );
+    expect(sse.events.messages.map(({ id }) => id)).toEqual([1, 2, 3, 4]);
+  });
+
+  test('close it once they are four times over the limit', async () => {
+    const { sse, metric } = await burst(10);
+    expect((await sse.events.whole).messages.length).toBeLessThan(10);
+    expect(await metric('berth_rejections_total', { reason: 'slow_reader' })).toBe(1);
+  });
+});

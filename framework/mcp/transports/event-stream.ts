@@ -6,6 +6,8 @@ import type { Endpoint } from '../endpoint.ts';
 const RECONNECT_DELAY = 500;
 /** How long an ended stream may take to reach a client before its connection is dropped. */
 const FLUSH_TIMEOUT = 5000;
+/** Large results that come together put even a fast client behind. It may be this many times over, for this long. */
+const BURST = { factor: 4, duration: 5000 };
 
 /** A response as server-sent events, with a heartbeat and a bound on what waits to be read. */
 export class EventStream {
@@ -13,6 +15,7 @@ export class EventStream {
   onClose: (() => void) | undefined;
   closed = false;
   readonly #heartbeat: NodeJS.Timeout;
+  #catchingUp: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly exchange: Exchange,
@@ -29,7 +32,9 @@ export class EventStream {
     });
     res.flushHeaders();
     // No blank line follows the comment, since some clients would take the pair for an empty event.
-    this.#heartbeat = every(endpoint.config.heartbeat, () => this.#write(': keep-alive\n'));
+    this.#heartbeat = every(endpoint.config.heartbeat, () => {
+      if (!this.congested) this.#write(': keep-alive\n');
+    });
     if (exchange.closed) queueMicrotask(() => this.#close());
     else res.once('close', () => this.#close());
   }
@@ -58,9 +63,21 @@ export class EventStream {
   }
 
   #write(text: string): void {
-    const { res, service } = this.exchange;
+    const { res } = this.exchange;
     if (this.closed || res.writableEnded) return;
-    if (res.writableLength <= this.endpoint.config.max_stream_buffer) return void res.write(text);
+    const limit = this.endpoint.config.max_stream_buffer;
+    if (res.writableLength > limit * BURST.factor) return this.#dropSlowReader();
+    if (res.writableLength > limit) {
+      this.#catchingUp ??= setTimeout(() => {
+        this.#catchingUp = undefined;
+        if (res.writableLength > limit) this.#dropSlowReader();
+      }, BURST.duration).unref();
+    }
+    res.write(text);
+  }
+
+  #dropSlowReader(): void {
+    const { res, service } = this.exchange;
     service.rejected('slow_reader');
     service.logger.warn('closed a stream whose client does not read it', {
       request_id: this.exchange.requestId,
@@ -73,6 +90,7 @@ export class EventStream {
     if (this.closed) return;
     this.closed = true;
     clearInterval(this.#heartbeat);
+    clearTimeout(this.#catchingUp);
     this.onClose?.();
   }
 }
