@@ -4,15 +4,13 @@ import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
 import { Serialization } from '../protocols/codec/body.ts';
 import { compressionOf, JSON_TYPE, PROTOBUF_TYPE, serializationOf } from '../protocols/http/content-types.ts';
 import { decodeTransInfo, encodeTransInfo } from '../protocols/web/trpc-headers.ts';
+import { HttpStatusError } from './http-status-error.ts';
 import { connectionLost, dyeing, IDLE_TIME, timeLeft, unreadableReply } from './link.ts';
 import type { Dialer, Incoming, Link, Outgoing } from './link.ts';
 
 /** Metadata that HTTP has a header for is sent in that too. */
 const ALSO_HEADERS = ['traceparent', 'tracestate', 'authorization'];
 const PRINTABLE = /^[ -~]*$/;
-
-/** A backend's answer that has an HTTP status and no tRPC code. As in tRPC-Go, the status becomes the code. */
-export class HttpStatusError extends RpcError {}
 
 /** Sends a node's calls over kept-alive HTTP/1.1 connections. */
 export class HttpLink implements Link {

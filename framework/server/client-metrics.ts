@@ -1,5 +1,6 @@
 import type { Filter } from '../call/filter.ts';
 import type { ClientCall } from '../client/client-call.ts';
+import { HttpStatusError } from '../client/http-status-error.ts';
 import type { Config } from '../config/config.ts';
 import { filterSeries, shortServiceName } from '../filters/prometheus.ts';
 import { LabelSet } from '../metrics/label-set.ts';
@@ -15,11 +16,11 @@ export function clientMetrics(config: Config, metrics: Metrics): Filter {
   return async (ctx, _, next) => {
     const call = ctx as ClientCall;
     const started = performance.now();
-    let failure: { error: unknown } | undefined;
+    let failure: { error: unknown; label?: string } | undefined;
     try {
       return await next();
     } catch (error) {
-      failure = { error };
+      failure = { error, label: error instanceof HttpStatusError ? `http_${error.code}` : undefined };
       throw error;
     } finally {
       record ??= filterSeries('ClientFilter', config, metrics);

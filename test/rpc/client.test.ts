@@ -221,9 +221,14 @@ test('a bare HTTP status becomes the code, and its body stays out of the message
   const port = await listen((socket) =>
     socket.once('data', () => socket.end('HTTP/1.1 502 Bad Gateway\r\ncontent-length: 6\r\n\r\nsecret')),
   );
-  const { backend } = await withBackend({ protocol: 'http', target: at(port) });
+  const { backend, metric } = await withBackend({
+    protocol: 'http',
+    target: at(port),
+    filter: ['prometheus'],
+  });
   await expect(backend.call(undefined, 'Get')).rejects.toMatchObject({
     code: 502,
     message: 'trpc.test.remote.Backend answered with HTTP status 502.',
   });
+  expect(await metric('Development_trpc_ClientFilter_requests', { Code: 'http_502' })).toBe(1);
 });

@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 /** Up to this size, copying frames together is cheaper than handing the socket a list. */
 const JOIN_SIZE = 64 * 1024;
 
-/** Sends the frames of one turn in one write. */
+/** Sends the frames of one turn of the event loop in one write. */
 export class FrameWriter {
   #frames: Buffer[] = [];
   #size = 0;
@@ -20,7 +20,7 @@ export class FrameWriter {
   }
 
   write(frame: Buffer): void {
-    if (this.#frames.push(frame) === 1) process.nextTick(this.flush);
+    if (this.#frames.push(frame) === 1) setImmediate(this.flush);
     this.#size += frame.length;
   }
 

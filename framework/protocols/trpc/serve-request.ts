@@ -44,8 +44,8 @@ class Request implements Source {
     const { accessLog } = this.connection.service;
     if (!accessLog.enabled) return;
     const { method, body } = this.frame;
-    const unread = body.length === 0 ? NO_BODY : new DescribedBody('unread', body.length);
-    accessLog.message(this.requestId, 'in', bodyOf(text) ?? unread, { method, peer: this.peer });
+    const shown = bodyOf(text) ?? new DescribedBody('unread', body.length);
+    accessLog.message(this.requestId, 'in', shown, { method, peer: this.peer });
   }
 
   /** Nothing is sent for a one-way call, whose caller would take it for the answer to its next. */
