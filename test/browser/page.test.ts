@@ -150,6 +150,7 @@ test('a store outage, a failing check and a stopped server are each announced', 
   const status = (text: string) => page.getByRole('status').getByText(text).waitFor();
   await status('Degraded');
   expect(await page.locator('#alerts').innerText()).toContain('The store (memory) cannot be reached.');
+  expect(await page.locator('#services').innerText()).toContain('sessions unknown');
   server.admin.check('db', () => Promise.reject(new Error('too many connections')));
   await status('Not ready');
   expect(await page.locator('#alerts').innerText()).toContain('too many connections');

@@ -34,25 +34,28 @@ export function showServices({ services, checks, store }) {
     h(
       'ul',
       { class: 'list' },
-      services.map((service) =>
-        serviceItem(service, checks.find(({ name }) => name === service.name).healthy),
-      ),
+      services.map((service) => serviceItem(service, checks)),
       others.map(check),
     ),
   );
 }
 
-function serviceItem({ name, protocol, url, mcp, auth, running, sessions, streams, refused }, healthy) {
-  const byTransport = Object.entries(sessions)
+/** Streamable HTTP's sessions are in the store, so without it any total would be too low. */
+function sessionsText(sessions, storeIsUp) {
+  if (Object.keys(sessions).length === 0) return undefined;
+  if (!storeIsUp) return 'sessions unknown';
+  const parts = Object.entries(sessions)
     .filter(([, open]) => open > 0)
     .map(([transport, open]) => `${format.count(open)} ${transportName(transport)}`);
+  return format.plural(sum(sessions), 'session') + (parts.length > 0 ? ` (${parts.join(', ')})` : '');
+}
+
+function serviceItem({ name, protocol, url, mcp, auth, running, sessions, streams, refused }, checks) {
+  const isHealthy = (wanted) => checks.find((check) => check.name === wanted).healthy;
   const facts = [
     `${format.count(running)} running`,
-    'streamable' in sessions || 'sse' in sessions
-      ? format.plural(sum(sessions), 'session') +
-        (byTransport.length > 0 ? ` (${byTransport.join(', ')})` : '')
-      : undefined,
-    Object.keys(streams).length > 0 ? format.plural(sum(streams), 'stream') : undefined,
+    sessionsText(sessions, isHealthy('store')),
+    Object.keys(streams).length > 0 && format.plural(sum(streams), 'stream'),
   ];
   const refusals = Object.entries(refused).map(([reason, times]) => `${format.count(times)} ${reason}`);
   return h(
@@ -65,7 +68,7 @@ function serviceItem({ name, protocol, url, mcp, auth, running, sessions, stream
       tag(protocol),
       mcp && tag('MCP'),
       auth && tag('sign-in'),
-      health(healthy),
+      health(isHealthy(name)),
     ),
     h('p', null, h('code', null, mcp ?? url ?? 'not listening')),
     h('p', { class: 'quiet' }, facts.filter(Boolean).join(' · ')),
