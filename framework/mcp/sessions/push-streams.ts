@@ -99,10 +99,8 @@ export class PushStreams {
     holder.stale = true;
     holder.streams.push(stream);
     this.#holders.set(scope, holder);
-    const release = endpoint.stand('get', () => events.end());
-    const expiry = service.auth?.onExpiry(exchange.caller, () => events.end());
+    const release = endpoint.stand('get', () => events.end(), exchange.caller);
     events.onClose = () => {
-      expiry?.cancel();
       release();
       holder.streams.splice(holder.streams.indexOf(stream), 1);
       if (holder.streams.length === 0) this.#holders.delete(scope);

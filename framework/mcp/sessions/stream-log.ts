@@ -106,7 +106,7 @@ export async function resumeCallStream(
   }
 
   const events = new EventStream(exchange, endpoint);
-  const release = endpoint.stand('call', () => events.end());
+  const release = endpoint.stand('call', () => events.end(), exchange.caller);
   const watchdog = every(pulseOf(endpoint), () => {
     if (!store.healthy) return events.end();
     if (++silences <= MISSED_PULSES) return;

@@ -109,10 +109,8 @@ export class HttpSse {
       endpoint.service.rejected('malformed');
       return sendError(exchange, parsed.error, parsed.id);
     }
-    for (const message of [parsed].flat()) {
-      const denial = denialOf(endpoint, message, exchange);
-      if (denial) return sendError(exchange, denial, message.id);
-    }
+    const denial = denialOf(endpoint, parsed, exchange);
+    if (denial) return sendError(exchange, denial, Array.isArray(parsed) ? undefined : parsed.id);
 
     const channel = this.#channel(id, exchange);
     const receive = this.#streams.get(channel);
