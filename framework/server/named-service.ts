@@ -15,7 +15,7 @@ import { readTls } from '../protocols/tls.ts';
 import { WebServer } from '../protocols/web/web-server.ts';
 import { declarationsOf, serviceNameOf, type Class } from '../service/declarations.ts';
 import type { HostedService } from '../service/hosted-service.ts';
-import { bindAddress, checkAddress } from './service-address.ts';
+import { bindAddress, checkAddress, earlierOwner } from './service-address.ts';
 
 /** A service of the file. Register on it before the server serves. */
 export interface NamedService {
@@ -191,7 +191,8 @@ export class BoundService implements NamedService {
 
   /** Binds the address with a socket that serves nothing, to report it if it is taken. */
   async probe(): Promise<void> {
-    if (this.hosted.overStdio || (this.#protocol && !this.#protocol.server)) return;
+    if (this.hosted.overStdio || earlierOwner(this.hosted) || (this.#protocol && !this.#protocol.server))
+      return;
     this.listener = new Listener(createServer((socket) => socket.destroy()));
     await bindAddress(this.hosted, this.listener);
   }

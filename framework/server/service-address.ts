@@ -2,11 +2,18 @@
 import { BindError, endpointOf, isLoopback, type Listener } from '../protocols/listener.ts';
 import type { HostedService } from '../service/hosted-service.ts';
 
-/** Reports an address that is malformed, or open to the network with no sign-in. It opens nothing. */
+/** Reports an address that is malformed, repeated, or open to the network with no sign-in. It opens nothing. */
 export function checkAddress(hosted: HostedService): void {
   const { config } = hosted;
   try {
     const { host } = endpointOf(config.network, config.address);
+    const owner = earlierOwner(hosted);
+    if (owner !== undefined)
+      throw new BindError(
+        'port',
+        `the service ${owner} has ${config.address} too`,
+        'Give each service its own address.',
+      );
     if (host === undefined || isLoopback(host) || config.auth || config.ca_cert) return;
     hosted.report(
       ['ip'],
@@ -29,6 +36,16 @@ export async function bindAddress(hosted: HostedService, listener: Listener): Pr
     report(hosted, error);
     return undefined;
   }
+}
+
+/** The name of an earlier service of the file with the very same address. */
+export function earlierOwner({ config, shared }: HostedService): string | undefined {
+  const { network, address } = config;
+  if (address.endsWith(':0')) return undefined;
+  const first = shared.file.config.server.service.find(
+    (other) => other.network === network && other.address === address,
+  );
+  return first === config ? undefined : first?.name;
 }
 
 function report(hosted: HostedService, error: unknown): void {

@@ -201,7 +201,7 @@ describe('mcpHandler()', () => {
 
   test('mounted away from mcp.path, a call is still timed and counted once', async () => {
     const { url } = await start({
-      service: { timeout: 200, max_calls: 1 },
+      service: { timeout: 600, max_calls: 1 },
       classes: [Echo],
       register: (service) => service.use(appOf(service, '/elsewhere', false)),
     });

@@ -79,6 +79,14 @@ plugins: { metrics: { prometheus: { port: ${metricsPort} } } }`;
     await expect(send(`http://127.0.0.1:${freed}`)).rejects.toThrow('ECONNREFUSED');
 });
 
+test('two services with one address are one mistake, which names the other', async () => {
+  const address = `127.0.0.1:${await freePort()}`;
+  const service = ['a', 'b'].map((name) => ({ name, address, protocol: 'http_no_protocol' }));
+  await expect(start({ server: { service } })).rejects.toMatchObject({
+    problems: [{ key: 'server.service[1].address', message: `the service a has ${address} too` }],
+  });
+});
+
 test('a clash on the metrics port stops startup', async () => {
   const port = Number(new URL((await serve({})).url).port);
   await expect(start({ plugins: { metrics: { prometheus: { port } } } })).rejects.toThrow(

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
-import { injectable, postConstruct, preDestroy } from 'inversify';
+import { postConstruct, preDestroy } from 'inversify';
 import { Context, contextOf, definePlugin, Service, Tool } from 'mcp-berth';
 import { gate, openStream, send } from '../http/support.ts';
 import { connect, WAYS } from '../support/clients.ts';
@@ -124,25 +124,26 @@ describe('closing', () => {
     expect(logText()).not.toContain('WARN');
   });
 
-  test('is not held up by a provider that is still starting, and nothing listens afterwards', async () => {
+  test('is not held up by a class that is still starting, which is stopped once it has', async () => {
     const [began, held] = [gate(), gate()];
-    @injectable()
-    class Database {
+    let stops = 0;
+    @Service()
+    class Orders {
       @postConstruct()
       connect() {
         began.open();
         return held.opened;
       }
-    }
-    @Service()
-    class Orders {
-      constructor(readonly database: Database) {}
+      @preDestroy()
+      disconnect() {
+        stops++;
+      }
     }
     const { url } = await start({
       classes: [Orders],
       server: { max_close_wait_time: 100 },
       register: (_, server) => void began.opened.then(() => server.close()).then(held.open),
     });
-    expect(url).toBeUndefined();
+    expect({ url, stops }).toEqual({ url: undefined, stops: 1 });
   });
 });

@@ -35,6 +35,7 @@ export class Injector {
   /** The classes that users' modules have bound each token to. */
   readonly #implementations = new Map<ServiceIdentifier, Class[]>();
   readonly #checked = new Set<unknown>();
+  #closed = false;
 
   provide(provider: Provider): void {
     this.#providers.push(provider);
@@ -110,12 +111,15 @@ export class Injector {
       } catch (cause) {
         throw new Error(`${nameOf(binding.token)} could not be started: ${rootMessage(cause)}`, { cause });
       }
+      // The server may have given up waiting for it.
+      if (this.#closed) return binding.container.unbindAsync(binding.token);
       this.#started.push(binding);
     }
   }
 
   /** The steps that run each `@preDestroy`, dependants first. */
   closers(): { name: string; close: () => unknown }[] {
+    this.#closed = true;
     const steps = this.#started.splice(0).reverse();
     return [
       ...steps.map(({ container, token }) => ({
