@@ -1,4 +1,4 @@
-import { ContainerModule } from 'inversify';
+import type { ContainerModule } from 'inversify';
 import { Admin } from '../admin/admin.ts';
 import { callMetrics } from '../call/call-metrics.ts';
 import type { CallObserver } from '../call/calls.ts';
@@ -22,6 +22,7 @@ import { Protocol } from '../protocols/protocol.ts';
 import { ChangeFeed, Changes } from '../service/changes.ts';
 import { HostedService, type Shared, type Stages } from '../service/hosted-service.ts';
 import { Injector } from '../service/injection/injector.ts';
+import { isContainerModule } from '../service/injection/watch-bindings.ts';
 import { Logger } from '../service/logger-token.ts';
 import { MemoryStore } from '../store/memory-store.ts';
 import type { Store } from '../store/store.ts';
@@ -150,7 +151,7 @@ export class Assembly implements Shared {
     else if (value instanceof Protocol) this.#protocols.set(value.name, value);
     else if (value instanceof Scheme) this.schemes.set(value.name, value);
     else if (value instanceof Plugin) this.#knownPlugins.push(value as Plugin<BuiltInHost>);
-    else if (value instanceof ContainerModule) {
+    else if (isContainerModule(value)) {
       await this.injector.load(value).catch((error: unknown) => {
         const message = `a ContainerModule cannot be loaded: ${messageOf(error)}`;
         this.problems.push(this.file.problem(['server'], message, 'Correct its bindings.'));

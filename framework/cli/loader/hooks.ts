@@ -8,6 +8,8 @@ import { transformSync } from 'oxc-transform';
 const TYPESCRIPT = /^file:.*\.m?ts(\?.*)?$/;
 /** Users' code gets the framework's copy of these: tokens then match, and no node_modules is needed. */
 const SHARED = /^(mcp-berth|zod|inversify|reflect-metadata|prom-client|@oxc-project\/runtime)(\/|$)/;
+/** The `berth` command runs from a bundle, which has its own copy of these two. */
+const BUNDLED = import.meta.url.endsWith('?bundled') ? ['mcp-berth', 'inversify'] : [];
 
 export function resolve<Result = ResolveFnOutput>(
   specifier: string,
@@ -17,7 +19,8 @@ export function resolve<Result = ResolveFnOutput>(
   const { parentURL = '' } = context;
   const fromTypeScript = TYPESCRIPT.test(parentURL);
   if (/^mcp-berth(\/|$)/.test(specifier) || (fromTypeScript && SHARED.test(specifier))) {
-    return next(specifier, { ...context, parentURL: import.meta.url });
+    const own = BUNDLED.includes(specifier) ? `../../bundle/${specifier}.js` : specifier;
+    return next(own, { ...context, parentURL: import.meta.url });
   }
   if (!fromTypeScript || !/^\.\.?(\/|$)/.test(specifier)) return next(specifier, context);
   const candidates = [specifier.replace(/\.(m?)js$/, '.$1ts'), `${specifier}.ts`, `${specifier}/index.ts`];

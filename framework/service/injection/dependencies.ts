@@ -35,7 +35,9 @@ export function isInjectable(token: unknown): token is Class {
 /** The class and its ancestors, nearest first. */
 function lineOf(target: Class): Class[] {
   const parent: unknown = Object.getPrototypeOf(target);
-  return typeof parent === 'function' && 'prototype' in parent ? [target, ...lineOf(parent as Class)] : [target];
+  return typeof parent === 'function' && 'prototype' in parent
+    ? [target, ...lineOf(parent as Class)]
+    : [target];
 }
 
 function metadataOf(target: Class): ClassMetadata | undefined {

@@ -2,6 +2,14 @@ import { ContainerModule, type BindToFluentSyntax, type ServiceIdentifier } from
 import type { Class } from '../declarations.ts';
 import { makeInjectable } from './dependencies.ts';
 
+/** By its shape, since a user's JavaScript may have another copy of inversify than the command's bundle. */
+export function isContainerModule(value: unknown): value is ContainerModule {
+  const candidate = value as Partial<ContainerModule> | undefined;
+  return (
+    typeof candidate?.load === 'function' && /^_?ContainerModule\d*$/.test(candidate.constructor?.name ?? '')
+  );
+}
+
 /** The same module, noting in `found` the classes that it binds, so that what they need can be bound as well. */
 export function watchBindings(
   module: ContainerModule,
