@@ -6,6 +6,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"log/slog"
@@ -60,10 +61,21 @@ func (u *user) next(answers map[string]map[string]any) []any {
 	return progress
 }
 
-var logLevel slog.LevelVar
+// realErrors leaves out the requests that mcp-go cancels itself: its GET stream when it closes,
+// and its POST of an answer when the call's result overtakes the 202.
+type realErrors struct{ slog.Handler }
+
+func (h realErrors) Handle(ctx context.Context, record slog.Record) error {
+	for attr := range record.Attrs {
+		if err, ok := attr.Value.Any().(error); ok && errors.Is(err, context.Canceled) {
+			return nil
+		}
+	}
+	return h.Handler.Handle(ctx, record)
+}
 
 func connect(ctx context.Context, over, era, url string, u *user) *client.Client {
-	complaints := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &logLevel}))
+	complaints := slog.New(realErrors{slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})})
 	options := []client.ClientOption{client.WithElicitationHandler(u)}
 	httpOptions := []transport.StreamableHTTPCOption{transport.WithHTTPLogger(complaints)}
 	if era == "legacy" {
@@ -106,7 +118,6 @@ func perform(ctx context.Context, c *client.Client, s step) (any, error) {
 }
 
 func main() {
-	logLevel.Set(slog.LevelWarn)
 	ctx, u := context.Background(), &user{}
 	c := connect(ctx, os.Args[1], os.Args[2], os.Args[3], u)
 	outcomes := []outcome{}
@@ -118,8 +129,6 @@ func main() {
 			outcomes = append(outcomes, outcome{Result: result, Progress: u.next(nil)})
 		}
 	}
-	// Closing cancels the client's own GET stream, which it may log as an error.
-	logLevel.Set(slog.LevelError + 1)
 	check(c.Close())
 	check(json.NewEncoder(os.Stdout).Encode(outcomes))
 }
