@@ -1,4 +1,7 @@
+import { fileURLToPath } from 'node:url';
 import { expect, test } from '@jest/globals';
+import { Method, Service } from 'mcp-berth';
+import { z } from 'zod';
 import { EVERYTHING } from '../interop/trpc-go/samples.ts';
 import { freePort } from '../support/berth.ts';
 import { connect } from '../support/clients.ts';
@@ -52,4 +55,32 @@ test('a backend that is down is a tool error, which does not give its address aw
   const { isError, content } = await client.callTool({ name: 'Echo', arguments: {} });
   expect([isError, content[0].text]).toEqual([true, expect.stringContaining('Cannot connect to peer')]);
   expect(content[0].text).not.toContain('127.0.0.1');
+});
+
+test('bare values and aliases work at both ends', async () => {
+  @Service({ name: 'berth.test.Words' })
+  class Words {
+    @Method({ output: z.string() })
+    Shout(word: string) {
+      return word.toUpperCase();
+    }
+    @Method({ output: z.int() })
+    Count(word: string) {
+      return word.length;
+    }
+  }
+  const proto = [fileURLToPath(new URL('words.proto', import.meta.url))];
+  const { url } = await start({ service: { protocol: 'http', proto }, classes: [Words] });
+  const { mcp } = await start({
+    service: { mcp: { expose: [{ backend: 'words', methods: [{ method: 'Shout' }, { method: 'Count' }] }] } },
+    client: {
+      service: [{ name: 'words', protocol: 'http', target: `ip://127.0.0.1:${portOf(url)}`, proto }],
+    },
+  });
+  const client = await connect('2025', mcp);
+  const call = async (name: string) =>
+    (await client.callTool({ name, arguments: { value: 'tea' } })).structuredContent;
+  expect([await call('Shout'), await call('Count')]).toEqual([{ result: 'TEA' }, { result: 3 }]);
+  const headers = { 'content-type': 'application/json' };
+  expect(await (await fetch(`${url}/v1/shout`, { method: 'POST', headers, body: '"hi"' })).json()).toBe('HI');
 });

@@ -164,7 +164,11 @@ export class Connection {
     if (!this.isOpen) return;
     this.#writer.flush();
     socket.end().resume();
-    socket.once('finish', () => setTimeout(() => socket.destroy(), LINGER).unref());
+    if (socket.writableLength > 0) this.#fellBehind ||= performance.now();
+    socket.once('finish', () => {
+      this.#fellBehind = 0;
+      setTimeout(() => socket.destroy(), LINGER).unref();
+    });
   }
 
   #resume(): void {
