@@ -37,6 +37,7 @@ test.each([
   [{ tools: { refund: { scopes } } }, /has no auth/],
   [{ auth: { tokens: TOKENS }, tools: { refund: { scope: scopes } } }, /scopes/],
   [{ auth: { tokens: TOKENS, scopes: ['read write'] } }, /one scope/],
+  [{ auth: { tokens: TOKENS }, tools: { refund: { scopes: ['read write'] } } }, /one scope/],
   [{ auth: null }, /no way to sign in/],
   [{ auht: { tokens: TOKENS } }, /auth/],
   [{ auth: { tokens: [{ name: 'ci', token: '${UNSET}' }] } }, /UNSET/],

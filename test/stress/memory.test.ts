@@ -35,7 +35,7 @@ test(
     await server.call('large');
     const before = await server.memory();
     const socket = (await server.open()).pause();
-    socket.write(wire(stateless('tools/call', { name: 'large' })).repeat(2000));
+    socket.write(wire(stateless('tools/call', { name: 'large' })).repeat(100));
     await until(
       async () =>
         (await server.metric('mcp_server_operation_duration_seconds_count', { gen_ai_tool_name: 'large' })) >
@@ -43,8 +43,8 @@ test(
     );
     const held = (await server.memory()).live - before.live;
     socket.destroy();
-    report('2,000 unread answers of 1 MB', { held });
-    expect(held).toBeLessThan(50);
+    report('100 unread answers of 1 MB', { held });
+    expect(held).toBeLessThan(10);
     await until(async () => (await server.memory()).live - before.live < 5);
   },
   LONG,

@@ -1,7 +1,9 @@
 import { z } from 'zod';
 import { critical, duration, secret, text } from './values.ts';
 
-export const scope = z.string().regex(/^[!#-[\]-~]+$/, 'must be one scope, in ASCII without spaces or quotes');
+export const scope = z
+  .string()
+  .regex(/^[!#-[\]-~]+$/, 'must be one scope, in ASCII without spaces or quotes');
 const scopes = (description: string) => z.array(scope).meta({ description });
 const url = (description: string) =>
   critical(description).regex(

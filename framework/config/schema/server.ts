@@ -22,7 +22,9 @@ const policySchema = z
     enabled: flag('When off, the tool is neither listed nor callable.').default(true),
     timeout: duration("Replaces the service's `timeout`. Negative means none.").optional(),
     filter: names("Filters that run inside the service's.").default([]),
-    scopes: names('Scopes that a caller needs, beside those in the class.')
+    scopes: z
+      .array(scope)
+      .describe('Scopes that a caller needs, beside those in the class.')
       .default([])
       .meta({ critical: true }),
     rate_limit: z

@@ -107,16 +107,21 @@ export class Tap {
     const { headers, service } = this.#exchange;
     const length = Number(headers['content-length'] ?? 0);
     if (length === 0 && headers['transfer-encoding'] === undefined) return this.logRequest();
-    if (req.complete || req.readableLength > 0) return;
+    const saw = (chunk: Buffer | null): void => {
+      if (chunk === null) return this.logRequest();
+      service.bytesReceived += chunk.length;
+      capture.add(chunk, chunk.length);
+      if (length > 0 && capture.isFull) this.logRequest(undefined, length);
+    };
+    // A body that someone has read is theirs to report. One that has merely arrived early is still in the stream.
+    if (req.readableDidRead) return;
+    if (req.readableLength > 0) {
+      for (const chunk of (req as unknown as { readableBuffer: Iterable<Buffer> }).readableBuffer) saw(chunk);
+    }
+    if (req.complete) return saw(null);
     const push = (req as unknown as Patchable)['push']!;
     (req as unknown as Patchable)['push'] = (chunk, encoding) => {
-      if (chunk === null) this.logRequest();
-      else {
-        const { length: size } = chunk as Buffer;
-        service.bytesReceived += size;
-        capture.add(chunk as Buffer, size);
-        if (length > 0 && capture.isFull) this.logRequest(undefined, length);
-      }
+      saw(chunk as Buffer | null);
       return push.call(req, chunk, encoding);
     };
   }

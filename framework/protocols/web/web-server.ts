@@ -1,5 +1,12 @@
-import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import {
+  createServer,
+  type IncomingMessage,
+  type RequestListener,
+  type Server,
+  type ServerResponse,
+} from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
+import type { Socket } from 'node:net';
 import { MAX_DELAY } from '../../call/timer.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
@@ -11,6 +18,28 @@ export function pathOf(url: string): string {
   const query = url.indexOf('?');
   const path = query < 0 ? url : url.slice(0, query);
   return path[0] === '/' ? path : path.replace(/^https?:\/\/[^/]*/i, '') || '/';
+}
+
+/** Requests that a client may send ahead on one connection. More close it. */
+const MAX_PIPELINED = 128;
+
+/**
+ * Serves a pipelined request when the answers before it have been sent. Node would run them all at once and keep
+ * every answer for a client that reads none, and it never tells a queued response that its connection has gone.
+ */
+function inTurn(serve: RequestListener): RequestListener {
+  const waiting = new WeakMap<Socket, number>();
+  return (req, res) => {
+    if (res.socket !== null) return serve(req, res);
+    const { socket } = req;
+    const count = (change: number): void => void waiting.set(socket, (waiting.get(socket) ?? 0) + change);
+    count(1);
+    if (waiting.get(socket)! > MAX_PIPELINED) return void socket.destroy();
+    res.once('socket', () => {
+      count(-1);
+      process.nextTick(() => socket.destroyed || serve(req, res));
+    });
+  };
 }
 
 /** The HTTP or HTTPS server of a service, with its timeouts. It hands each request over as an `Exchange`. */
@@ -36,12 +65,13 @@ export class WebServer implements ProtocolServer {
       this.open.delete(exchange);
       if (this.open.size === 0) this.#onEmpty?.();
     };
-    const listener = (req: IncomingMessage, res: ServerResponse): void => {
+    const accept = (req: IncomingMessage, res: ServerResponse): void => {
       if (!this.#keepAlive) res.shouldKeepAlive = false;
       const exchange = new Exchange(service, req, res, done);
       this.open.add(exchange);
       serve(exchange);
     };
+    const listener = inTurn(accept);
     this.#keepAlive = !config.disable_keep_alives;
     this.server = tls
       ? createSecureServer({ ...options, ...tls, handshakeTimeout: readTimeout }, listener)
