@@ -125,10 +125,13 @@ test('a filter that changes the request cannot lead it to what the caller may no
   expect(ran).toEqual([]);
 });
 
-test('one challenge names the scopes of a whole batch on Streamable HTTP', async () => {
+test.each([
+  ['Streamable HTTP', openSession],
+  ['HTTP+SSE', openSse],
+])('one challenge names the scopes of a whole batch on %s', async (_, open) => {
   const { mcp } = await startShop();
   const batch = ['look', 'refund'].map((name) => request('tools/call', { name }));
-  const { send } = await openSession(mcp, 'guest-token');
+  const { send } = await open(mcp, 'guest-token');
   expect(challengeOf(await send('guest-token', batch)).scope).toBe('read write');
 });
 

@@ -82,6 +82,7 @@ test('the signing key, request state and the result of a step', async () => {
   const old = await createRequestStateCodec({ key }).mint({
     v: 1,
     id: 'series',
+    ends: 4_102_444_800_000,
     request: 'Zp5qfkjy0n79yjjVo7rnFS',
     questions: {},
     effects: ['reserve'],

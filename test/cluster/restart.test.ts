@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
+import { WAYS, type Way } from '../support/clients.ts';
 import { until } from '../support/until.ts';
 import { useGroup } from './group.ts';
 import { callTool, subscriber } from './subscriber.ts';
@@ -68,59 +69,48 @@ test('restarting every replica in turn under 5,000 calls fails none and runs non
   expect(heard).toEqual(touched);
 }, 300_000);
 
-test.each(['sse', '2025', '2026'] as const)(
-  'a %s client gets the answer to its running call from a replica that is stopping',
-  async (way) => {
-    const tag = `stopping-${way}`;
-    const result = callTool(await group.connect(way), 'hold', { tag });
-    const replica = group.replicas[await group.runnerOf(tag)];
-    const stopped = replica.stop();
-    await until(async () => (await replica.probe('/is_healthy')) === 503);
-    await until(() =>
-      fetch(replica.url, { headers: { connection: 'close' } }).then(
-        () => false,
-        () => true,
-      ),
+test('a stopping replica answers the running calls of every client, and hears the answers to its questions', async () => {
+  const [replica] = group.replicas;
+  const closed = () =>
+    fetch(replica.url, { headers: { connection: 'close' } }).then(
+      () => false,
+      () => true,
     );
-    expect(await replica.probe('/is_alive')).toBe(200);
-    group.release(tag);
-    expect((await result).structuredContent.tag).toBe(tag);
-    expect(await stopped).toBe(0);
-    await replica.start();
-  },
-  90_000,
-);
+  const setup = {
+    capabilities: { elicitation: {} },
+    prepare: (self) =>
+      self.setRequestHandler(ElicitRequestSchema, async () => {
+        await until(() => stopped && closed(), 60_000);
+        return { action: 'accept', content: {} };
+      }),
+  };
+  let stopped: Promise<number>;
+  const tags: string[] = [];
+  const results = [];
+  /** Begins calls through nginx until the first replica runs one. */
+  const begin = async (way: Way, tool: string, event: string) => {
+    for (let runner = -1, attempt = 0; runner !== 0; attempt++) {
+      const client = await group.connect(way, way === '2026' ? {} : setup);
+      // If an attempt takes a multiple of three requests, round-robin gives each to the same replica.
+      if (attempt >= 3) await client.listTools();
+      const tag = `stopping-${tags.length}`;
+      tags.push(tag);
+      results.push(callTool(client, tool, { tag }));
+      [runner] = await until(() => group.journal(event, tag).length > 0 && group.journal(event, tag));
+    }
+  };
+  for (const way of WAYS) await begin(way, 'hold', 'ran');
+  for (const way of ['sse', '2025'] as const) await begin(way, 'confirm', 'reserved');
 
-test.each(['sse', '2025'] as const)(
-  'the answer of a %s client to a question reaches a replica that is stopping',
-  async (way) => {
-    const tag = `asked-${way}`;
-    let stopped: Promise<number>;
-    const replica = () => group.replicas[group.journal('reserved', tag)[0]];
-    const client = await group.connect(way, {
-      capabilities: { elicitation: {} },
-      prepare: (self) =>
-        self.setRequestHandler(ElicitRequestSchema, async () => {
-          stopped = replica().stop();
-          await until(() =>
-            fetch(replica().url).then(
-              () => false,
-              () => true,
-            ),
-          );
-          return { action: 'accept', content: {} };
-        }),
-    });
-    expect((await callTool(client, 'confirm', { tag })).structuredContent.action).toBe('accept');
-    expect(await stopped).toBe(0);
-    await replica().start();
-  },
-  90_000,
-);
+  stopped = replica.stop();
+  await until(closed);
+  for (const tag of tags) group.release(tag);
+  expect((await Promise.all(results)).filter(({ isError }) => isError)).toEqual([]);
+  expect(await stopped).toBe(0);
+}, 120_000);
 
 test('a stopping replica refuses new calls on an HTTP+SSE stream, and closes it after the running one', async () => {
-  const [holder, other] = group.replicas;
-  await group.storeIs(200);
+  const [, holder, other] = group.replicas;
   const { stream, at } = await openSse(holder.url);
   const running = call('hold', { tag: 'last' });
   await send('POST', at(other.url), {}, running);
@@ -130,7 +120,11 @@ test('a stopping replica refuses new calls on an HTTP+SSE stream, and closes it 
     await send('POST', at(other.url), {}, call('spare'));
     return stream.messages.some(({ error }) => error?.message.includes('stopping'));
   });
-  expect(stream.ended).toBe(false);
+  expect([stream.ended, await holder.probe('/is_healthy'), await holder.probe('/is_alive')]).toEqual([
+    false,
+    503,
+    200,
+  ]);
   group.release('last');
   await stream.answer();
   expect(stream.messages.find(({ id }) => id === running.id).result.isError).toBeFalsy();
