@@ -92,10 +92,7 @@ export class AccessLog {
 
   response(id: string, entry: ResponseEntry): void {
     if (!this.enabled) return;
-    let fields = `,"status":${entry.status},"duration_ms":${Math.round(entry.duration * 1000) / 1000 || 0}`;
-    if (entry.error !== undefined) fields += `,"error":${this.#text(entry.error, MAX_TEXT)}`;
-    if (entry.caller !== undefined) fields += this.#caller.of(entry.caller, this.#redactor);
-    if (entry.traceId !== undefined) fields += `,"trace_id":${this.#text(entry.traceId, MAX_NAME)}`;
+    let fields = `,"status":${entry.status}${this.#outcome(entry)}`;
     if (entry.aborted) fields += ',"aborted":true';
     this.#write(
       'response',
@@ -118,9 +115,28 @@ export class AccessLog {
     this.#write('message', id, members, body, extra?.stack);
   }
 
+  /** A trpc request. Its line is that of `message`, built by hand. */
+  frameIn(id: string, body: Body, method: string, peer: string): void {
+    if (!this.enabled) return;
+    const fields = this.#method.of(method, this.#redactor) + this.#peer.of(peer, this.#redactor);
+    this.#write('message', id, `,"direction":"in"${fields}`, body);
+  }
+
+  frameOut(id: string, body: Body, entry: Omit<ResponseEntry, 'status' | 'headers' | 'body'>): void {
+    if (this.enabled) this.#write('message', id, `,"direction":"out"${this.#outcome(entry)}`, body);
+  }
+
   /** The text that a line would carry, whether or not the log is on. */
   redact(body: Body): string {
     return fitBytes(this.#hide(body, this.#isCut(body)), this.maxBody);
+  }
+
+  #outcome(entry: Omit<ResponseEntry, 'status' | 'headers' | 'body'>): string {
+    let fields = `,"duration_ms":${Math.round(entry.duration * 1000) / 1000 || 0}`;
+    if (entry.error !== undefined) fields += `,"error":${this.#text(entry.error, MAX_TEXT)}`;
+    if (entry.caller !== undefined) fields += this.#caller.of(entry.caller, this.#redactor);
+    if (entry.traceId !== undefined) fields += `,"trace_id":${this.#text(entry.traceId, MAX_NAME)}`;
+    return fields;
   }
 
   #isReserved(key: string): boolean {

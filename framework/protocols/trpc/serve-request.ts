@@ -45,7 +45,7 @@ class Request implements Source {
     if (!accessLog.enabled) return;
     const { method, body } = this.frame;
     const shown = bodyOf(text) ?? new DescribedBody('unread', body.length);
-    accessLog.message(this.requestId, 'in', shown, { method, peer: this.peer });
+    accessLog.frameIn(this.requestId, shown, method, this.peer);
   }
 
   /** Nothing is sent for a one-way call, whose caller would take it for the answer to its next. */
@@ -60,11 +60,11 @@ class Request implements Source {
       );
     }
     if (!accessLog.enabled) return;
-    accessLog.message(this.requestId, 'out', bodyOf(error ? undefined : call?.responseText) ?? NO_BODY, {
-      duration_ms: Math.round((performance.now() - this.#started) * 1000) / 1000,
-      ...(error && { error: `type:${error.type}, code:${error.code}, msg:${error.message}` }),
-      ...(this.caller && { caller: this.caller.id }),
-      ...(this.traceId !== undefined && { trace_id: this.traceId }),
+    accessLog.frameOut(this.requestId, bodyOf(error ? undefined : call?.responseText) ?? NO_BODY, {
+      duration: performance.now() - this.#started,
+      error: error && `type:${error.type}, code:${error.code}, msg:${error.message}`,
+      caller: this.caller?.id,
+      traceId: this.traceId,
     });
   }
 
