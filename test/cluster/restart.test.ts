@@ -80,7 +80,7 @@ test('a stopping replica answers the running calls of every client, and hears th
     capabilities: { elicitation: {} },
     prepare: (self) =>
       self.setRequestHandler(ElicitRequestSchema, async () => {
-        await until(() => stopped && closed(), 60_000);
+        await until(() => stopped !== undefined && closed(), 60_000);
         return { action: 'accept', content: {} };
       }),
   };
