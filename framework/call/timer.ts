@@ -1,21 +1,38 @@
 /** Node fires a longer timer at once. */
 export const MAX_DELAY = 2 ** 31 - 1;
 
-/** A timeout of any length. */
+/**
+ * A timeout of any length. Most calls end in the turn of the event loop that began them, so Node's timer is
+ * made at the end of that turn, and only if it is still wanted.
+ */
 export class Timer {
-  #handle: NodeJS.Timeout;
+  static #unarmed: Timer[] = [];
+  #handle: NodeJS.Timeout | undefined;
+  #fire: (() => void) | undefined;
+  readonly #due: number;
 
   constructor(delay: number, fire: () => void) {
-    this.#handle = this.#arm(delay, fire);
+    this.#fire = fire;
+    this.#due = performance.now() + delay;
+    if (Timer.#unarmed.push(this) === 1) setImmediate(Timer.#armAll);
   }
 
-  #arm(delay: number, fire: () => void): NodeJS.Timeout {
-    if (delay <= MAX_DELAY) return setTimeout(fire, delay);
-    return setTimeout(() => (this.#handle = this.#arm(delay - MAX_DELAY, fire)), MAX_DELAY);
+  static #armAll(this: void): void {
+    const timers = Timer.#unarmed;
+    Timer.#unarmed = [];
+    for (const timer of timers) timer.#arm();
+  }
+
+  #arm(): void {
+    if (this.#fire === undefined) return;
+    const delay = Math.max(0, Math.ceil(this.#due - performance.now()));
+    this.#handle =
+      delay <= MAX_DELAY ? setTimeout(this.#fire, delay) : setTimeout(() => this.#arm(), MAX_DELAY);
   }
 
   cancel(): void {
-    clearTimeout(this.#handle);
+    this.#fire = undefined;
+    if (this.#handle) clearTimeout(this.#handle);
   }
 }
 

@@ -1,8 +1,22 @@
-import { promClient, type Counter, type Gauge, type Histogram, type Registry } from './prom-client.ts';
+import { Durations } from './durations.ts';
+import { promClient, type Counter, type Gauge, type Registry } from './prom-client.ts';
 
 /** From the OpenTelemetry conventions for MCP. */
 const MCP_BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300];
 const BUCKETS = [0.001, 0.005, ...MCP_BUCKETS];
+
+const MCP_LABELS = [
+  'service',
+  'mcp_method_name',
+  'error_type',
+  'code',
+  'network_transport',
+  'mcp_protocol_version',
+  'gen_ai_prompt_name',
+  'gen_ai_tool_name',
+] as const;
+const CALL_LABELS = ['service', 'code', 'route'] as const;
+const HTTP_LABELS = ['service', 'method', 'status', 'route'] as const;
 
 /** Metrics whose values are read when they are scraped. */
 export type Sampled =
@@ -21,9 +35,9 @@ export interface Sample {
 
 export interface Instruments {
   registry: Registry;
-  mcpOperations: Histogram;
-  calls: Histogram;
-  httpRequests: Histogram;
+  mcpOperations: Durations<typeof MCP_LABELS>;
+  calls: Durations<typeof CALL_LABELS>;
+  httpRequests: Durations<typeof HTTP_LABELS>;
   rejections: Counter;
   repairs: Counter;
   droppedLines: Counter;
@@ -55,38 +69,31 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
   sampled('berth_received_bytes_total', 'Bytes of request bodies.', ['service']);
   sampled('berth_sent_bytes_total', 'Bytes of response bodies.', ['service']);
 
-  const histogram = (name: string, help: string, buckets: number[], labelNames: string[]): Histogram =>
-    new prom.Histogram({ name, help, buckets, labelNames, registers });
   const counter = (name: string, help: string, labelNames: string[]): Counter =>
     new prom.Counter({ name, help, labelNames, registers });
 
   return {
     registry,
-    mcpOperations: histogram(
+    mcpOperations: new Durations(
+      registry,
       'mcp_server_operation_duration_seconds',
       'MCP requests and notifications.',
       MCP_BUCKETS,
-      [
-        'service',
-        'mcp_method_name',
-        'gen_ai_tool_name',
-        'gen_ai_prompt_name',
-        'error_type',
-        'code',
-        'network_transport',
-        'mcp_protocol_version',
-      ],
+      MCP_LABELS,
     ),
-    calls: histogram('berth_call_duration_seconds', 'Calls other than MCP.', BUCKETS, [
-      'service',
-      'route',
-      'code',
-    ]),
-    httpRequests: histogram(
+    calls: new Durations(
+      registry,
+      'berth_call_duration_seconds',
+      'Calls other than MCP.',
+      BUCKETS,
+      CALL_LABELS,
+    ),
+    httpRequests: new Durations(
+      registry,
       'berth_http_request_duration_seconds',
       'HTTP exchanges; streams until they open.',
       BUCKETS,
-      ['service', 'method', 'route', 'status'],
+      HTTP_LABELS,
     ),
     rejections: counter('berth_rejections_total', 'Requests refused by a limit or guard.', [
       'service',

@@ -3,7 +3,7 @@ export const MAX_JSON_DEPTH = 128;
 
 /** `JSON.parse` for a peer's text. Its `SyntaxError` quotes none of that text. */
 export function parseJson(text: string): unknown {
-  if (text.length > 2 * MAX_JSON_DEPTH && tooDeep(text)) {
+  if (occurs('{', text) + occurs('[', text) > MAX_JSON_DEPTH && tooDeep(text)) {
     throw new SyntaxError(`The JSON is nested more than ${MAX_JSON_DEPTH} levels deep.`);
   }
   try {
@@ -12,6 +12,14 @@ export function parseJson(text: string): unknown {
     const position = /at position \d+/.exec((error as Error).message);
     throw new SyntaxError(`The text is not valid JSON${position ? ` (${position[0]})` : ''}.`);
   }
+}
+
+/** Counts no further than matters. It is much faster than `tooDeep`, and rules out nearly every message. */
+function occurs(char: string, text: string): number {
+  let count = 0;
+  for (let at = text.indexOf(char); at >= 0 && count <= MAX_JSON_DEPTH; at = text.indexOf(char, at + 1))
+    count++;
+  return count;
 }
 
 function tooDeep(text: string): boolean {

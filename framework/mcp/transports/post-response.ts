@@ -1,5 +1,5 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import { MAX_DELAY } from '../../call/timer.ts';
+import { Timer } from '../../call/timer.ts';
 import type { RpcError } from '../../errors/rpc-error.ts';
 import type { Exchange } from '../../protocols/web/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
@@ -22,7 +22,7 @@ export class PostResponse {
   #hasRequests = false;
   #held = false;
   #error: RpcError | undefined;
-  #slow: NodeJS.Timeout | undefined;
+  #slow: Timer | undefined;
   #events: EventStream | undefined;
   #log: StreamLog | undefined;
 
@@ -43,7 +43,7 @@ export class PostResponse {
       this.#waiting.push(id);
       // A session's id travels in the headers of the answer to initialize, so that answer cannot begin early.
       if (this.accepts.sse && this.#slow === undefined && !this.headers) {
-        this.#slow = setTimeout(() => this.#open(), Math.min(this.endpoint.config.heartbeat, MAX_DELAY));
+        this.#slow = new Timer(this.endpoint.config.heartbeat, () => this.#open());
       }
     }
     return {
@@ -57,7 +57,7 @@ export class PostResponse {
   #hold(): void {
     if (this.isBatch) return;
     this.#held = true;
-    clearTimeout(this.#slow);
+    this.#slow?.cancel();
   }
 
   #send(text: string, kind: SendKind | undefined): boolean {
@@ -74,7 +74,7 @@ export class PostResponse {
     if (this.#events) this.#emit(this.#events, text);
     else if (text !== undefined) this.#answers.push(text);
     if (--this.#unfinished > 0) return;
-    clearTimeout(this.#slow);
+    this.#slow?.cancel();
     if (this.#events) this.#events.end();
     else if (!this.exchange.closed) this.#answer();
   }
@@ -102,7 +102,7 @@ export class PostResponse {
   #open(standing = false): EventStream | undefined {
     const { exchange, endpoint, session } = this;
     if (this.#events || exchange.closed) return this.#events;
-    clearTimeout(this.#slow);
+    this.#slow?.cancel();
     const events = (this.#events = new EventStream(exchange, endpoint, this.headers?.()));
     if (!standing) {
       endpoint.streams.call++;

@@ -152,12 +152,7 @@ export class Exchange implements Source {
       });
     }
     service.metrics.instruments?.httpRequests.observe(
-      {
-        service: service.name,
-        method: METHODS.has(req.method!) ? req.method! : OTHER,
-        route: this.route,
-        status,
-      },
+      [service.name, METHODS.has(req.method!) ? req.method! : OTHER, status, this.route],
       ((this.#streamOpened || now) - this.#started) / 1000,
     );
     this.done?.(this);
