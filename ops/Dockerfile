@@ -5,7 +5,7 @@ WORKDIR /opt/berth
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts
 COPY tsconfig.json ./
-COPY scripts/build.mjs scripts/
+COPY scripts scripts
 COPY framework framework
 RUN npm run build
 

@@ -1,12 +1,13 @@
 import { readFileSync } from 'node:fs';
+import { Agent, request, type IncomingMessage } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { WAYS, type Way } from '../support/clients.ts';
 import { until } from '../support/until.ts';
-import { useGroup } from './group.ts';
+import { TOKENS, useGroup } from './group.ts';
 import { callTool, subscriber } from './subscriber.ts';
-import { call, openSse, resultOf, send } from './wire.ts';
+import { call, openSession, openSse, resultOf, send } from './wire.ts';
 
 const group = useGroup();
 
@@ -130,4 +131,28 @@ test('a stopping replica refuses new calls on an HTTP+SSE stream, and closes it 
   expect(stream.messages.find(({ id }) => id === running.id).result.isError).toBeFalsy();
   expect(await stopped).toBe(0);
   expect((await send('POST', at(other.url), {}, call('spare'))).status).toBe(404);
+}, 60_000);
+
+test('a stopping replica serves one more call on a connection that was kept alive', async () => {
+  const replica = group.replicas[2];
+  const session = await openSession(replica.url);
+  const agent = new Agent({ keepAlive: true });
+  const headers = { ...session, authorization: `Bearer ${TOKENS.ann}`, 'content-type': 'application/json' };
+  const post = () =>
+    new Promise<IncomingMessage>((resolve, reject) =>
+      request(replica.url, { method: 'POST', agent, headers }, (res) =>
+        res.resume().on('end', () => resolve(res)),
+      )
+        .on('error', reject)
+        .end(JSON.stringify({ jsonrpc: '2.0', ...call('spare') })),
+    );
+  await post();
+  const stream = await send('GET', replica.url, session);
+  await send('POST', replica.url, session, call('hold', { tag: 'lingering' }, { progressToken: 1 }));
+
+  const stopped = replica.stop();
+  await until(() => stream.ended);
+  expect(await post()).toMatchObject({ statusCode: 200, headers: { connection: 'close' } });
+  group.release('lingering');
+  expect(await stopped).toBe(0);
 }, 60_000);
