@@ -35,9 +35,6 @@ interface Header {
 /** Writes headers as a JSON object: every name, and the values that are known to be safe. */
 export class HeaderWriter {
   readonly #known = new Map<string, Header>();
-  /** The last result, and its members. */
-  #json = '{}';
-  readonly #members: string[] = [];
 
   constructor(
     private readonly redactor: Redactor,
@@ -45,22 +42,15 @@ export class HeaderWriter {
   ) {}
 
   json(headers: OutgoingHttpHeaders): string {
-    const members = this.#members;
-    let changed = false;
+    let json = '';
     let count = 0;
     for (const name in headers) {
       const value = headers[name];
       if (value === undefined) continue;
-      const member = count < MAX_HEADERS ? this.#member(name, value) : '"…":"more"';
-      changed ||= members[count] !== member;
-      members[count++] = member;
-      if (count > MAX_HEADERS) break;
+      if (++count > MAX_HEADERS) return `${json},"…":"more"}`;
+      json += (count === 1 ? '{' : ',') + this.#member(name, value);
     }
-    if (changed || count !== members.length) {
-      members.length = count;
-      this.#json = `{${members.join(',')}}`;
-    }
-    return this.#json;
+    return count === 0 ? '{}' : `${json}}`;
   }
 
   /** The redactor's rules have changed. */
@@ -74,7 +64,8 @@ export class HeaderWriter {
       const text = Array.isArray(value) ? value.join(', ') : String(value);
       const shown = header.policy === 'show' ? text : shortenSessionId(text);
       header.value = Array.isArray(value) ? undefined : value;
-      header.member = header.key + quote(this.redactor.text(shown, MAX_VALUE));
+      header.member =
+        header.key + (typeof value === 'number' ? `"${value}"` : quote(this.redactor.text(shown, MAX_VALUE)));
     }
     return header.member;
   }

@@ -9,6 +9,8 @@ import { Scan } from './scan.ts';
 const MAX_DEPTH = 8;
 /** With `SECRET_HINT`. Plain words keep the search fast. */
 const HINTS = ['state', 'sess', 'eyJ'];
+/** An id, a number or a name, as most header values are. It has no room for a key and a value, or for a JWT. */
+const ONE_WORD = /^[\w-]*$/;
 const ENCODED = /%[\da-f]{2}|(?:code|code_verifier|assertion)=/i;
 /** The simple JSON key around a position, also inside a string. */
 const KEY_AROUND = /(?<=[{,]\\*"(\w{0,40}))(\w{1,40})\\*":/y;
@@ -61,6 +63,7 @@ export class Redactor {
 
   /** False for most traffic, which then needs no scan. Never false when there is something to hide. */
   #mayHide(text: string): boolean {
+    if (text.length <= 64 && ONE_WORD.test(text)) return false;
     if (text.includes('@') || text.includes('\\u')) return true;
     if (text.includes('=') && ENCODED.test(text)) return true;
     const hint = this.#hint;
