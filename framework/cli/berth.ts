@@ -22,6 +22,11 @@ async function main(argv: string[]): Promise<number> {
     throw new UsageError(`unknown command "${name}". ${chooseFrom(name, COMMANDS.keys())}`);
 
   const options = { ...command.options, help: { type: 'boolean', short: 'h' } } as const;
+  const flags = Object.keys(options).map((flag) => `--${flag}`);
+  const unknown = rest
+    .map((argument) => argument.split('=')[0]!)
+    .find((flag) => /^--\w/.test(flag) && !flags.includes(flag));
+  if (unknown) throw new UsageError(`${name} has no option ${unknown}. ${chooseFrom(unknown, flags)}`);
   const { values, positionals } = parseArgs({
     args: rest,
     options,
@@ -32,7 +37,7 @@ async function main(argv: string[]): Promise<number> {
     return EXIT.ok;
   }
   if (command.argument !== undefined && positionals.length !== 1)
-    throw new UsageError(`${name} takes one ${command.argument}.`);
+    throw new UsageError(`${name} takes one ${command.argument}, and the options ${flags.join(', ')}.`);
   return command.run(values, positionals[0]!);
 }
 

@@ -141,6 +141,13 @@ export class Catalog {
       return methods.report(resource, 'its uri has no scheme', 'Write it as scheme://path.');
     this.#resources.set(uri, resource);
     if (!uri.includes('{')) {
+      if (/\/:[a-z_]/i.test(uri))
+        methods.report(
+          resource,
+          'its uri is taken literally',
+          'Write a variable as {name}, not :name.',
+          'warning',
+        );
       this.#fixed.set(canonical(uri), resource);
       return void this.#members.resources.push(resource);
     }

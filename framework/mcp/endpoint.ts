@@ -39,6 +39,10 @@ export class Endpoint {
     );
     this.handshakeRevisions = this.revisions.filter(({ stateless }) => !stateless);
     this.identityJson = `"${META.serverInfo}":${JSON.stringify(this.identity(this.revisions[0]!, true))}`;
+    const { timeout } = service.config;
+    if (timeout > 0 && timeout < 100) {
+      service.report(['timeout'], `a call gets ${timeout} ms`, `For seconds, write ${timeout}s.`, 'warning');
+    }
     for (const kind of Object.keys(this.streams) as StreamKind[]) {
       service.metrics.sample('berth_mcp_streams', { service: service.name, kind }, () => this.streams[kind]);
     }

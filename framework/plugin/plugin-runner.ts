@@ -92,6 +92,14 @@ export class PluginRunner<Host> {
     for (const [type, plugins] of Object.entries(this.file.config.plugins)) {
       // Loggers are not plugins here: they exist before any plugin and after the last has closed.
       if (type === 'log' || typeof plugins !== 'object' || plugins === null) continue;
+      const meant = known.find(
+        ({ options }) => options.name === type && !names.some((name) => name.startsWith(`${type}.`)),
+      );
+      if (meant) {
+        const fix = `Move it to plugins.${meant.options.type}.${type}.`;
+        problems.push(this.file.problem(['plugins', type], 'a plugin stands below its type', fix));
+        continue;
+      }
       for (const [name, config] of Object.entries(plugins)) {
         if (config === undefined) continue;
         const key = ['plugins', type, name];

@@ -221,6 +221,10 @@ export class BoundService implements NamedService {
     try {
       http.register(this.#mounted ? (path, _, options) => this.#routes()?.expect(path, options) : register);
       http.publishMetadata(register);
+      const hint = JSON.stringify({
+        error: `Nothing is served at this path. MCP is at ${endpoint.config.path}.`,
+      });
+      if (!this.#mounted) this.#routes()!.notFoundBody = () => hint;
     } catch (error) {
       this.hosted.report(
         ['mcp', 'path'],

@@ -8,6 +8,9 @@ const base64 = (data: Binary): string =>
     ? data
     : Buffer.from(data.buffer, data.byteOffset, data.byteLength).toString('base64');
 
+/** Content made of blocks that are already in MCP's form. */
+export let contentOf: (blocks: readonly ContentBlock[]) => Content;
+
 /** A result that is more than a plain value: images, audio, resources, or several parts. */
 export class Content<Data = undefined> {
   private constructor(
@@ -15,6 +18,10 @@ export class Content<Data = undefined> {
     /** The structured result, which the tool's `output` checks. */
     readonly data: Data,
   ) {}
+
+  static {
+    contentOf = (blocks) => new Content(blocks, undefined);
+  }
 
   static text(text: string, annotations?: Annotations): Content {
     return new Content([{ type: 'text', text, annotations }], undefined);

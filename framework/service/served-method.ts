@@ -10,6 +10,7 @@ import type { Store } from '../store/store.ts';
 import type { ChangeFeed } from './changes.ts';
 import { Content } from './content.ts';
 import type { Kind, OptionsByKind } from './declarations.ts';
+import { interpret, refuseLossy } from './returned.ts';
 import type { Checked, CompiledSchema, Repair } from './schema/schema.ts';
 
 /** A method as it is added to a service, from a class or from elsewhere. */
@@ -113,10 +114,17 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
     }
     if (call.aborted) throw call.aborted;
 
-    const result: unknown = await (policy?.max_concurrent === undefined
+    const returned: unknown = await (policy?.max_concurrent === undefined
       ? this.definition.run(checked.value, call)
       : this.#runCapped(call, checked.value));
-    if (output === undefined) return result;
+    const result =
+      this.kind === 'tool' || returned instanceof Error
+        ? interpret(returned, output !== undefined)
+        : returned;
+    if (output === undefined) {
+      refuseLossy(result, this.definition.origin);
+      return result;
+    }
 
     const rich = result instanceof Content;
     checked = output.check(rich ? result.data : result);

@@ -25,7 +25,7 @@ export async function checkCommand({ conf, json }: { conf?: string; json?: boole
   const text = json
     ? `${JSON.stringify({ ok, problems, services }, null, 2)}\n`
     : ok
-      ? `${lines.join('')}No mistakes found.\n`
+      ? `${lines.join('')}${problems.length === 0 ? 'No mistakes found.' : 'It can start, but read the warnings above.'}\n`
       : '';
   await new Promise((resolve) => stdout.once('error', resolve).write(text, resolve));
   return ok ? 0 : 1;
@@ -36,6 +36,7 @@ async function inspect(conf: string | undefined): Promise<Report> {
     const server = await RunningServer.create(readConfig({ conf }), { checkOnly: true });
     await server.check();
     await server.close();
+    warnOfNoMcp(server);
     const services = server.assembly.services.map(({ name, config: { protocol, address }, hosted }) => ({
       name,
       protocol,
@@ -46,5 +47,16 @@ async function inspect(conf: string | undefined): Promise<Report> {
   } catch (error) {
     if (error instanceof StartupError) return { problems: error.problems, services: [] };
     throw error;
+  }
+}
+
+/** `protocol` defaults to trpc, which surprises whoever came for MCP. */
+function warnOfNoMcp({ assembly: { services } }: RunningServer): void {
+  if (services.some(({ endpoint }) => endpoint)) return;
+  for (const { hosted, config } of services.filter(
+    (service) => service.hosted.methods.ofKind('tool').length > 0,
+  )) {
+    const message = `its tools are served as ${config.protocol} RPCs, and no service speaks MCP`;
+    hosted.report(['protocol'], message, 'For MCP, set protocol: http_no_protocol.', 'warning');
   }
 }

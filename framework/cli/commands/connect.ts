@@ -77,6 +77,9 @@ export function connectCommand(
   };
 
   if (!options.json) {
+    if (url === undefined && !options.stdio && format.token !== undefined) {
+      console.error(`${service.name} serves no MCP at a fixed URL, so the client will start it over stdio.`);
+    }
     const token = needsToken && client !== 'vscode' ? ' Set MCP_TOKEN where the client runs.' : '';
     console.error(
       `Add this to ${format.where}.${url ? ` Run "berth serve" for it to connect to.${token}` : ''}`,

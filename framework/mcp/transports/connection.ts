@@ -19,6 +19,12 @@ export interface Outlet {
   send(text: string, source?: Source): void;
 }
 
+/**
+ * The pause between a notice and the answer. When both come in one read, the official 1.x client handles the
+ * answer first, and then reports the last progress as an error.
+ */
+const AFTER_NOTICE = 10;
+
 /** A client that gets everything on one channel, as over HTTP+SSE and stdio. Each message says which era it is of. */
 export class Connection {
   readonly #session: LocalSession;
@@ -89,14 +95,20 @@ export class Connection {
   #dispatch(message: Message, source: Source, answer: (text: string | undefined) => unknown): void {
     const { endpoint, outlet, transport } = this;
     const stateless = message.type === 'request' && namesStatelessRevision(message);
+    let noticed = -Infinity;
+    const finish = (text: string | undefined): void => {
+      answer(text);
+      if (--this.#unfinished === 0) for (const wake of this.#onIdle.splice(0)) wake();
+    };
     const reply: Reply = {
       send(text, kind) {
         if (kind !== 'notice' || !outlet.congested) outlet.send(text, kind === 'change' ? undefined : source);
+        if (kind === 'notice') noticed = performance.now();
         return true;
       },
       finish: (text) => {
-        answer(text);
-        if (--this.#unfinished === 0) for (const wake of this.#onIdle.splice(0)) wake();
+        if (performance.now() - noticed < AFTER_NOTICE) setTimeout(finish, AFTER_NOTICE, text);
+        else finish(text);
       },
     };
     this.#unfinished++;

@@ -1,13 +1,16 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { Code } from '../../errors/rpc-error.ts';
+import { Code, type RpcError } from '../../errors/rpc-error.ts';
 import { isLoopback } from '../../protocols/listener.ts';
 import { exchangeOf } from '../../protocols/web/exchange.ts';
 import { HostGuard } from '../../protocols/web/host-guard.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { McpError, quoted } from '../errors.ts';
+import { errorText } from '../messages.ts';
 import { sendError } from './http-io.ts';
 
 const EXPOSED = 'Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After, X-Request-Id';
+
+const bodyFor = (error: RpcError): string => errorText(undefined, error);
 
 export type Gate = (req: IncomingMessage, res: ServerResponse, next: () => void) => void;
 
@@ -39,6 +42,7 @@ export function gate({ config, service }: Endpoint): Gate {
     } else if (origin !== undefined && originOf(origin) !== publicUrl?.origin && !isLocalPage(origin)) {
       return refuse(req, 'origin');
     }
+    exchangeOf(req)!.bodyFor = bodyFor;
     if (req.method !== 'OPTIONS') return next();
     // The requested names are reflected, since CORS has no way to allow every Mcp-Param-*.
     res.writeHead(204, {

@@ -9,6 +9,8 @@ import { serveRoute, type Route } from './wrapper.ts';
 
 /** `http_no_protocol`: a path is looked up exactly, and then falls to one express app. */
 export class NoProtocolServer extends WebServer {
+  /** The JSON that tells whoever asks for an unknown path where to go instead. */
+  notFoundBody: (() => string) | undefined;
   readonly #exact = new Map<string, Route>();
   #app: Express | undefined;
   #catchAll: Route | undefined;
@@ -29,6 +31,8 @@ export class NoProtocolServer extends WebServer {
         'handle takes a path that starts with /, then a handler. For all paths, call use(handler).',
       );
     }
+    if (/\/[:*{]/.test(path))
+      throw new TypeError(`handle matches ${path} exactly. For patterns, pass an express router to use.`);
     const encoded = onTheWire(path);
     if (this.#exact.has(encoded)) throw new Error(`${this.service.name} already has a handler for ${path}.`);
     this.#exact.set(encoded, { ...options, handler, label: path });
@@ -74,7 +78,10 @@ export class NoProtocolServer extends WebServer {
   #serve(exchange: Exchange): void {
     const route = this.#find(pathOf(exchange.url));
     if (route) serveRoute(exchange, route);
-    else exchange.fail(notFound());
+    else {
+      exchange.bodyFor = this.notFoundBody;
+      exchange.fail(notFound());
+    }
   }
 }
 

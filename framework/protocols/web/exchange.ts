@@ -39,6 +39,8 @@ export class Exchange implements Source {
   /** The call that a plain handler is running in. */
   context: Call | undefined;
   onInnerCall: (() => void) | undefined;
+  /** Gives a JSON body for a failure. As in tRPC-Go, there is none by default. */
+  bodyFor: ((error: RpcError) => string) | undefined;
   closed = false;
   /** Told once the response is complete, or its connection has gone. */
   onClose: (() => void) | undefined;
@@ -106,12 +108,15 @@ export class Exchange implements Source {
     if (this.closed || res.writableEnded) return;
     if (res.headersSent) return this.cutShort();
     this.forgetBody();
+    // Bytes, or Node would write the headers in the body's encoding and spoil those that are not ASCII.
+    const body = Buffer.from(this.bodyFor?.(error) ?? '');
     res.writeHead(statusOf(error), {
       ...this.refusalHeaders(error),
       ...errorHeaders(error),
-      'content-length': 0,
+      ...(body.length > 0 && { 'content-type': 'application/json' }),
+      'content-length': body.length,
     });
-    res.end();
+    res.end(body);
     this.tap.seal();
   }
 

@@ -1,4 +1,5 @@
 import { Container, type ContainerModule, type Newable, type ServiceIdentifier } from 'inversify';
+import { Context } from '../../call/context.ts';
 import { messageOf } from '../../errors/rpc-error.ts';
 import { serviceNameOf, type Class } from '../declarations.ts';
 import { compileSchema } from '../schema/compile.ts';
@@ -83,6 +84,8 @@ export class Injector {
       };
       if (token === undefined) {
         fail('its type is not known at run time', cureForUnknownType(target));
+      } else if (token === Context) {
+        fail('a Context belongs to one call', 'Take it as the second parameter of the method.');
       } else if (token === target || trail.includes(token as Class)) {
         fail(
           `the classes need each other (${[...trail, target, token].map(nameOf).join(' -> ')})`,
