@@ -56,6 +56,8 @@ export class Call extends Context {
   /** The request and response as text, unredacted, where the protocol has them. */
   requestText: string | undefined;
   responseText: string | undefined;
+  /** Its place among the service's running calls. */
+  place = 0;
   /** Why the call was aborted, if it was. */
   aborted: RpcError | undefined;
 

@@ -4,6 +4,7 @@ import type { Logger } from '../log/logger.ts';
 import type { Metrics } from '../metrics/metrics.ts';
 import { Call, type CallKind, type Source, type Target } from './call.ts';
 import type { Filter } from './filter.ts';
+import { Roster } from './roster.ts';
 
 /** Sees every call of a server with its final outcome, for metrics, traces and the admin page. */
 export interface CallObserver {
@@ -23,7 +24,7 @@ export class Calls {
   closed = false;
 
   readonly #limit: number;
-  readonly #running = new Set<Call>();
+  readonly #running = new Roster<Call>();
   /** Those of the running calls that were over the limit. They are drained, but take no slot. */
   readonly #turnedAway = new Set<Call>();
   #onIdle: (() => void)[] = [];
@@ -62,7 +63,7 @@ export class Calls {
         }),
       );
     }
-    if (kind === 'work') this.#running.add(call);
+    if (kind === 'work') call.place = this.#running.add(call);
     return call;
   }
 
@@ -80,8 +81,8 @@ export class Calls {
 
   /** Stops counting a call that has turned out to be a standing stream. */
   release(call: Call): void {
-    this.#running.delete(call);
-    this.#turnedAway.delete(call);
+    this.#running.remove(call, call.place);
+    if (this.#turnedAway.size > 0) this.#turnedAway.delete(call);
     if (this.#running.size === 0 && this.#onIdle.length > 0)
       for (const wake of this.#onIdle.splice(0)) wake();
   }
@@ -99,6 +100,6 @@ export class Calls {
 
   abortAll(): void {
     const reason = frameworkError(Code.System, 'The server stopped before the call finished.');
-    for (const call of this.#running) call.abort(reason);
+    for (const call of this.#running.list()) call.abort(reason);
   }
 }

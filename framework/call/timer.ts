@@ -1,3 +1,5 @@
+import { atEndOfTurn } from './turn.ts';
+
 /** Node fires a longer timer at once. */
 export const MAX_DELAY = 2 ** 31 - 1;
 
@@ -6,7 +8,6 @@ export const MAX_DELAY = 2 ** 31 - 1;
  * made at the end of that turn, and only if it is still wanted.
  */
 export class Timer {
-  static #unarmed: Timer[] = [];
   #handle: NodeJS.Timeout | undefined;
   #fire: (() => void) | undefined;
   readonly #due: number;
@@ -14,13 +15,7 @@ export class Timer {
   constructor(delay: number, fire: () => void) {
     this.#fire = fire;
     this.#due = performance.now() + delay;
-    if (Timer.#unarmed.push(this) === 1) setImmediate(Timer.#armAll);
-  }
-
-  static #armAll(this: void): void {
-    const timers = Timer.#unarmed;
-    Timer.#unarmed = [];
-    for (const timer of timers) timer.#arm();
+    atEndOfTurn(() => this.#arm());
   }
 
   #arm(): void {

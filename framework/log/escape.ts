@@ -20,8 +20,11 @@ export function quote(text: string): string {
   return (ascii ? text.includes('\x7f') : LEFT_BY_JSON.test(text)) ? printable(json) : json;
 }
 
-/** Like `+`, but the result is one piece in memory. For text that is kept and copied into many lines. */
-export const solid = (...parts: string[]): string => parts.join('');
+/**
+ * Like `+`, but the result is one piece in memory, at one byte a character where it can be. For text that is kept
+ * and copied into many lines: a piece of the configuration file has two, and would widen each of them.
+ */
+export const solid = (...parts: string[]): string => Buffer.from(parts.join('')).toString();
 
 /** The first `length` code units of a text, less a surrogate pair that the cut would split. */
 export function start(text: string, length: number): string {

@@ -1,6 +1,7 @@
 import type { Caller } from '../call/context.ts';
 import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
+import { solid } from '../log/escape.ts';
 import type { HostedService } from '../service/hosted-service.ts';
 import { EffectScope } from './asking/effect-scope.ts';
 import { RequestStates } from './asking/request-state.ts';
@@ -38,7 +39,9 @@ export class Endpoint {
       (this.config.revisions as string[]).includes(name),
     );
     this.handshakeRevisions = this.revisions.filter(({ stateless }) => !stateless);
-    this.identityJson = `"${META.serverInfo}":${JSON.stringify(this.identity(this.revisions[0]!, true))}`;
+    this.identityJson = solid(
+      `"${META.serverInfo}":${JSON.stringify(this.identity(this.revisions[0]!, true))}`,
+    );
     const { timeout } = service.config;
     if (timeout > 0 && timeout < 100) {
       service.report(['timeout'], `a call gets ${timeout} ms`, `For seconds, write ${timeout}s.`, 'warning');

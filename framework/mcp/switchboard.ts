@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
 import type { Call } from '../call/call.ts';
+import { Roster } from '../call/roster.ts';
 import { Code, frameworkError } from '../errors/rpc-error.ts';
 import { keepListening } from '../store/keep-listening.ts';
 import type { Store, Unsubscribe } from '../store/store.ts';
@@ -16,9 +17,10 @@ export type Signal = { v: 1; scope: string } & (
 /** Session scopes that begin with this belong to one connection, and concern no other replica. */
 export const LOCAL_SCOPE = '~';
 
-interface Activity {
-  calls: Map<Id, Call>;
-  questions: Map<Id, (response: Response) => void> | undefined;
+interface Tracked {
+  scope: string;
+  id: Id;
+  call: Call;
 }
 
 /** Connects cancellations and answers to the calls that they are meant for, on whichever replica those run. */
@@ -26,7 +28,9 @@ export class Switchboard {
   /** Told when a stored session changed or ended. No scope means that any may have. */
   onSession: ((scope: string | undefined, ended: boolean) => void) | undefined;
 
-  readonly #active = new Map<string, Activity>();
+  readonly #tracked = new Roster<Tracked>();
+  /** By scope and id. */
+  readonly #questions = new Map<string, (response: Response) => void>();
   #unsubscribe: Unsubscribe | undefined;
 
   constructor(
@@ -48,31 +52,22 @@ export class Switchboard {
 
   /** The scopes that have a call running here. */
   scopes(): Iterable<string> {
-    return this.#active.keys();
+    return this.#tracked.list().map(({ scope }) => scope);
   }
 
   /** Until the call ends, it can be cancelled by its id. */
   track(scope: string, id: Id, call: Call): void {
-    let activity = this.#active.get(scope);
-    if (activity === undefined)
-      this.#active.set(scope, (activity = { calls: new Map(), questions: undefined }));
-    const { calls } = activity;
-    // A client that reuses the id of a running call can cancel the earlier one alone.
-    const key = calls.has(id) ? `${call.requestId}:${calls.size}:${id}` : id;
-    calls.set(key, call);
-    call.onEnd(() => {
-      calls.delete(key);
-      if (calls.size === 0) this.#active.delete(scope);
-    });
+    const tracked = { scope, id, call };
+    const place = this.#tracked.add(tracked);
+    call.onEnd(() => this.#tracked.remove(tracked, place));
   }
 
   /** Gives the id for a question of a tracked call, and a function that stops waiting for its answer. */
   expect(scope: string, answered: (response: Response) => void): [id: number, forget: () => void] {
-    const questions = (this.#active.get(scope)!.questions ??= new Map());
     // Random, since other replicas ask within the same session; small, since some clients hold ids in 32 bits.
     const id = randomInt(1, 2 ** 31);
-    questions.set(id, answered);
-    return [id, () => void questions.delete(id)];
+    this.#questions.set(`${scope} ${id}`, answered);
+    return [id, () => void this.#questions.delete(`${scope} ${id}`)];
   }
 
   async send(signal: Signal): Promise<void> {
@@ -82,21 +77,22 @@ export class Switchboard {
 
   /** Gives whether that was all there was to do. */
   #deliver(signal: Signal): boolean {
-    const activity = this.#active.get(signal.scope);
+    const running = (): Tracked[] => this.#tracked.list().filter(({ scope }) => scope === signal.scope);
     if (signal.type === 'cancel') {
-      const call = activity?.calls.get(signal.id);
+      // A client that reuses the id of a running call can cancel the earlier one alone.
+      const call = running()
+        .filter(({ id }) => id === signal.id)
+        .sort((a, b) => a.call.started - b.call.started)[0]?.call;
       call?.abort(frameworkError(Code.Cancelled, 'The client cancelled the call.'));
       return call !== undefined;
     }
     if (signal.type === 'answer') {
-      const { id } = signal.response;
-      const answered = activity?.questions?.get(typeof id === 'string' ? Number(id) : id!);
+      const answered = this.#questions.get(`${signal.scope} ${signal.response.id}`);
       answered?.(signal.response);
       return answered !== undefined;
     }
     if (signal.type === 'ended') {
-      for (const call of activity?.calls.values() ?? [])
-        call.abort(frameworkError(Code.NoService, 'The session has ended.'));
+      for (const { call } of running()) call.abort(frameworkError(Code.NoService, 'The session has ended.'));
     }
     this.onSession?.(signal.scope, signal.type === 'ended');
     return false;

@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import { readConfig } from '../../config/read-config.ts';
 import { StartupError } from '../../errors/startup-error.ts';
 import { RunningServer } from '../../server/server.ts';
@@ -5,6 +6,9 @@ import { installLoader } from '../loader/install.ts';
 import { logStrayRejections } from '../stay-up.ts';
 
 export async function serveCommand({ conf }: { conf?: string }): Promise<number> {
+  // In a burst, V8 takes the objects of calls in flight for long-lived ones and from then on makes them in its old
+  // generation, where they keep everything that they point to alive. That triples the cost of collecting.
+  setFlagsFromString('--no-allocation-site-pretenuring');
   const file = readConfig({ conf });
   if (file.config.server.service.length === 0) {
     const problem = file.problem(

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { Call } from '../../call/call.ts';
+import { Roster } from '../../call/roster.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Rejection } from '../../metrics/metrics.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
@@ -20,7 +21,7 @@ const MAX_WAITING = 64;
 export class Connection {
   readonly peer: string;
   /** The calls whose caller waits for an answer. */
-  readonly awaited = new Set<Call>();
+  readonly awaited = new Roster<Call>();
 
   readonly #reader: FrameReader;
   readonly #writer: FrameWriter;
@@ -53,7 +54,7 @@ export class Connection {
     socket.on('close', () => {
       if (this.awaited.size === 0) return;
       const gone = frameworkError(Code.Cancelled, 'The caller went away.');
-      for (const call of this.awaited) call.abort(gone);
+      for (const call of this.awaited.list()) call.abort(gone);
     });
   }
 

@@ -97,8 +97,8 @@ export async function serveRequest(connection: Connection, frame: RequestFrame):
   const { serialization, compression, oneWay } = frame;
   const rpc = table.find(frame.method);
   const call = table.begin(source, frame.method, rpc);
-  if (!oneWay && connection.isOpen) connection.awaited.add(call);
-  else if (!oneWay) call.refuse(frameworkError(Code.Cancelled, 'The caller went away.'));
+  const place = !oneWay && connection.isOpen ? connection.awaited.add(call) : 0;
+  if (!oneWay && !connection.isOpen) call.refuse(frameworkError(Code.Cancelled, 'The caller went away.'));
   let request: unknown;
   try {
     const body =
@@ -117,7 +117,7 @@ export async function serveRequest(connection: Connection, frame: RequestFrame):
   } catch (error) {
     source.answer({ error: call.fail(error), metadata: entriesOf(call.metadata) }, call);
   } finally {
-    connection.awaited.delete(call);
+    connection.awaited.remove(call, place);
     call.end();
     connection.finished();
   }

@@ -41,6 +41,8 @@ export class Exchange implements Source {
   onInnerCall: (() => void) | undefined;
   /** Gives a JSON body for a failure. As in tRPC-Go, there is none by default. */
   bodyFor: ((error: RpcError) => string) | undefined;
+  /** Its place among the server's open exchanges. */
+  place = 0;
   closed = false;
   /** Told once the response is complete, or its connection has gone. */
   onClose: (() => void) | undefined;

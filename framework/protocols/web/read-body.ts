@@ -1,3 +1,4 @@
+import { atEndOfTurn } from '../../call/turn.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { Exchange } from './exchange.ts';
 
@@ -31,7 +32,8 @@ export function readBody(exchange: Exchange): Promise<Buffer | undefined> {
     if (Number(req.headers['content-length']) > limit) return refuse();
     req.on('data', collect);
     req.on('end', () => {
-      resolve(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks));
+      const body = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks);
+      atEndOfTurn(() => resolve(body));
       chunks = [];
     });
     req.on('error', () => resolve(undefined));

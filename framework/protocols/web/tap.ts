@@ -1,5 +1,5 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import type { Body } from '../../log/access-log.ts';
+import { bodyOf, type Body } from '../../log/access-log.ts';
 import { Capture } from './capture.ts';
 import { EventSplitter } from './event-splitter.ts';
 import type { Exchange } from './exchange.ts';
@@ -110,6 +110,11 @@ export class Tap {
     const saw = (chunk: Buffer | null): void => {
       if (chunk === null) return this.logRequest();
       service.bytesReceived += chunk.length;
+      if (chunk.length === length && length <= this.#limit) {
+        // The usual case, a whole body in one piece, needs no copy.
+        const about = { contentType: headers['content-type'], contentEncoding: headers['content-encoding'] };
+        return this.logRequest(bodyOf(chunk, length, about));
+      }
       capture.add(chunk, chunk.length);
       if (length > 0 && capture.isFull) this.logRequest(undefined, length);
     };

@@ -7,6 +7,7 @@ import {
 } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import type { Socket } from 'node:net';
+import { Roster } from '../../call/roster.ts';
 import { MAX_DELAY } from '../../call/timer.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
@@ -45,7 +46,7 @@ function inTurn(serve: RequestListener): RequestListener {
 /** The HTTP or HTTPS server of a service, with its timeouts. It hands each request over as an `Exchange`. */
 export class WebServer implements ProtocolServer {
   readonly server: Server;
-  protected readonly open = new Set<Exchange>();
+  protected readonly open = new Roster<Exchange>();
   #keepAlive: boolean;
   #onEmpty: (() => void) | undefined;
 
@@ -62,13 +63,13 @@ export class WebServer implements ProtocolServer {
       keepAliveInitialDelay: 60_000,
     };
     const done = (exchange: Exchange): void => {
-      this.open.delete(exchange);
+      this.open.remove(exchange, exchange.place);
       if (this.open.size === 0) this.#onEmpty?.();
     };
     const accept = (req: IncomingMessage, res: ServerResponse): void => {
       if (!this.#keepAlive) res.shouldKeepAlive = false;
       const exchange = new Exchange(service, req, res, done);
-      this.open.add(exchange);
+      exchange.place = this.open.add(exchange);
       serve(exchange);
     };
     const listener = inTurn(accept);
@@ -80,12 +81,12 @@ export class WebServer implements ProtocolServer {
 
   leave(): void {
     this.#keepAlive = false;
-    for (const { res } of this.open) if (!res.headersSent) res.shouldKeepAlive = false;
+    for (const { res } of this.open.list()) if (!res.headersSent) res.shouldKeepAlive = false;
   }
 
   /** Waits for the responses that are still being written. Event streams that a client opened with GET are ended. */
   async close(): Promise<void> {
-    for (const { req, res, tap, context } of this.open) {
+    for (const { req, res, tap, context } of this.open.list()) {
       if (req.method !== 'GET' || !tap.isEventStream) continue;
       context?.abortSignal(frameworkError(Code.Cancelled, 'The server is stopping.'));
       res.end();
