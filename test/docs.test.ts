@@ -1,6 +1,8 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from '@jest/globals';
+import { editorSchema } from '../framework/config/editor-schema.ts';
+import { keyTables } from '../scripts/config-reference.mjs';
 import { berth, ROOT } from './support/berth.ts';
 import { connect } from './support/clients.ts';
 
@@ -40,6 +42,44 @@ test.each(pages)('the links of %s lead somewhere', (page) => {
 
 test('the README lists every page of the manual', () => {
   expect(manual.filter((page) => !read('README.md').includes(`(${page})`))).toEqual([]);
+});
+
+const rowsOf = (text: string) =>
+  text
+    .split('\n')
+    .filter((line) => line.startsWith('|'))
+    .slice(2)
+    .map((line) => line.split(/ *\| */).slice(1));
+
+/** Every key of the schema by its whole path, with its type, and its default as the manual writes it. */
+const keys = new Map(
+  keyTables(editorSchema())
+    .split(/^### /m)
+    .flatMap((section) =>
+      rowsOf(section).map(([key, type, initial]) => [
+        `${section.split('\n')[0]}.${key}`.replaceAll('`', ''),
+        { type, initial: initial.startsWith('`') ? initial : 'unset' },
+      ]),
+    ),
+);
+const limits = rowsOf(read('docs/limits.md'))
+  .filter(([title, , key]) => !title.startsWith('**') && key !== 'fixed')
+  .map(([, initial, key]) => [
+    key.replaceAll('`', '').replace(/^(?!(server|client|plugins)\.)/, 'server.service[].'),
+    initial.split(':')[0],
+  ]);
+
+test('each key in the table of limits is in the schema, with that default', () => {
+  expect(limits).toEqual(limits.map(([path]) => [path, keys.get(path)?.initial]));
+});
+
+test('each size, timeout and maximum of a service or backend is in the table of limits', () => {
+  const bounds = [...keys]
+    .filter(([path]) => /^(server|client)\.service\[]/.test(path))
+    .filter(([path, { type }]) => type === 'size' || (type !== 'flag' && /\.max(_\w+)?$|timeout$/.test(path)))
+    .map(([path]) => path);
+  expect(bounds).toContain('server.service[].max_calls');
+  expect(bounds.filter((path) => !limits.some(([listed]) => listed === path))).toEqual([]);
 });
 
 test("the README's class and file serve a tool", async () => {
