@@ -3,6 +3,7 @@ import { chooseFrom } from '../errors/suggest.ts';
 import { messageSchema } from '../protocols/codec/message-schema.ts';
 import type { ProtoMethod } from '../protocols/codec/message-type.ts';
 import type { HostedService } from '../service/hosted-service.ts';
+import { refusingUnknownKeys } from '../service/schema/compile.ts';
 import type { MethodDefinition } from '../service/served-method.ts';
 
 /** Adds a tool for each method that `mcp.expose` lists, and reports those that cannot be one. */
@@ -51,7 +52,10 @@ function toolOf(
   const request = messageSchema(proto.input, 'input');
   // Arguments have names, and the JSON form of some well-known types is a bare value.
   const isBare = request['type'] !== 'object';
-  const input = isBare ? { type: 'object', properties: { value: request }, required: ['value'] } : request;
+  // Every proto3 field is optional, so a dropped key would reach the backend as a zero.
+  const input = refusingUnknownKeys(
+    isBare ? { type: 'object', properties: { value: request }, required: ['value'] } : request,
+  );
   return {
     kind: 'tool',
     name,

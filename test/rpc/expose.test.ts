@@ -50,6 +50,14 @@ test('the listed methods become tools, described by the .proto or the file, unde
   await expect(call('Inspect', {})).rejects.toThrow(/Unknown tool/);
 });
 
+test('a misspelt argument is renamed or refused, and never reaches the backend as a zero', async () => {
+  const client = await exposing(portOf((await servePeer('trpc')).url), [{ method: 'Fail' }]);
+  const text = async (args: object) =>
+    (await client.callTool({ name: 'Fail', arguments: args })).content[0].text;
+  expect(await text({ Code: '10001', MESSAGE: 'out of stock', framework: null })).toContain('out of stock');
+  expect(await text({ code: 10001, msg: 'out of stock' })).toContain('msg: unknown key');
+});
+
 test('a backend that is down is a tool error, which does not give its address away', async () => {
   const client = await exposing(await freePort(), [{ method: 'Echo' }]);
   const { isError, content } = await client.callTool({ name: 'Echo', arguments: {} });

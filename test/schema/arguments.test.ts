@@ -271,3 +271,34 @@ test('a very deep value is refused, wherever it sits', async () => {
   }
   expect((await check(z.object({ a: z.array(z.json()) }), { a: text })).problem).toMatch(/nested more/);
 });
+
+describe('a key in another case style', () => {
+  const shelf = z.object({ book_id: z.int().optional(), inStock: z.boolean().optional() });
+  const routed = object({ to: object({ region: { type: 'string', 'x-mcp-header': 'Region' } }) });
+  const twins = object({ a_b: { type: 'number' }, aB: { type: 'number' } });
+
+  test.each([
+    [shelf, { bookId: '1', 'IN-STOCK': null }, { book_id: 1 }, 'renamed_key number renamed_key null'],
+    [
+      z.object({ all: z.array(shelf) }),
+      { All: [{ BookID: 1 }] },
+      { all: [{ book_id: 1 }] },
+      'renamed_key renamed_key',
+    ],
+    [shelf, { bookId: 1, book_id: 2 }, { book_id: 2 }, 'unknown_key'],
+    [shelf, { bookId: 1, BookId: 2 }, { book_id: 1 }, 'renamed_key unknown_key'],
+    [shelf.loose(), { bookId: 1 }, { bookId: 1 }, ''],
+    [routed, { to: { Region: 'eu' } }, { to: {} }, 'unknown_key'],
+    [routed, { To: { region: 'eu' } }, {}, 'unknown_key'],
+    [twins, { AB: 1 }, {}, 'unknown_key'],
+    [twins, { AB: 1, aB: 2 }, { a_b: 1, aB: 2 }, 'renamed_key'],
+    [object({ proto: {} }), JSON.parse('{"__proto__":1}'), {}, 'unknown_key'],
+  ])('is renamed only to a sole absent property (%#)', async (schema, sent, value, repairs) => {
+    const checked = await check(schema, Object.freeze(sent));
+    expect([checked.value, checked.repairs.join(' ')]).toEqual([value, repairs]);
+  });
+
+  test('is refused in strict mode', async () => {
+    expect((await check(shelf, { bookId: 1 }, 'strict-input')).problem).toBe('bookId: unknown key');
+  });
+});

@@ -5,7 +5,8 @@ import { resolveReferences } from './references.ts';
 import { Cases, NULL, OBJECT } from './repair/cases.ts';
 import { Planner } from './repair/plan.ts';
 import { Repairer } from './repair/repairer.ts';
-import type { Checked, CompiledSchema, Schema } from './schema.ts';
+import { mirroredKeys } from './repair/spelling.ts';
+import type { Checked, CompiledSchema, JsonSchema, Schema } from './schema.ts';
 import { openSource } from './sources/open.ts';
 import { asJson, MARK } from './sources/source.ts';
 import type { Source } from './sources/source.ts';
@@ -15,6 +16,13 @@ type Use = 'input' | 'strict-input' | 'output' | 'settings';
 
 // A compiled schema holds nothing of a server's, so servers can share it.
 const compiled = new WeakMap<Schema, Partial<Record<Use, Promise<CompiledSchema>>>>();
+
+const CLOSED = Symbol('closed');
+
+/** Marks an input whose unknown keys are refused, not dropped. Its other repairs are still made. */
+export function refusingUnknownKeys(schema: JsonSchema): JsonSchema {
+  return Object.defineProperty({ ...schema }, CLOSED, { value: true });
+}
 
 /** Rejects, naming the field and the cause, when `source` cannot be put to this use. */
 export function compileSchema(source: Schema, use: Use): Promise<CompiledSchema> {
@@ -46,7 +54,9 @@ async function compile(given: Schema, use: Use): Promise<CompiledSchema> {
   const json = publish(source, resolve, side, isArguments || types === OBJECT);
   const warnings = use === 'settings' ? [] : warningsFor(json, source.json, side);
   if (use === 'output') return { json, warnings, check: outputCheck(source) };
-  const repairer = new Repairer(new Planner(cases, source.generated).root(source.json), use);
+  const mode = use === 'input' && CLOSED in given ? 'closed-input' : use;
+  const plan = new Planner(cases, source.generated).root(source.json);
+  const repairer = new Repairer(plan, mode, mirroredKeys(json));
   return { json, warnings, check: inputCheck(source, repairer, isArguments) };
 }
 

@@ -11,7 +11,7 @@ export type Parsed<S> = S extends StandardSchemaV1 ? StandardSchemaV1.InferOutpu
 /** What a method may return for `S` to accept. */
 export type Accepted<S> = S extends StandardSchemaV1 ? StandardSchemaV1.InferInput<S> : unknown;
 
-export type Repair = 'number' | 'boolean' | 'json' | 'null' | 'unknown_key' | 'other';
+export type Repair = 'number' | 'boolean' | 'json' | 'null' | 'renamed_key' | 'unknown_key' | 'other';
 
 export interface Issue {
   path: (string | number)[];

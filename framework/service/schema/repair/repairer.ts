@@ -3,18 +3,20 @@ import type { Issue, Repair } from '../schema.ts';
 import type { Node } from '../walk.ts';
 import { ARRAY, NULL, NUMBER, OBJECT, STRING, typeBit } from './cases.ts';
 import type { Fields, Option, Plan } from './plan.ts';
+import { meantBy } from './spelling.ts';
 import { acceptsText, readJson, readScalar, revive } from './text.ts';
 
 const MAX_DEPTH = 128;
 
-export type Mode = 'input' | 'strict-input' | 'settings';
+/** `closed-input` repairs as `input` does, but refuses the unknown keys that `input` drops. */
+type Mode = 'input' | 'closed-input' | 'strict-input' | 'settings';
 
 /**
  * Brings a value into the form that its schema expects. It copies what it changes and shares the rest.
  * A run is synchronous, so one instance serves every call, and a value that needs nothing costs no allocation.
  */
 export class Repairer {
-  /** What the last run refused: unknown keys in strict mode, or too deep a value. */
+  /** What the last run refused: unknown keys, or too deep a value. */
   issues: Issue[] | undefined;
   tooDeep = false;
   private readonly lenient: boolean;
@@ -24,6 +26,7 @@ export class Repairer {
   constructor(
     private readonly root: Plan,
     private readonly mode: Mode,
+    private readonly mirrored: ReadonlySet<string>,
   ) {
     this.lenient = mode !== 'strict-input';
   }
@@ -113,8 +116,11 @@ export class Repairer {
       const field = fields.named.get(key);
       const plan = key === '__proto__' ? undefined : (field?.plan ?? fields.other(key));
       let repaired: unknown = DROP;
-      if (plan === undefined) this.unknownKey(depth);
-      else if (this.lenient && field?.optional === true && meansAbsent(plan, given)) this.onRepair?.('null');
+      if (plan === undefined) {
+        if (result === object) result = { ...object };
+        this.unknownKey(fields, object, result, key, depth);
+      } else if (this.lenient && field?.optional === true && meansAbsent(plan, given))
+        this.onRepair?.('null');
       else repaired = this.value(plan, given, depth + 1);
       if (Object.is(repaired, given)) continue;
       if (result === object) result = { ...object };
@@ -124,10 +130,17 @@ export class Repairer {
     return result;
   }
 
-  private unknownKey(depth: number): void {
-    if (this.mode === 'input') this.onRepair?.('unknown_key');
-    if (this.lenient || (this.issues ??= []).length >= MAX_ISSUES) return;
-    this.issues.push({ path: this.path.slice(0, depth + 1), message: 'unknown key' });
+  /** Puts the value into `result` under the name that was meant, if there is one. The caller removes `key`. */
+  private unknownKey(fields: Fields, object: Node, result: Node, key: string, depth: number): void {
+    const name = this.lenient ? meantBy(key, fields, object) : undefined;
+    if (name !== undefined && !Object.hasOwn(result, name) && !this.mirrored.has(name)) {
+      this.onRepair?.('renamed_key');
+      Object.assign(result, this.object(fields, { [name]: object[key] }, depth));
+    } else if (this.mode === 'input') {
+      this.onRepair?.('unknown_key');
+    } else if (this.mode !== 'settings' && (this.issues ??= []).length < MAX_ISSUES) {
+      this.issues.push({ path: this.path.slice(0, depth + 1), message: 'unknown key' });
+    }
   }
 }
 
