@@ -7,17 +7,20 @@ export const SECRET_HINT = /pass|pwd|secret|token|key|auth|cookie|credential|sig
 
 const SECRET_ANYWHERE = /password|passwd|passphrase|secret(?!ar)|credential|authorization/;
 const SECRET_ENDING =
-  /(?:pwd|token|cookies?|signature|jwt|bearer|(?:api|access|private|signing|encryption|session|auth|app|master|license|subscription|account)keys?|(?:access|refresh|api|auth|bearer)tokens|(?:token|apikey)(?:value|string))$/;
+  /(?:pwds?|tokens?|cookies?|signatures?|jwts?|bearer|(?:api|access|private|signing|encryption|session|auth|app|master|license|subscription|account)keys?|(?:token|apikey)(?:value|string))$/;
 const SECRET_WORD = /^(?:auth|sig|pass)$|[-_. ]pass$/i;
 /** Cursors and handles, which are called tokens but grant nothing. */
-const HARMLESS_TOKEN = /(?:progress|page|next|continuation|pagination|max)token$/;
+const HARMLESS_TOKEN = /(?:progress|page|next|continuation|pagination|max)tokens?$/;
+/** Amounts of a model's text. A plural that is not known to be one is taken for credentials. */
+const TOKEN_COUNT =
+  /(?:^n|estimated|input|output|prompt|completion|total|cached?|read|write|creation|reasoning|thinking|budget|context|prediction|audio|image|text|maxnew|used|remaining|limit|num|max|^min)tokens$/;
 
 /** Whether a key, header or parameter of this name looks as if it holds a secret, in any case style. */
 export function isSecretKey(key: string): boolean {
   if (!SECRET_HINT.test(key)) return false;
   const letters = key.toLowerCase().replaceAll(/[^a-z]/g, '');
   if (SECRET_ANYWHERE.test(letters) || SECRET_WORD.test(key)) return true;
-  return SECRET_ENDING.test(letters) && !HARMLESS_TOKEN.test(letters);
+  return SECRET_ENDING.test(letters) && !HARMLESS_TOKEN.test(letters) && !TOKEN_COUNT.test(letters);
 }
 
 // Each pattern starts only at a delimiter and stops at the next of its kind, which keeps the time linear.

@@ -82,10 +82,18 @@ test('secret-looking keys are known in any case style', () => {
     'Authorization',
     'X-Amz-Signature',
     'credentials',
+    'tokens',
+    'sessionTokens',
+    'admin_tokens',
+    'jwts',
   ];
   const plain = [
     'progressToken',
     'maxTokens',
+    'input_tokens',
+    'cache_read_input_tokens',
+    'max_new_tokens',
+    'totalTokens',
     'next_page_token',
     'author',
     'key',

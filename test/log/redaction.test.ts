@@ -11,6 +11,7 @@ test.each([
   ['{"a":{"Password" : [1,{"b":"]"}],"c":2}}', `{"a":{"Password" : "${R}","c":2}}`],
   ['{"p\\u0061ssword":12,"cardNumber":null}', `{"p\\u0061ssword":"${R}","cardNumber":"${R}"}`],
   ['{"a":"{\\u0022token\\u0022:1}"}', `{"a":"{\\"token\\":\\"${R}\\"}"}`],
+  ['{"tokens":["a"],"input_tokens":2}', `{"tokens":"${R}","input_tokens":2}`],
   ['{"params":{"requestState":"x"}}', `{"params":{"requestState":"${R}"}}`],
   ['{"a":"password=","b":"c"}', '{"a":"password=","b":"c"}'],
   [
