@@ -113,7 +113,7 @@ export class Client implements BackendClient {
         const incoming = await this.#deliver(outgoing, tried, call);
         call.replyAttachment = incoming?.attachment;
         if (incoming) onReply?.({ metadata: incoming.metadata ?? {}, attachment: incoming.attachment });
-        if (incoming?.error) throw incoming.error;
+        if (incoming?.error) throw this.#located(incoming.error, method);
         return incoming;
       },
       ({ code }) => {
@@ -124,6 +124,13 @@ export class Client implements BackendClient {
       },
     );
     return reply && this.#decode(method, reply);
+  }
+
+  /** A backend's own "not found" need not say who was asked, or for what. */
+  #located(error: RpcError, { path }: BackendMethod): RpcError {
+    const { type, code, message } = error;
+    if (type !== 'callee' || (code !== Code.NoService && code !== Code.NoMethod)) return error;
+    return new RpcError(code, `${this.config.name} does not serve ${path}: ${message}`, { type });
   }
 
   /** Goes on to another node only if it could not connect, since nothing has been sent then. */

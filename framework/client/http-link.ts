@@ -5,7 +5,7 @@ import { Serialization } from '../protocols/codec/body.ts';
 import { compressionOf, JSON_TYPE, PROTOBUF_TYPE, serializationOf } from '../protocols/http/content-types.ts';
 import { decodeTransInfo, encodeTransInfo } from '../protocols/web/trpc-headers.ts';
 import { HttpStatusError } from './http-status-error.ts';
-import { connectionLost, dyeing, IDLE_TIME, timeLeft, unreadableReply } from './link.ts';
+import { connectionLost, dyeing, IDLE_TIME, protocolHint, timeLeft, unreadableReply } from './link.ts';
 import type { Dialer, Incoming, Link, Outgoing } from './link.ts';
 
 /** Metadata that HTTP has a header for is sent in that too. */
@@ -29,7 +29,10 @@ export class HttpLink implements Link {
       const fail = (error: unknown): void => {
         if (error instanceof RpcError) return reject(error);
         const notHttp = (error as NodeJS.ErrnoException).code?.startsWith('HPE_');
-        reject(notHttp ? unreadableReply(node, 'it is not valid HTTP') : connectionLost(node, error));
+        const hint = protocolHint(node);
+        reject(
+          notHttp ? unreadableReply(node, `it is not valid HTTP.${hint}`) : connectionLost(node, error, hint),
+        );
       };
       const options = {
         agent: this.#agent,
@@ -38,6 +41,7 @@ export class HttpLink implements Link {
         headers: this.#headers(outgoing),
       };
       const req = httpRequest(options, (res) => {
+        node.understood = true;
         const chunks: Buffer[] = [];
         let size = 0;
         res.on('error', fail).on('data', (chunk: Buffer) => {
@@ -100,7 +104,7 @@ export class HttpLink implements Link {
     } else if (statusCode >= 300) {
       error = new HttpStatusError(
         statusCode,
-        `${this.node.config.name} answered with HTTP status ${statusCode}.`,
+        `${this.node.config.name} answered with HTTP status ${statusCode}${statusCode === 404 ? ` for ${outgoing.path}` : ''}.`,
       );
     }
     const compression = error ? 0 : compressionOf(headers['content-encoding']);

@@ -45,6 +45,8 @@ export interface Link {
 export interface Dialer {
   readonly name: string;
   readonly config: BackendConfig;
+  /** Set by the link once the node has answered in the backend's protocol. */
+  understood: boolean;
   /** Rejects with error 111. */
   dial(): Promise<Socket>;
 }
@@ -61,9 +63,16 @@ export function dyeing({ metadata }: Outgoing): number {
 }
 
 /** The node's address is kept to the cause, which is logged and not sent on. */
-export function connectionLost({ name, config }: Dialer, cause: unknown): RpcError {
-  const message = `The connection to ${config.name} was lost. The call may have been delivered.`;
+export function connectionLost({ name, config }: Dialer, cause: unknown, hint = ''): RpcError {
+  const message = `The connection to ${config.name} was lost. The call may have been delivered.${hint}`;
   return frameworkError(Code.ClientNetwork, message, { cause: new Error(`lost ${name}`, { cause }) });
+}
+
+/** A server hangs up on a protocol that is not its own, which looks like any other lost connection. */
+export function protocolHint({ understood, config: { protocol } }: Dialer): string {
+  if (understood) return '';
+  const other = protocol === 'http' ? 'trpc' : 'http';
+  return ` It has not answered over ${protocol} so far: if it serves ${other}, give the backend "protocol: ${other}".`;
 }
 
 export function unreadableReply({ config }: Dialer, reason: string): RpcError {

@@ -21,6 +21,7 @@ export interface NodeSetup {
 
 /** One address of a backend, and whether it is fit to be called. */
 export class Node implements Dialer {
+  understood = false;
   readonly config: BackendConfig;
   readonly link: Link;
   readonly #dialling = new Set<Socket>();

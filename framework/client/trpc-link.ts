@@ -6,7 +6,7 @@ import { FrameWriter } from '../protocols/trpc/frame-writer.ts';
 import { DEFAULT_FRAME_LIMIT, frameId } from '../protocols/trpc/prefix.ts';
 import { encodeRequest } from '../protocols/trpc/request-frame.ts';
 import { decodeResponse } from '../protocols/trpc/response-frame.ts';
-import { connectionLost, dyeing, IDLE_TIME, timeLeft, unreadableReply } from './link.ts';
+import { connectionLost, dyeing, IDLE_TIME, protocolHint, timeLeft, unreadableReply } from './link.ts';
 import type { Dialer, Incoming, Link, Outgoing } from './link.ts';
 
 /** Bytes that may wait for a node to read them. */
@@ -69,13 +69,16 @@ class Channel {
     socket.on('data', (chunk: Buffer) => {
       const fault = reader.push(chunk);
       if (fault === undefined) return;
-      const error = unreadableReply(node, fault.message);
+      const error = unreadableReply(
+        node,
+        `${fault.message}.${fault.kind === 'magic' ? protocolHint(node) : ''}`,
+      );
       if (fault.kind === 'too_large') this.#fail(error, [frameId(fault.prefix)]);
       else this.#fail(error);
       socket.destroy();
     });
     socket.on('error', (error) => (cause = error));
-    socket.on('close', () => this.#fail(connectionLost(node, cause)));
+    socket.on('close', () => this.#fail(connectionLost(node, cause, protocolHint(node))));
     socket.setTimeout(IDLE_TIME).on('timeout', () => this.retire());
   }
 
@@ -118,6 +121,7 @@ class Channel {
 
   /** An answer that nobody waits for is dropped: it is late, or the error of a one-way call. */
   #take(frame: Buffer): void {
+    this.node.understood = true;
     try {
       const { id, error, serialization, compression, metadata, body, attachment } = decodeResponse(frame);
       this.#pending.get(id)?.resolve({

@@ -67,7 +67,11 @@ describe.each(['trpc', 'http'])('over %s', (protocol) => {
       type: 'business',
       message: '没有 such order',
     });
-    await expect(backend.call(undefined, 'nothing')).rejects.toMatchObject({ type: 'callee', code: 12 });
+    await expect(backend.call(undefined, 'nothing')).rejects.toMatchObject({
+      type: 'callee',
+      code: 12,
+      message: expect.stringContaining('trpc.test.remote.Backend does not serve /trpc.test.Shop/nothing: '),
+    });
     expect(await codeOf(backend.call(undefined, '../admin?x'))).toBe(121);
     expect(await codeOf(backend.call(undefined, 'give', { kind: 'text', size: 600 }))).toBe(171);
     expect(await codeOf(backend.call(undefined, 'hold', {}, undefined, { timeout: 20 }))).toBe(101);
@@ -75,6 +79,21 @@ describe.each(['trpc', 'http'])('over %s', (protocol) => {
       metric('Development_trpc_ClientFilter_requests', { CalleeService: 'Backend', ...labels });
     expect(await count({ CalleeMethod: 'add', Code: 0, RemoteAddr: '127.0.0.1' })).toBe(1);
     expect([await count({ Code: 7 }), await count({ Code: 'trpc_101' })]).toEqual([1, 1]);
+  });
+
+  test('a port of the other protocol is suspected until the node has answered', async () => {
+    const other = protocol === 'http' ? 'trpc' : 'http';
+    const mistaken = await clientOf(at((await node({ protocol: other })).port));
+    await expect(mistaken.backend.call(undefined, 'echo')).rejects.toThrow(`"protocol: ${other}"`);
+
+    const { port, seen } = await node();
+    const wire = await relay(port);
+    const { backend } = await clientOf(at(wire.port));
+    await backend.call(undefined, 'echo');
+    const lost = backend.call(undefined, 'hold').catch(({ message }) => message);
+    await until(() => seen.length === 2);
+    wire.sockets[0].destroy();
+    expect(await lost).toMatch(/may have been delivered\.$/);
   });
 
   test('a connection is made on first use, kept and made again, and a lost call is not repeated', async () => {
