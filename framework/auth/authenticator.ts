@@ -5,7 +5,7 @@ import type { AuthConfig } from '../config/schema/auth.ts';
 import type { Logger } from '../log/logger.ts';
 import { expiryOf, makeCaller } from './caller.ts';
 import type { JwtVerifier } from './jwt.ts';
-import { hasScopes, invalidToken, missingToken, scopeError, signInScopes } from './refusal.ts';
+import { hasScopes, invalidToken, missingToken, scopeError } from './refusal.ts';
 
 const digestOf = (token: string): string => hash('sha256', token, 'base64url');
 
@@ -28,13 +28,14 @@ export class Authenticator {
   async authenticate(authorization: string | undefined): Promise<Caller> {
     const { config } = this;
     const scheme = /^Bearer +(?=\S)/i.exec(authorization ?? '')?.[0];
-    if (scheme === undefined) throw missingToken(config);
+    if (scheme === undefined) throw missingToken(config, authorization);
     const token = authorization!.slice(scheme.length);
     const digest = digestOf(token);
     const caller =
       this.#tokens.get(digest) ?? this.#jwt?.recall(digest) ?? (await this.#verify(token, digest));
-    if (!hasScopes(caller, config.scopes)) throw scopeError(config.scopes, signInScopes(config));
-    return caller;
+    if (hasScopes(caller, config.scopes)) return caller;
+    const held = config.scopes.filter((scope) => caller.scopes.includes(scope));
+    throw scopeError(config.scopes, held, config.suggested_scopes);
   }
 
   /** Whether the token that `caller` signed in with has run out since. */

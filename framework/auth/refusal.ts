@@ -33,16 +33,25 @@ export function signInScopes({ scopes, suggested_scopes }: AuthConfig): string[]
   return [...new Set([...scopes, ...suggested_scopes])];
 }
 
-export function missingToken(config: AuthConfig): AuthError {
-  return new AuthError(undefined, 'A bearer token is required.', signInScopes(config));
+/** `sent` is an `Authorization` value with no bearer token in it. It may be a secret, so it is not quoted. */
+export function missingToken(config: AuthConfig, sent: string | undefined): AuthError {
+  const message = sent
+    ? 'The authorization value must be the word Bearer, a space, then the token.'
+    : 'A bearer token is required.';
+  return new AuthError(undefined, message, signInScopes(config));
 }
 
 export function invalidToken(config: AuthConfig, message = 'The token is not valid.'): AuthError {
   return new AuthError('invalid_token', message, signInScopes(config));
 }
 
-/** The challenge also names `others`, since some clients replace their scopes with those of the challenge. */
-export function scopeError(needed: readonly string[], others: readonly string[]): AuthError {
-  const message = `This needs the scopes: ${needed.join(', ')}.`;
-  return new AuthError('insufficient_scope', message, [...new Set([...needed, ...others])]);
+/** The challenge also names `held` and `suggested`, since some clients replace their scopes with those of the challenge. */
+export function scopeError(
+  needed: readonly string[],
+  held: readonly string[],
+  suggested: readonly string[] = [],
+): AuthError {
+  const lacking = needed.filter((scope) => !held.includes(scope));
+  const message = `This needs the scopes: ${needed.join(', ')}. The token lacks: ${lacking.join(', ')}.`;
+  return new AuthError('insufficient_scope', message, [...new Set([...needed, ...held, ...suggested])]);
 }

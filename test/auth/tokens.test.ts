@@ -36,6 +36,22 @@ test('anything but the whole token in a Bearer header is refused, counted and ke
   expect(logText()).not.toMatch(/guest-toke/i);
 });
 
+test('a refusal says what is wrong with the header, or which scopes the token lacks', async () => {
+  const { mcp } = await startShop({ service: { auth: { tokens: TOKENS, scopes: ['read', 'write'] } } });
+  const told = async (authorization: string) =>
+    (await fetch(mcp, { method: 'POST', headers: { authorization } })).text();
+  expect(await told('Bearer reader-token')).toContain('read, write. The token lacks: write.');
+  expect(await told('writer-token')).toContain('must be the word Bearer, a space, then the token');
+  expect(await told('writer-token')).not.toContain('writer-token');
+
+  const client = await connect(
+    '2025',
+    (await startShop({ service: { auth: { tokens: TOKENS, scopes: ['read'] } } })).mcp,
+    { headers: { authorization: 'Bearer reader-token' } },
+  );
+  await expect(client.callTool({ name: 'refund' })).rejects.toThrow(/The token lacks: write\./);
+});
+
 test('a challenge says where to sign in and what to ask for', async () => {
   const auth = { tokens: TOKENS, scopes: ['read'], suggested_scopes: ['write'] };
   const { mcp, url } = await startShop({ service: { auth } });
