@@ -130,3 +130,14 @@ test('a second document is not read, and a warning says so', () => {
 test('a unix socket needs an address', () => {
   expect(places(readService('network: unix'))).toEqual(['error 3 address']);
 });
+
+test.each([
+  ['mcp: { expose: [{ backend: b, methods: [Find] }] }', 'required keys: { method: ... }.'],
+  ['mcp: { expose: [{ backend: b, methods: Find }] }', 'Write [{ method: ... }]'],
+  ['auth: { tokens: [t] }', '{ name: ..., token: ... }'],
+  ['mcp: on', 'or {} for none'],
+])('the fix for %j names the required keys, if there are any', (keys, fix) => {
+  expect(readService(keys).problems.map((problem) => problem.fix)).toContainEqual(
+    expect.stringContaining(fix),
+  );
+});
