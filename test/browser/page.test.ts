@@ -174,6 +174,21 @@ test('a paused page stands still, and catches up when resumed', async () => {
   await page.locator('#calls').getByText('echo').waitFor();
 });
 
+test('at 1280 pixels, an outcome is shown whole beside a long name', async () => {
+  const { base, call, url } = await serve({ register: (service) => service.use((_, res) => res.end()) });
+  await fetch(`${url}/${'long'.repeat(20)}`);
+  await call('refuse', {
+    why: 'Order A-17 cannot be refunded, as it was placed 30 days ago.',
+  });
+  const page = await open(base, { viewport: { width: 1280, height: 800 } });
+  const outcome = page.locator('#calls .outcome', { hasText: '30 days ago' });
+  const hidden = await outcome.evaluate((box) => [
+    box.scrollWidth - box.clientWidth,
+    box.scrollHeight - box.clientHeight,
+  ]);
+  expect(hidden).toEqual([0, 0]);
+});
+
 test.each([
   ['light', 360],
   ['dark', 900],

@@ -44,8 +44,12 @@ function row({ id, time, name, duration, status, error }) {
     h(
       'td',
       { class: failed ? 'wide bad' : 'wide quiet' },
-      h('span', { class: failed ? 'dot bad' : status >= 400 ? 'dot warn' : 'dot good' }),
-      failed ? error || 'Failed' : (status ?? 'OK'),
+      h(
+        'span',
+        { class: 'outcome' },
+        h('span', { class: failed ? 'dot bad' : status >= 400 ? 'dot warn' : 'dot good' }),
+        failed ? error || 'Failed' : (status ?? 'OK'),
+      ),
     ),
     h('td', { class: duration >= 1000 ? 'number warn' : 'number' }, format.duration(duration)),
   );
