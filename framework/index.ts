@@ -1,20 +1,28 @@
 // The public names. Each is a promise to keep.
 export { Admin } from './admin/admin.ts';
 export { Context, type Answer, type Caller, type ClientInfo, type Metadata } from './call/context.ts';
-export { defineFilter, type Filter } from './call/filter.ts';
-export { Backend, type BackendCallOptions } from './client/backend.ts';
-export { defineScheme } from './client/scheme.ts';
-export type { Config } from './config/config.ts';
-export { Code, RpcError } from './errors/rpc-error.ts';
+export { defineFilter, type Filter, type NamedFilter, type Next } from './call/filter.ts';
+export { Backend, type BackendCallOptions, type BackendClient } from './client/backend.ts';
+export { defineScheme, type Scheme } from './client/scheme.ts';
+export type { BackendConfig, Config, ServiceConfig } from './config/config.ts';
+export { Code, RpcError, type RpcErrorOptions } from './errors/rpc-error.ts';
 export { StartupError, type Problem } from './errors/startup-error.ts';
+export type { Plugin, PluginLifecycle } from './plugin/plugin.ts';
 export { definePlugin, type PluginHost } from './plugins/host.ts';
 export { contextOf, type HandlerOptions, type HttpHandler } from './protocols/http_no_protocol/handler.ts';
-export { defineProtocol, type ProtocolServer, type ProtocolService } from './protocols/protocol.ts';
+export {
+  defineProtocol,
+  type CallOptions,
+  type Protocol,
+  type ProtocolServer,
+  type ProtocolService,
+} from './protocols/protocol.ts';
 export type { Extension } from './server/assembly.ts';
 export type { NamedService } from './server/named-service.ts';
-export { createServer, type Server, type ServerOptions } from './server/server.ts';
+export { createServer, type ServeOptions, type Server, type ServerOptions } from './server/server.ts';
 export { Changes } from './service/changes.ts';
 export { Content } from './service/content.ts';
+export type { MethodOptions, PromptOptions, ResourceOptions, ToolOptions } from './service/declarations.ts';
 export { Method, Prompt, Resource, Service, Tool, type Message } from './service/decorators.ts';
 export { Logger } from './service/logger-token.ts';
 export { Settings } from './service/settings.ts';
