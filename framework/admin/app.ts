@@ -9,7 +9,7 @@ import { fail } from './reply.ts';
 import { Traffic } from './traffic/traffic.ts';
 import { pageData, pageFiles } from './view/routes.ts';
 
-export interface AppParts {
+interface AppParts {
   health: Health;
   routes: ReadonlyMap<string, HttpHandler<any, any>>;
   paths: () => string[];

@@ -1,9 +1,9 @@
 import { within } from '../call/timer.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 
-export type Phase = 'starting' | 'serving' | 'stopping';
+type Phase = 'starting' | 'serving' | 'stopping';
 
-export interface CheckResult {
+interface CheckResult {
   name: string;
   /** Whether readiness depends on it. */
   vital: boolean;

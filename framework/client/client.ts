@@ -25,7 +25,7 @@ const MAX_ATTEMPTS = 5;
 /** A node is not blamed for missing a shorter deadline, which any caller can set. */
 const FAIR_TIME = 1000;
 
-export interface ClientParts {
+interface ClientParts {
   methods: BackendMethods;
   selector: Selector;
   filters: readonly Filter[];

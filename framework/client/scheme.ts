@@ -1,5 +1,5 @@
 /** Gives the nodes, as `host:port`, for what follows `://`. It is asked for each call, so it should keep its answer. */
-export type Resolver = (endpoint: string) => readonly string[] | Promise<readonly string[]>;
+type Resolver = (endpoint: string) => readonly string[] | Promise<readonly string[]>;
 
 /** The part of a backend's `target` before `://`. */
 export class Scheme {

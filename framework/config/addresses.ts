@@ -11,7 +11,7 @@ export function ownIp(
   place: Place,
   report: Report,
 ): string | undefined {
-  if (ip !== undefined) return ip.replace(/^\[(.*)\]$/, '$1');
+  if (ip !== undefined) return unbracketed(ip);
   if (nic === undefined || address !== undefined) return undefined;
   const interfaces = new Map(Object.entries(networkInterfaces()));
   const addresses = interfaces.get(nic) ?? [];
@@ -21,6 +21,8 @@ export function ownIp(
   report(place.at('nic'), `this machine has no network interface "${nic}" with an address`, fix);
   return undefined;
 }
+
+export const unbracketed = (ip: string): string => ip.replace(/^\[(.*)\]$/, '$1');
 
 export function joinHostPort(host: string, port: number): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;

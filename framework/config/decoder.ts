@@ -2,8 +2,9 @@
 // reported and left out, and so is a mapping that lacks a required key.
 import type { z } from 'zod';
 import { isSecretKey } from '../errors/secrets.ts';
+import { expectation } from './expectation.ts';
 import type { Place, Report } from './place.ts';
-import { expectation, readScalar } from './scalars.ts';
+import { readScalar } from './scalars.ts';
 import { FREE, shapeOf, type Marks, type Shape } from './schema/shape.ts';
 import { reportUnknownKey } from './unknown-keys.ts';
 import type { ListNode, MapNode, Node, ScalarNode } from './yaml/tree.ts';

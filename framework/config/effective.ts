@@ -1,5 +1,5 @@
 // Applies inheritance, with tRPC-Go's precedence. An inherited value also inherits its place in the file.
-import { joinHostPort, LOOPBACK, ownIp } from './addresses.ts';
+import { joinHostPort, LOOPBACK, ownIp, unbracketed } from './addresses.ts';
 import type { AdminConfig, BackendConfig, Config, ServiceConfig } from './config.ts';
 import type { Place, Report } from './place.ts';
 import type { DeclaredFile } from './schema/file.ts';
@@ -24,7 +24,8 @@ export function effectiveConfig(declared: DeclaredFile, root: Place, report: Rep
   const { global, server } = declared;
   const place = root.at('server');
   const ips = server.service.map((service, i) => ownIp(service, place.at('service', i), report));
-  const localIp = global.local_ip?.replace(/^\[(.*)\]$/, '$1') ?? ips.find((ip) => ip !== undefined);
+  const localIp =
+    global.local_ip === undefined ? ips.find((ip) => ip !== undefined) : unbracketed(global.local_ip);
 
   const service = server.service.map((own, i): ServiceConfig => {
     const here = place.at('service', i);

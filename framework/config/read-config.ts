@@ -9,7 +9,7 @@ import { fileSchema } from './schema/file.ts';
 import { loadSource } from './yaml/source.ts';
 import { parseTree } from './yaml/tree.ts';
 
-export interface ReadOptions {
+interface ReadOptions {
   /** The file. Defaults to mcp_config.yaml, else trpc_go.yaml, in `cwd`. */
   conf?: string;
   /** YAML to read in place of a file. */

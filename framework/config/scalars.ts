@@ -1,5 +1,5 @@
 // The ways to write a number, a duration, a size, a flag and a choice.
-import { shapeOf, type Shape } from './schema/shape.ts';
+import type { Shape } from './schema/shape.ts';
 
 const DECIMAL = String.raw`(?:\d+(?:\.\d*)?|\.\d+)`;
 const TIME_UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
@@ -22,7 +22,7 @@ const [NUMBER, DURATION, SIZE, FLAG] = [
   whole(FORMS.flag),
 ];
 
-export interface Reading {
+interface Reading {
   value: string | number | boolean;
   /** Why the value may not be what its writer meant, and how to write it plainly. */
   doubt?: string;
@@ -69,35 +69,4 @@ function milliseconds(text: string): number {
   }
   const rounded = total > 0 ? Math.max(1, Math.round(total)) : 0;
   return text.startsWith('-') ? 0 - rounded : rounded;
-}
-
-/** What a value of that shape is, and how to write one. */
-export function expectation(shape: Shape): readonly [what: string, fix: string] {
-  const { kind, unit, choices, rest } = shape;
-  if (unit === 'ms') return ['a duration', 'Write milliseconds, or a time such as 500ms, 30s or 1h30m.'];
-  if (unit === 'bytes') return ['a size', 'Write bytes, or a size such as 64KiB or 4MiB.'];
-  if (kind === 'integer') return ['a whole number', 'Write digits alone.'];
-  if (kind === 'number') return ['a number', 'Write a number such as 0.5.'];
-  if (kind === 'flag') return ['true or false', 'Write true or false.'];
-  if (kind === 'choice') return ['one of the choices', `Choose from: ${choices.join(', ')}.`];
-  if (kind === 'list') {
-    const items = (rest && leastMapping(shapeOf(rest))) ?? 'a, b';
-    return ['a list', `Write [${items}], or start each item with "- " on a line of its own.`];
-  }
-  if (kind === 'map') {
-    const least = leastMapping(shape);
-    return [
-      'a mapping',
-      least
-        ? `Write it with its required keys: ${least}.`
-        : 'Write `key: value` lines indented below it, or {} for none.',
-    ];
-  }
-  return ['text', 'Write one value, in quotes if it starts with [ or {.'];
-}
-
-/** Such as `{ name: ..., token: ... }`. Undefined for a shape with no required key. */
-function leastMapping({ fields }: Shape): string | undefined {
-  const required = [...fields].filter(([, field]) => shapeOf(field).required);
-  return required.length === 0 ? undefined : `{ ${required.map(([key]) => `${key}: ...`).join(', ')} }`;
 }

@@ -23,7 +23,7 @@ const LABELS = [
 const MAX_CALLERS = 20;
 const MAX_SERIES_WITH_CALLER = 200;
 
-export type FilterLabels = Record<(typeof LABELS)[number], string>;
+type FilterLabels = Record<(typeof LABELS)[number], string>;
 
 /** What follows the third dot of a name, or its third part if that is the last. */
 export function shortServiceName(name: string): string {

@@ -6,7 +6,7 @@ import type { Series } from './series.ts';
 
 const MAX_CAUSES = 4;
 
-export interface Failure {
+interface Failure {
   code: number;
   type: RpcError['type'];
   errorType: string | undefined;

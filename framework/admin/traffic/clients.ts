@@ -3,7 +3,7 @@ import { keepWhole, MAX_NAME } from './kept-text.ts';
 
 const MAX_CLIENTS = 50;
 
-export interface SeenClient {
+interface SeenClient {
   readonly name: string | undefined;
   readonly version: string | undefined;
   readonly revision: string;

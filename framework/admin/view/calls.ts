@@ -6,7 +6,7 @@ import type { Scrubber } from './scrubber.ts';
 
 const PAGE_SIZE = 100;
 
-export interface CallFilter {
+interface CallFilter {
   /** The id of a series. */
   method: number | undefined;
   failed: boolean;

@@ -2,7 +2,7 @@ import { STEPS, type Series, type Span } from '../traffic/series.ts';
 import { Tally } from '../traffic/tally.ts';
 import { SLOTS } from '../traffic/timeline.ts';
 
-export interface Figures {
+interface Figures {
   calls: number;
   failed: number;
   p50: number | null;

@@ -3,7 +3,7 @@ import type { HostedService } from '../../service/hosted-service.ts';
 import type { AdminHost } from '../host.ts';
 import { recall } from '../traffic/kept-text.ts';
 
-export interface ShownBody {
+interface ShownBody {
   text: string;
   cut: boolean;
 }

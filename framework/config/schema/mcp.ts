@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { bytes, count, critical, duration, flag, secret, text } from './values.ts';
 
-export const REVISIONS = ['2026-07-28', '2025-11-25', '2025-06-18', '2025-03-26', '2024-11-05'] as const;
+const REVISIONS = ['2026-07-28', '2025-11-25', '2025-06-18', '2025-03-26', '2024-11-05'] as const;
 const TRANSPORTS = ['streamable', 'sse', 'stdio'] as const;
 
 const exposeSchema = z.object({

@@ -163,7 +163,6 @@ export const pluginsSchema = z
   .catchall<z.ZodType>(z.record(z.string(), userPlugin))
   .describe('Plugins, as `<type>.<name>`.');
 
-export type LogOutputConfig = z.output<typeof logOutputSchema>;
 export type PrometheusConfig = z.output<typeof prometheusSchema>;
 export type RedisConfig = z.output<typeof redisSchema>;
 export type OpenTelemetryConfig = z.output<typeof openTelemetrySchema>;

@@ -24,7 +24,7 @@ const BATCH_DELAY = 1000;
 const EXPORT_TIMEOUT = 5000;
 const CLOSE_TIMEOUT = 2000;
 
-export interface Pipeline {
+interface Pipeline {
   readonly tracer: Tracer;
   /** Sends the waiting spans, but does not wait long for a collector that is down. */
   readonly close: () => Promise<void>;

@@ -4,7 +4,7 @@ import type { Direction } from './message-schema.ts';
 import { type Field, is64Bit, type MessageType, NULL_VALUE, type ValueType } from './message-type.ts';
 import { alternatives, propertiesOf, typesOf, valuesOf } from './schema-alternatives.ts';
 
-export interface Disagreement {
+interface Disagreement {
   /** A dotted path, with `[]` for the items of a list or the values of a map. Empty for the root. */
   field: string;
   message: string;

@@ -13,7 +13,7 @@ import {
 import { scalarToJson } from './scalars.ts';
 
 /** `class` is the JSON form. `go` is what tRPC-Go writes: enums are numbers, and an unset message is null. */
-export type JsonStyle = 'class' | 'go';
+type JsonStyle = 'class' | 'go';
 
 /** A body may decode to this many fields, and one more for each of its bytes. */
 const FREE_FIELDS = 1_000_000;

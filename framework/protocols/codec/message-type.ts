@@ -1,6 +1,6 @@
 import type { Type } from 'protobufjs';
 
-export type IntegerKind = `${'int' | 'uint' | 'sint' | 'fixed' | 'sfixed'}${32 | 64}`;
+type IntegerKind = `${'int' | 'uint' | 'sint' | 'fixed' | 'sfixed'}${32 | 64}`;
 export type ScalarKind = IntegerKind | 'string' | 'bytes' | 'bool' | 'float' | 'double';
 
 export interface EnumType {

@@ -2,6 +2,7 @@ import type { Call } from '../../call/call.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { Content } from '../../service/content.ts';
 import type { ServedMethod } from '../../service/served-method.ts';
+import { isObject } from '../json.ts';
 import { readBody, Serialization, writeBody } from './body.ts';
 import { CodecError } from './codec-error.ts';
 import { stringifyJson } from './json-text.ts';
@@ -64,6 +65,5 @@ function dataOf(result: unknown): unknown {
 
 /** A reply is a message, so any other value becomes the field `result` of one. */
 function asMessage(value: unknown): unknown {
-  const isMessage = typeof value === 'object' && value !== null && !Array.isArray(value);
-  return isMessage || value === undefined ? value : { result: value };
+  return isObject(value) || value === undefined ? value : { result: value };
 }

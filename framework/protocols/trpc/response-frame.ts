@@ -14,7 +14,7 @@ export interface OutgoingResponse {
 }
 
 /** Its buffers are views of the frame. */
-export interface ResponseFrame {
+interface ResponseFrame {
   id: number;
   /** Of type `callee` when the backend's framework raised it, else `business`. */
   error: RpcError | undefined;

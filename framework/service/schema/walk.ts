@@ -3,7 +3,7 @@ import type { JsonSchema } from './schema.ts';
 export type Node = Record<string, unknown>;
 
 /** Where a subschema sits: the keyword that holds it, and its name or index under that keyword. */
-export type Step = [keyword: string, key?: string];
+type Step = [keyword: string, key?: string];
 
 const HOLD_SCHEMAS = new Set([
   'items',

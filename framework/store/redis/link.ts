@@ -13,7 +13,7 @@ const SETTLING_TIME = 500;
 const TIME_TO_FLUSH = 250;
 
 /** Messages have a socket of their own, since Redis limits the output buffer of a client that subscribes. */
-export interface Pair {
+interface Pair {
   commands: Connection;
   messages: Connection;
 }

@@ -7,7 +7,7 @@ import { ObjectCase } from './object-case.ts';
 const MAX_PLANS = 10_000;
 const MAX_COMBINATIONS = 256;
 
-export interface Field {
+interface Field {
   plan: Plan;
   optional: boolean;
 }
@@ -19,7 +19,7 @@ export interface Fields {
   other(key: string): Plan | undefined;
 }
 
-export interface Items {
+interface Items {
   first: Plan[];
   rest: Plan;
 }
