@@ -3,7 +3,7 @@ const external = ['conformance', 'interop', 'proxy', 'prometheus', 'browser', 'c
 
 const shared = {
   extensionsToTreatAsEsm: ['.ts'],
-  transform: { '\\.ts$': '<rootDir>/scripts/jest-transform.mjs' },
+  transform: { '\\.ts$': '<rootDir>/dist/testing/jest-transform.js' },
   moduleNameMapper: {
     '^mcp-berth$': '<rootDir>/framework/index.ts',
     '^mcp-berth/testing$': '<rootDir>/framework/testing/index.ts',

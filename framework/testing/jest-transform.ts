@@ -1,18 +1,12 @@
 // `mcp-berth/jest`: compiles tests and classes as `berth` does, so that injection works in them.
 import { createRequire } from 'node:module';
-import { transformSync } from 'oxc-transform';
+import { compile } from '../cli/loader/compile.ts';
 
 const { resolve } = createRequire(import.meta.url);
 
 export default {
   process(source: string, path: string): { code: string; map: unknown } {
-    const { code, map, errors } = transformSync(path, source, {
-      sourceType: 'module',
-      target: 'node20.19',
-      sourcemap: true,
-      decorator: { legacy: true, emitDecoratorMetadata: true },
-    });
-    if (errors.length > 0) throw new SyntaxError(errors.map((error) => error.codeframe).join('\n'));
+    const { code, map } = compile(path, source);
     // The helpers are this package's dependency, which the project may not be able to see.
     const located = code.replaceAll(
       /(?<=^import \w+ from )"(@oxc-project\/runtime\/helpers\/\w+)"/gm,

@@ -3,25 +3,26 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { cpuOf } from './processes.mjs';
-import { NOTE, WIRES } from './wires.mjs';
+import { WIRES } from './wires.mjs';
 
 export const CONNECTIONS = 32;
 /** Work that a server put off, such as writing its log, is counted too. */
 const SETTLE = 100;
+const NOTE = 'Two boxes of green tea, to be left at the front desk';
 let lastId = 0;
 
 export function openWires(kind, port) {
   return Promise.all(Array.from({ length: CONNECTIONS }, () => WIRES[kind](port)));
 }
 
-export async function measure({ child, port }, wires, tools, seconds) {
+export async function measure({ child, port }, wires, tools, seconds, note = NOTE) {
   const sockets = wires.map(() => connect({ port, host: '127.0.0.1', noDelay: true }));
   await Promise.all(sockets.map((socket) => once(socket, 'connect')));
   const latencies = [];
   const cpu = cpuOf(child.pid);
   const started = performance.now();
   await Promise.all(
-    sockets.map((socket, i) => drive(socket, wires[i], tools, started + seconds * 1000, latencies)),
+    sockets.map((socket, i) => drive(socket, wires[i], tools, note, started + seconds * 1000, latencies)),
   );
   const elapsed = performance.now() - started;
   await sleep(SETTLE);
@@ -32,7 +33,7 @@ export async function measure({ child, port }, wires, tools, seconds) {
   return result;
 }
 
-function drive(socket, wire, tools, until, latencies) {
+function drive(socket, wire, tools, note, until, latencies) {
   return new Promise((resolve, reject) => {
     let id, sent, received;
     const next = () => {
@@ -40,13 +41,13 @@ function drive(socket, wire, tools, until, latencies) {
       if (sent > until) return resolve();
       id = ++lastId;
       received = undefined;
-      socket.write(wire.write(id, `add_${id % tools}`, { a: id, b: 7, note: NOTE }));
+      socket.write(wire.write(id, `add_${id % tools}`, { a: id, b: 7, note }));
     };
     socket.on('data', (chunk) => {
       received = received ? Buffer.concat([received, chunk]) : chunk;
       const answer = wire.read(received);
       if (answer === undefined) return;
-      if (answer.id !== id || answer.value?.sum !== id + 7 || answer.value.note !== NOTE) {
+      if (answer.id !== id || answer.value?.sum !== id + 7 || answer.value.note !== note) {
         return reject(new Error(`Call ${id} got a wrong answer: ${JSON.stringify(answer)}`));
       }
       latencies.push(performance.now() - sent);

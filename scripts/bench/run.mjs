@@ -5,6 +5,7 @@ import { cpus } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { sessionHeap, STDIO, timeToAnswer } from './footprint.mjs';
+import { growth } from './growth.mjs';
 import { CONNECTIONS, measure, openWires } from './load.mjs';
 import { berth, here, scratch, startServer } from './processes.mjs';
 
@@ -12,7 +13,7 @@ const { values: options } = parseArgs({
   options: {
     rounds: { type: 'string', default: '5' },
     seconds: { type: 'string', default: '2' },
-    // A comma-separated choice among the servers below, `heap` and `start`.
+    // A comma-separated choice among the servers below, `heap`, `start` and `growth`.
     only: { type: 'string' },
   },
 });
@@ -110,6 +111,11 @@ if (wanted('start')) {
   console.log(
     `\nStart to first answer over stdio: berth ${ours.toFixed(0)} ms, sdk ${sdk.toFixed(0)} ms (${(ours / sdk).toFixed(2)} times)`,
   );
+}
+if (wanted('growth')) {
+  console.log('\n| ten times as much | times the CPU |\n|---|--:|');
+  for (const [what, ratio] of Object.entries(await growth(seconds)))
+    console.log(`| ${what} | ${ratio.toFixed(1)} |`);
 }
 process.exit();
 

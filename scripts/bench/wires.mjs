@@ -2,7 +2,6 @@
 import { decodeResponse } from '../../dist/protocols/trpc/response-frame.js';
 import { encodeRequest } from '../../dist/protocols/trpc/request-frame.js';
 
-export const NOTE = 'Two boxes of green tea, to be left at the front desk';
 const CLIENT = { name: 'bench', version: '0' };
 const JSON_BODY = 2;
 

@@ -3,7 +3,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import type { LoadFnOutput, LoadHookContext, ResolveFnOutput, ResolveHookContext } from 'node:module';
 import { fileURLToPath } from 'node:url';
-import { transformSync } from 'oxc-transform';
+import { compile } from './compile.ts';
 
 const TYPESCRIPT = /^file:.*\.m?ts(\?.*)?$/;
 /** Users' code gets the framework's copy of these: tokens then match, and no node_modules is needed. */
@@ -37,15 +37,7 @@ export function load<Result = LoadFnOutput>(
 ): Result | LoadFnOutput {
   if (!TYPESCRIPT.test(url)) return next(url, context);
   const path = fileURLToPath(url);
-  const { code, map, errors } = transformSync(path, readFileSync(path, 'utf8'), {
-    sourceType: 'module',
-    target: 'node20.19',
-    sourcemap: true,
-    decorator: { legacy: true, emitDecoratorMetadata: true },
-  });
-  const fatal = errors.filter(({ severity }) => String(severity) === 'Error');
-  if (fatal.length > 0)
-    throw new SyntaxError(fatal.map((error) => error.codeframe ?? error.message).join('\n'));
+  const { code, map } = compile(path, readFileSync(path, 'utf8'));
   const inlineMap = Buffer.from(JSON.stringify(map)).toString('base64');
   return {
     format: 'module',

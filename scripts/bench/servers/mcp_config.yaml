@@ -1,6 +1,7 @@
 # Everything is on: a timeout, the redacted log of requests and responses in a file, metrics, and the admin page.
 server:
   admin: { ip: 127.0.0.1, port: '${ADMIN_PORT:-0}' }
+  access_log: { max_body: '${MAX_BODY:-4096}' }
   service:
     - name: trpc.bench.server.Adder
       ip: 127.0.0.1
