@@ -8,7 +8,7 @@ interface Option {
   help: string;
 }
 
-export interface Command {
+interface Command {
   summary: string;
   /** The name of its one positional argument, if it has one. */
   argument?: string;

@@ -22,7 +22,7 @@ export interface AccessLogOptions {
   show: readonly string[];
 }
 
-export interface RequestEntry {
+interface RequestEntry {
   method: string;
   url: string;
   peer: string;
@@ -30,7 +30,7 @@ export interface RequestEntry {
   body: Body | undefined;
 }
 
-export interface ResponseEntry {
+interface ResponseEntry {
   status: number;
   headers: OutgoingHttpHeaders;
   body: Body | undefined;

@@ -4,7 +4,7 @@ import type { LineQueue, OnDrop } from './line-queue.ts';
 import type { Level, LogFields, Logger } from './logger.ts';
 import type { Redactor } from './redact/redactor.ts';
 
-export const RANK: Readonly<Record<Level, number>> = {
+const RANK: Readonly<Record<Level, number>> = {
   trace: 0,
   debug: 1,
   info: 2,

@@ -9,3 +9,6 @@ export interface Logger extends Record<Level, (message: string, fields?: LogFiel
   child(fields: LogFields): Logger;
   enabled(level: Level): boolean;
 }
+
+/** The token that injects the server's log, for lines that belong to no call. Within a call, use `ctx.logger`. */
+export const Logger = class Logger {} as unknown as abstract new () => Logger;

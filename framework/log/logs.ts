@@ -15,7 +15,7 @@ export interface OutputOptions extends FormatOptions {
   writer_config?: FileOptions;
 }
 
-export interface LogsOptions {
+interface LogsOptions {
   console: NodeJS.WritableStream;
   /** Values that must appear in no line, whatever their key. */
   secrets: readonly string[];

@@ -15,7 +15,7 @@ import type { Session } from './session.ts';
 import { statelessFault } from './stateless-check.ts';
 
 /** How a message arrived. */
-export interface Arrival {
+interface Arrival {
   source: Source;
   transport: 'streamable' | 'sse' | 'stdio';
   /** Undefined for a stateless request. */

@@ -9,7 +9,7 @@ import { Catalog } from './catalog.ts';
 import { META, REVISIONS, type Revision } from './revisions.ts';
 import { Switchboard } from './switchboard.ts';
 
-export type StreamKind = 'get' | 'sse' | 'listen' | 'call';
+type StreamKind = 'get' | 'sse' | 'listen' | 'call';
 
 /** MCP on one service: the state that its transports and its dispatcher share. */
 export class Endpoint {

@@ -25,7 +25,7 @@ export interface Response {
   error: unknown;
 }
 
-export interface Invalid {
+interface Invalid {
   type: 'invalid';
   id: Id | undefined;
   error: McpError;

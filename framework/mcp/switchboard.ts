@@ -7,7 +7,7 @@ import type { Store, Unsubscribe } from '../store/store.ts';
 import type { Id, Response } from './messages.ts';
 
 /** What replicas tell each other of a session. `v` is the version of the format. */
-export type Signal = { v: 1; scope: string } & (
+type Signal = { v: 1; scope: string } & (
   | { type: 'cancel'; id: Id }
   | { type: 'answer'; response: Response }
   | { type: 'changed' }

@@ -19,7 +19,7 @@ const CALL_LABELS = ['service', 'code', 'route'] as const;
 const HTTP_LABELS = ['service', 'method', 'status', 'route'] as const;
 
 /** Metrics whose values are read when they are scraped. */
-export type Sampled =
+type Sampled =
   | 'berth_running_calls'
   | 'berth_mcp_sessions'
   | 'berth_mcp_streams'

@@ -1,5 +1,5 @@
 /** Deeper values would overflow the stack of validators and of `JSON.stringify`. */
-export const MAX_JSON_DEPTH = 128;
+const MAX_JSON_DEPTH = 128;
 
 /** `JSON.parse` for a peer's text. Its `SyntaxError` quotes none of that text. */
 export function parseJson(text: string): unknown {

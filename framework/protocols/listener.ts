@@ -1,7 +1,8 @@
 import { lstat, unlink } from 'node:fs/promises';
-import { connect, isIPv6, Server, type AddressInfo, type ListenOptions, type Socket } from 'node:net';
+import { connect, Server, type AddressInfo, type ListenOptions, type Socket } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { joinHostPort } from '../config/addresses.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 
 /** A mistake in where to listen. `key` is the key of the file that most likely holds it. */
@@ -14,9 +15,6 @@ export class BindError extends Error {
     super(message);
   }
 }
-
-export const hostPort = (host: string, port: number): string =>
-  `${isIPv6(host) ? `[${host}]` : host}:${port}`;
 
 export function isLoopback(host: string): boolean {
   return /^(localhost|\[?::1]?|(::ffff:)?127(\.\d{1,3}){3})$/i.test(host);
@@ -75,7 +73,7 @@ export class Listener {
       throw explain(error as NodeJS.ErrnoException, endpoint);
     }
     const bound = this.server.address() as AddressInfo | string;
-    return typeof bound === 'string' ? bound : hostPort(bound.address, bound.port);
+    return typeof bound === 'string' ? bound : joinHostPort(bound.address, bound.port);
   }
 
   /** Takes no more connections, and leaves the open ones alone. */
@@ -109,7 +107,7 @@ async function removeIfStale(path: string): Promise<void> {
 }
 
 function explain(error: NodeJS.ErrnoException, { path, host = '', port = 0 }: ListenOptions): BindError {
-  const where = path ?? hostPort(host, port);
+  const where = path ?? joinHostPort(host, port);
   if (path !== undefined) {
     const cause = error.code === 'EADDRINUSE' ? 'it is already in use' : messageOf(error);
     return new BindError(

@@ -36,7 +36,7 @@ export interface ToolOptions<Input = Schema, Output = Schema>
 }
 
 /** The possible values of an argument, or a function that finds them. `self` is the instance of the class. */
-export type Completer =
+type Completer =
   | readonly string[]
   | ((
       self: never,
@@ -67,7 +67,7 @@ export interface OptionsByKind {
 
 export type Kind = keyof OptionsByKind;
 
-export interface Declaration<K extends Kind = Kind> {
+interface Declaration<K extends Kind = Kind> {
   kind: K;
   /** The property of the class. */
   property: string;

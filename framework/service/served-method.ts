@@ -27,7 +27,7 @@ export interface MethodDefinition<K extends Kind = Kind> {
   run(args: unknown, ctx: Context): unknown;
 }
 
-export interface MethodRules {
+interface MethodRules {
   input: CompiledSchema | undefined;
   output: CompiledSchema | undefined;
   filters: readonly Filter[];
@@ -36,7 +36,7 @@ export interface MethodRules {
   policy: PolicyConfig | undefined;
 }
 
-export interface MethodEnvironment {
+interface MethodEnvironment {
   readonly name: string;
   readonly metrics: Metrics;
   readonly store: Store;

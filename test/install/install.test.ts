@@ -1,6 +1,6 @@
 // Installs the package outside the checkout, as a user would. It needs git and the npm registry.
 import { execFileSync } from 'node:child_process';
-import { cpSync, existsSync, readdirSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, test } from '@jest/globals';
@@ -9,6 +9,17 @@ import { connect } from '../support/clients.ts';
 
 const sh = (cwd: string, command: string, ...args: string[]) =>
   execFileSync(command, args, { cwd, encoding: 'utf8', stdio: 'pipe' });
+
+/** It compiles with declarations only if every type that these have can be named. */
+const LIBRARY = `
+import { Backend, Context, defineFilter, definePlugin, defineProtocol, defineScheme } from 'mcp-berth';
+export const filter = defineFilter('a', (_, __, next) => next());
+export const plugin = definePlugin({ type: 'a', name: 'a', setup() {} });
+export const protocol = defineProtocol('a', () => ({}));
+export const scheme = defineScheme('a', () => []);
+export const loggerOf = (ctx: Context) => ctx.logger;
+export class Stock extends Backend('a') {}
+`;
 
 /** The files that git tracks, as they are now, in a repository of their own. */
 function repository(): string {
@@ -42,6 +53,9 @@ test.each([
     sh(app, 'npm', 'install');
     sh(app, 'npm', 'test');
     expect(sh(app, 'npm', 'run', 'check')).toContain('2 tools');
+
+    writeFileSync(join(app, 'library.ts'), LIBRARY);
+    sh(app, 'npx', '--no', '--', 'tsc', '--declaration');
 
     // The first copy serves the project, as a global install would, and then the project's own.
     for (const copy of [host, app]) {

@@ -2,7 +2,7 @@ import { isSecretKey } from '../../errors/secrets.ts';
 import { escapeRegExp } from '../escape.ts';
 
 /** `marked` keys were named by a tool or the file, and spare the JSON-RPC envelope. */
-export type KeyKind = 'ordinary' | 'secret' | 'marked';
+type KeyKind = 'ordinary' | 'secret' | 'marked';
 
 const MAX_CACHED = 2048;
 const MAX_CACHED_LENGTH = 64;

@@ -10,7 +10,7 @@ import { McpError } from '../errors.ts';
 import type { Operation } from '../operation.ts';
 import { elicitationSchema } from '../schemas/elicitation-schema.ts';
 
-export type Reading = { value: unknown; problem?: undefined } | { problem: string };
+type Reading = { value: unknown; problem?: undefined } | { problem: string };
 
 export interface Question {
   method: string;

@@ -12,7 +12,7 @@ import type { Question } from './questions.ts';
 import { digestOf, seriesLifetime, type RequestState } from './request-state.ts';
 
 /** What filters get in place of a result when the method is waiting for answers. */
-export class InputRequired {
+class InputRequired {
   constructor(
     readonly inputRequests: Record<string, { method: string; params: object }>,
     readonly requestState: string,

@@ -13,7 +13,7 @@ import { LocalSession } from '../session.ts';
 import { LOCAL_SCOPE } from '../switchboard.ts';
 
 /** Where a connection's messages go. */
-export interface Outlet {
+interface Outlet {
   readonly congested: boolean;
   /** `source` is the message that this one is about, if any. */
   send(text: string, source?: Source): void;

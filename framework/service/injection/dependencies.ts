@@ -20,7 +20,7 @@ interface ClassMetadata {
   properties: Map<string | symbol, Element>;
 }
 
-export interface Dependency {
+interface Dependency {
   /** Such as "parameter 2". */
   place: string;
   /** Undefined when the compiler left no usable type. */

@@ -8,7 +8,7 @@ import { watchBindings } from './watch-bindings.ts';
 import { cureForUnknownType, dependenciesOf, isInjectable, makeInjectable, nameOf } from './dependencies.ts';
 
 /** Gives the value that the framework has for a token, if any. It may throw to explain why there is none. */
-export type Provider = (token: unknown) => unknown;
+type Provider = (token: unknown) => unknown;
 
 /** One service's part of the container. */
 export interface Scope {
