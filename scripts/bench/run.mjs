@@ -11,8 +11,8 @@ import { berth, here, scratch, startServer } from './processes.mjs';
 
 const { values: options } = parseArgs({
   options: {
-    rounds: { type: 'string', default: '5' },
-    seconds: { type: 'string', default: '2' },
+    rounds: { type: 'string', default: '9' },
+    seconds: { type: 'string', default: '1.5' },
     // A comma-separated choice among the servers below, `heap`, `start` and `growth`.
     only: { type: 'string' },
   },
@@ -53,8 +53,8 @@ if (wanted('mcp-go') && !succeeds('go', ['build', '-o', SERVERS['mcp-go'].comman
 
 const cases = [];
 for (const name of names) {
-  const server = await startServer(SERVERS[name]);
   for (const wire of SERVERS[name].wires) {
+    const server = await startServer(SERVERS[name]);
     cases.push({
       name,
       wire,
@@ -72,9 +72,13 @@ for (const found of cases) {
 }
 for (let round = 1; round <= rounds && cases.length > 0; round++) {
   console.error(`Round ${round} of ${rounds}`);
-  for (const found of round % 2 ? cases : cases.toReversed()) found.results.push(await turn(found, seconds));
+  for (const found of round % 2 ? cases : cases.toReversed()) {
+    // A server that has waited for its turn has shrunk its heap and lost its place in the caches.
+    await turn(found, seconds / 4);
+    found.results.push(await turn(found, seconds));
+  }
 }
-for (const name of names.filter((candidate) => candidate.startsWith('berth'))) await checkCounts(name);
+for (const found of cases.filter(({ name }) => name.startsWith('berth'))) await checkCounts(found);
 for (const { server } of cases) server.child.kill('SIGKILL');
 
 console.log(
@@ -105,7 +109,7 @@ if (wanted('heap')) {
 }
 if (wanted('start')) {
   const times = { berth: [], sdk: [] };
-  for (let round = 0; round <= 3 * rounds; round++)
+  for (let round = 0; round <= 2 * rounds + 1; round++)
     for (const name in times) times[name].push(await timeToAnswer(STDIO[name]));
   const [ours, sdk] = [median(times.berth.slice(1)), median(times.sdk.slice(1))];
   console.log(
@@ -126,12 +130,10 @@ async function turn(found, duration) {
 }
 
 /** Our figure counts only if every call was measured and no log line was dropped. */
-async function checkCounts(name) {
-  const own = cases.filter((found) => found.name === name);
-  const text = await (await fetch(`http://127.0.0.1:${own[0].server.adminPort}/metrics`)).text();
+async function checkCounts({ name, server, sent }) {
+  const text = await (await fetch(`http://127.0.0.1:${server.adminPort}/metrics`)).text();
   const sum = (pattern) => [...text.matchAll(pattern)].reduce((total, [, value]) => total + Number(value), 0);
   const counted = sum(/^(?:mcp_server_operation|berth_call)_duration_seconds_count\{.*add_\d.*\} (\d+)$/gm);
-  const sent = own.reduce((total, found) => total + found.sent, 0);
   const dropped = sum(/^berth_log_dropped_lines_total\{.*\} (\d+)$/gm);
   if (counted !== sent || dropped > 0)
     throw new Error(`${name} counted ${counted} of ${sent} calls and dropped ${dropped} log lines.`);

@@ -30,7 +30,7 @@ test('requests sent ahead are answered in order, and logged with their bodies', 
 
 test('a request does not run while the answer before it is unsent, and too many close the connection', async () => {
   let calls = 0;
-  const { server, socket } = await open(() => void calls++);
+  const { server, socket } = await open(() => calls++);
   socket.resume().write(post('x').repeat(200));
   await until(() => socket.destroyed);
   await until(async () => (await server.metric('berth_running_calls')) === 0);

@@ -1,5 +1,4 @@
 import { once } from 'node:events';
-import { existsSync } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { node, project } from '../support/berth.ts';
@@ -124,20 +123,16 @@ test('a tool that misbehaves harms no other call', async () => {
   expect(await server.metric('berth_running_calls')).toBe(0);
 });
 
-(existsSync('/dev/full') ? test : test.skip)(
-  'a full log disk costs log lines, which are counted, and no call',
-  async () => {
-    const server = await serve({}, { log_path: '/dev', filename: 'full', max_size: 0, max_backups: 0 });
-    const { headers, body } = stateless('tools/call', {
-      name: 'echo',
-      arguments: { text: 'word '.repeat(400) },
-    });
-    const request = head('POST /mcp', { ...headers, 'content-length': body.length }) + body;
-    await server.flood(5000, () => request);
-    const before = await server.memory();
-    expect(await server.flood(50_000, () => request)).toEqual({ 200: 50_000 });
-    expect(await server.metric('berth_log_dropped_lines_total')).toBeGreaterThan(90_000);
-    expect((await server.memory()).live - before.live).toBeLessThan(20);
-  },
-  120_000,
-);
+test('a full log disk costs log lines, which are counted, and no call', async () => {
+  const server = await serve({}, { log_path: '/dev', filename: 'full', max_size: 0, max_backups: 0 });
+  const { headers, body } = stateless('tools/call', {
+    name: 'echo',
+    arguments: { text: 'word '.repeat(400) },
+  });
+  const request = head('POST /mcp', { ...headers, 'content-length': body.length }) + body;
+  await server.flood(5000, () => request);
+  const before = await server.memory();
+  expect(await server.flood(50_000, () => request)).toEqual({ 200: 50_000 });
+  expect(await server.metric('berth_log_dropped_lines_total')).toBeGreaterThan(90_000);
+  expect((await server.memory()).live - before.live).toBeLessThan(20);
+}, 120_000);
