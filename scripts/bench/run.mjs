@@ -11,8 +11,8 @@ import { berth, here, scratch, startServer } from './processes.mjs';
 
 const { values: options } = parseArgs({
   options: {
-    rounds: { type: 'string', default: '9' },
-    seconds: { type: 'string', default: '1.5' },
+    rounds: { type: 'string', default: '15' },
+    seconds: { type: 'string', default: '1' },
     // A comma-separated choice among the servers below, `heap`, `start` and `growth`.
     only: { type: 'string' },
   },

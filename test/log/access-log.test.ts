@@ -116,9 +116,9 @@ test('session ids are shortened in the header, in URLs and in the endpoint event
   const url = `/mcp/message?sessionId=${SESSION}`;
   log.request('1', request({ url, headers: { 'mcp-session-id': SESSION, referer: url } }));
   log.event('1', body(`event: endpoint\ndata: ${url}`));
-  const short = '/mcp/message?sessionId=01234567…';
+  const short = '/mcp/message?sessionId=01234567...';
   expect(await lines()).toMatchObject([
-    { url: short, headers: { 'mcp-session-id': '01234567…', referer: short } },
+    { url: short, headers: { 'mcp-session-id': '01234567...', referer: short } },
     { body: `event: endpoint\ndata: ${short}` },
   ]);
 });

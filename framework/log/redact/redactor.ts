@@ -10,7 +10,7 @@ const MAX_DEPTH = 8;
 /** With `SECRET_HINT`. Plain words keep the search fast. */
 const HINTS = ['state', 'sess', 'eyJ'];
 /** An id, a number or a name, as most header values are. It has no room for a key and a value, or for a JWT. */
-const ONE_WORD = /^[\w-]*$/;
+const ONE_WORD = /^[\w-]*\.*$/;
 const ENCODED = /%[\da-f]{2}|(?:code|code_verifier|assertion)=/i;
 /** The simple JSON key around a position, also inside a string. */
 const KEY_AROUND = /(?<=[{,]\\*"(\w{0,40}))(\w{1,40})\\*":/y;

@@ -16,7 +16,7 @@ const SECRET_PARAMETER = /^(?:key|code|code_verifier|assertion|client_assertion)
 const SSE_FIELD = /^(?:id|event|data|retry)$/;
 
 /** Enough of a session id to follow it through a log, and too little to use it. */
-export const shortenSessionId = (id: string): string => `${id.slice(0, Math.min(8, id.length >> 1))}…`;
+export const shortenSessionId = (id: string): string => `${id.slice(0, Math.min(8, id.length >> 1))}...`;
 
 function matchEnd(pattern: RegExp, text: string, from: number): number {
   pattern.lastIndex = from;

@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller, ClientInfo, ClientLogLevel } from '../../call/context.ts';
 import { every } from '../../call/timer.ts';
@@ -21,6 +22,8 @@ export const GET_STREAM = 'get:';
 
 const SESSION_ID = /^[\w-]{32}$/;
 
+const frozen = (_: string, value: unknown): unknown => Object.freeze(value);
+
 /** A session as one request sees it. Any replica can make this from the record. */
 export class StoredSession implements Session {
   #client: ClientInfo | undefined;
@@ -38,7 +41,7 @@ export class StoredSession implements Session {
   get client(): ClientInfo {
     const stored = this.record['client'];
     return (this.#client ??= stored
-      ? (JSON.parse(stored) as ClientInfo)
+      ? this.sessions.clients.memo(stored)
       : describeClient(this.revision, undefined, undefined));
   }
 
@@ -75,6 +78,11 @@ export class StoredSession implements Session {
 
 /** The sessions of Streamable HTTP. They live in the store, and a replica holds nothing for an idle one. */
 export class StoredSessions {
+  /** Most sessions come from a few programs, whose descriptions need not be parsed for every call. */
+  readonly clients = new LRUCache<string, ClientInfo>({
+    max: 64,
+    memoMethod: (json) => JSON.parse(json, frozen) as ClientInfo,
+  });
   #table: Table | undefined;
   #renewal: NodeJS.Timeout | undefined;
 

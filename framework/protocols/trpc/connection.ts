@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Call } from '../../call/call.ts';
 import { Roster } from '../../call/roster.ts';
+import { atEndOfTurn } from '../../call/turn.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Rejection } from '../../metrics/metrics.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
@@ -131,9 +132,11 @@ export class Connection {
       return;
     }
     this.#requests++;
-    serveRequest(this, request).catch((error: unknown) => {
-      this.service.logger.error('a trpc request could not be answered', { error });
-      this.socket.destroy();
+    atEndOfTurn(() => {
+      serveRequest(this, request).catch((error: unknown) => {
+        this.service.logger.error('a trpc request could not be answered', { error });
+        this.socket.destroy();
+      });
     });
   }
 
