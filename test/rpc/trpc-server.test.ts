@@ -184,7 +184,7 @@ describe('bad input', () => {
     const { peer, seen, metric } = await serve({ read_timeout: 300, access_log: { enabled: false } });
     peer.socket.pause();
     peer.socket.write(Buffer.concat(Array(4).fill(requestFrame('give', { kind: 'text', size: 8_000_000 }))));
-    await until(() => seen.length === 4);
+    await until(() => seen.length === 4 && peer.socket.bytesRead > 0);
     peer.socket.write(requestFrame('echo'));
     await until(async () => (await metric('berth_rejections_total', { reason: 'slow_reader' })) === 1);
     expect(seen).toHaveLength(4);
