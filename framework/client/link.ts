@@ -1,3 +1,4 @@
+import { MAX_DELAY } from '../call/timer.ts';
 import type { Socket } from 'node:net';
 import type { Metadata } from '../call/context.ts';
 import type { BackendConfig } from '../config/config.ts';
@@ -55,7 +56,7 @@ export interface Dialer {
 export function timeLeft({ deadline }: Outgoing): number {
   return deadline === undefined
     ? 0
-    : Math.min(Math.max(1, Math.ceil(deadline - performance.now())), 2 ** 31 - 1);
+    : Math.min(Math.max(1, Math.ceil(deadline - performance.now())), MAX_DELAY);
 }
 
 export function dyeing({ metadata }: Outgoing): number {

@@ -4,12 +4,13 @@ const LEFT_BY_JSON = /[\x7f-\x9f\u2028-\u202e\u2066-\u2069]/;
 const NOT_PLAIN = /[^ !#-[\]-~]/;
 const SHORT: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
 
+/** One UTF-16 code unit as JSON spells it out. */
+export const unicodeEscape = (char: string): string =>
+  `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`;
+
 /** Text that stays on its line and cannot drive a terminal. */
 export function printable(text: string): string {
-  return text.replace(
-    UNSAFE,
-    (char) => SHORT[char] ?? `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
+  return text.replace(UNSAFE, (char) => SHORT[char] ?? unicodeEscape(char));
 }
 
 /** A JSON string that is also printable. */

@@ -1,5 +1,6 @@
 // The JSON-RPC envelope, in and out.
 import type { RpcError } from '../errors/rpc-error.ts';
+import { unicodeEscape } from '../log/escape.ts';
 import { isObject, parseJson } from '../protocols/json.ts';
 import { errorMember, invalidRequest, parseError, type McpError } from './errors.ts';
 import { META, REVISIONS, type Revision } from './revisions.ts';
@@ -104,7 +105,7 @@ const LINE_BREAKS = /[\u0085\u2028\u2029]/g;
 
 /** These characters are legal in JSON, but some clients' parsers end a line at them. */
 function oneLine(json: string): string {
-  return json.replace(LINE_BREAKS, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`);
+  return json.replace(LINE_BREAKS, unicodeEscape);
 }
 
 export function resultText(id: Id, resultJson: string): string {

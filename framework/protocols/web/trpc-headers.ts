@@ -3,6 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { Metadata } from '../../call/context.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
+import { unicodeEscape } from '../../log/escape.ts';
 import { isObject } from '../json.ts';
 
 const STATUS: Readonly<Record<number, number>> = {
@@ -33,7 +34,6 @@ export function errorHeaders(error: RpcError): OutgoingHttpHeaders {
   return {
     [error.type === 'framework' ? 'trpc-ret' : 'trpc-func-ret']: error.code,
     'trpc-error-msg': headerText(error.message),
-    ...(error.retryAfter !== undefined && { 'retry-after': String(Math.ceil(error.retryAfter / 1000)) }),
   };
 }
 
@@ -75,8 +75,5 @@ export function encodeTransInfo(metadata: Metadata): string {
     key,
     Buffer.from(value).toString('base64'),
   ]);
-  return JSON.stringify(Object.fromEntries(entries)).replaceAll(
-    /[^ -~]/g,
-    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
+  return JSON.stringify(Object.fromEntries(entries)).replaceAll(/[^ -~]/g, unicodeEscape);
 }
