@@ -9,7 +9,7 @@ export { Code, RpcError, type RpcErrorOptions } from './errors/rpc-error.ts';
 export { StartupError, type Problem } from './errors/startup-error.ts';
 export { Logger } from './log/logger.ts';
 export type { Plugin, PluginLifecycle } from './plugin/plugin.ts';
-export { definePlugin, type PluginHost } from './plugins/host.ts';
+export { definePlugin, type PluginHost } from './plugin/host.ts';
 export { contextOf, type HandlerOptions, type HttpHandler } from './protocols/http_no_protocol/handler.ts';
 export {
   defineProtocol,
@@ -17,12 +17,17 @@ export {
   type Protocol,
   type ProtocolServer,
   type ProtocolService,
-} from './protocols/protocol.ts';
+} from './transport/protocol.ts';
 export type { Extension } from './server/assembly.ts';
 export type { NamedService } from './server/named-service.ts';
 export { createServer, type ServeOptions, type Server, type ServerOptions } from './server/server.ts';
-export { Changes } from './service/changes.ts';
-export { Content } from './service/content.ts';
-export type { MethodOptions, PromptOptions, ResourceOptions, ToolOptions } from './service/declarations.ts';
-export { Method, Prompt, Resource, Service, Tool, type Message } from './service/decorators.ts';
-export { Settings } from './service/settings.ts';
+export { Changes } from './method/changes.ts';
+export { Content } from './method/content.ts';
+export type {
+  MethodOptions,
+  PromptOptions,
+  ResourceOptions,
+  ToolOptions,
+} from './sources/classes/declarations.ts';
+export { Method, Prompt, Resource, Service, Tool, type Message } from './sources/classes/decorators.ts';
+export { Settings } from './sources/classes/settings.ts';

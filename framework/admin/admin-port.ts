@@ -1,9 +1,9 @@
 import { createServer } from 'node:http';
-import { MAX_DELAY } from '../call/timer.ts';
+import { MAX_DELAY } from '../runtime/timers.ts';
 import type { AdminConfig } from '../config/config.ts';
 import { StartupError } from '../errors/startup-error.ts';
 import type { HttpHandler } from '../protocols/http_no_protocol/handler.ts';
-import { BindError, Listener } from '../protocols/listener.ts';
+import { BindError, Listener } from '../transport/listener.ts';
 import type { Stages } from '../service/hosted-service.ts';
 import { Admin } from './admin.ts';
 import { lacksToken } from './guards.ts';

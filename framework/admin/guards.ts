@@ -1,8 +1,8 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { RequestHandler } from 'express';
 import type { AdminConfig } from '../config/config.ts';
-import { isLoopback } from '../protocols/listener.ts';
-import { HostGuard } from '../protocols/web/host-guard.ts';
+import { isLoopback } from '../transport/listener.ts';
+import { HostGuard } from '../transport/http/host-guard.ts';
 import { fail } from './reply.ts';
 
 const digest = (text: string): Buffer => createHash('sha256').update(text).digest();

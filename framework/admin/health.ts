@@ -1,4 +1,4 @@
-import { within } from '../call/timer.ts';
+import { within } from '../runtime/timers.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 
 type Phase = 'starting' | 'serving' | 'stopping';

@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import type { Caller } from '../call/context.ts';
-import { Timer } from '../call/timer.ts';
+import { Timer } from '../runtime/timers.ts';
 import type { AuthConfig } from '../config/schema/auth.ts';
 import type { Logger } from '../log/logger.ts';
 import { expiryOf, makeCaller } from './caller.ts';

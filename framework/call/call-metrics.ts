@@ -1,7 +1,7 @@
 import { Code, type RpcError } from '../errors/rpc-error.ts';
 import { LabelSet, OTHER } from '../metrics/label-set.ts';
 import type { Metrics } from '../metrics/metrics.ts';
-import type { CallObserver } from './calls.ts';
+import type { CallObserver } from './pipeline.ts';
 
 /** tRPC-Go's form of an outcome: `0`, `trpc_<n>` for a framework code, `<n>` for a business code. */
 export function codeLabel(error: RpcError | undefined): string {

@@ -1,10 +1,10 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { Code, frameworkError, publicError, RpcError } from '../errors/rpc-error.ts';
 import type { Logger } from '../log/logger.ts';
-import type { Calls } from './calls.ts';
+import type { Calls } from './pipeline.ts';
 import { Context, type Caller, type ClientInfo, type Conversation, type Metadata } from './context.ts';
 import { runFilters, type Filter } from './filter.ts';
-import { Timer } from './timer.ts';
+import { Timer } from '../runtime/timers.ts';
 
 /** Where a call came from. One HTTP request with a batch in it is the source of several calls. */
 export interface Source {

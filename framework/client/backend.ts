@@ -1,5 +1,5 @@
 import type { Context, Metadata } from '../call/context.ts';
-import type { Parsed, Schema } from '../service/schema/schema.ts';
+import type { Parsed, Schema } from '../schema/schema.ts';
 
 export interface BackendCallOptions {
   /** Milliseconds, in place of the backend's `timeout`. The deadline of `ctx` still applies. */

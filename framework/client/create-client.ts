@@ -1,8 +1,8 @@
 import type { BackendConfig } from '../config/config.ts';
 import { chooseFrom } from '../errors/suggest.ts';
-import { Serialization } from '../protocols/codec/body.ts';
-import { Compression, isCompression } from '../protocols/codec/compression.ts';
-import { protosOf, type Report } from '../protocols/codec/protos-of.ts';
+import { Serialization } from '../codec/body.ts';
+import { Compression, isCompression } from '../codec/compression.ts';
+import { protosOf, type Report } from '../codec/protobuf/protos-of.ts';
 import type { Shared } from '../service/hosted-service.ts';
 import { Client } from './client.ts';
 import { HttpLink } from './http-link.ts';

@@ -1,9 +1,9 @@
 import { Agent, request as httpRequest, type IncomingMessage, type OutgoingHttpHeaders } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
-import { Serialization } from '../protocols/codec/body.ts';
+import { Serialization } from '../codec/body.ts';
 import { compressionOf, JSON_TYPE, PROTOBUF_TYPE, serializationOf } from '../protocols/http/content-types.ts';
-import { decodeTransInfo, encodeTransInfo } from '../protocols/web/trpc-headers.ts';
+import { decodeTransInfo, encodeTransInfo } from '../transport/http/trpc-headers.ts';
 import { HttpStatusError } from './http-status-error.ts';
 import { connectionLost, dyeing, IDLE_TIME, protocolHint, timeLeft, unreadableReply } from './link.ts';
 import type { Dialer, Incoming, Link, Outgoing } from './link.ts';

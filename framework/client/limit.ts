@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import type { Context } from '../call/context.ts';
-import { Timer } from '../call/timer.ts';
+import { Timer } from '../runtime/timers.ts';
 import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
 
 /** The served call's own timer should fire first, so that its caller gets that call's code and not 102. */

@@ -1,4 +1,4 @@
-import { MAX_DELAY } from '../call/timer.ts';
+import { MAX_DELAY } from '../runtime/timers.ts';
 import type { Socket } from 'node:net';
 import type { Metadata } from '../call/context.ts';
 import type { BackendConfig } from '../config/config.ts';

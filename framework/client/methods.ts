@@ -1,7 +1,7 @@
 import type { BackendConfig } from '../config/config.ts';
 import { chooseFrom } from '../errors/suggest.ts';
-import type { ProtoMethod, Protos } from '../protocols/codec/message-type.ts';
-import type { Report } from '../protocols/codec/protos-of.ts';
+import type { ProtoMethod, Protos } from '../codec/protobuf/message-type.ts';
+import type { Report } from '../codec/protobuf/protos-of.ts';
 
 export interface BackendMethod {
   name: string;

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { createSecureContext, type ConnectionOptions } from 'node:tls';
 import type { BackendConfig } from '../config/config.ts';
-import type { Report } from '../protocols/codec/protos-of.ts';
+import type { Report } from '../codec/protobuf/protos-of.ts';
 
 const certificateIn = (pem: Buffer): X509Certificate => new X509Certificate(pem);
 

@@ -1,11 +1,11 @@
 import type { Socket } from 'node:net';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
-import { metadataOf } from '../protocols/codec/metadata.ts';
-import { FrameReader } from '../protocols/trpc/frame-reader.ts';
-import { FrameWriter } from '../protocols/trpc/frame-writer.ts';
-import { DEFAULT_FRAME_LIMIT, frameId } from '../protocols/trpc/prefix.ts';
-import { encodeRequest } from '../protocols/trpc/request-frame.ts';
-import { decodeResponse } from '../protocols/trpc/response-frame.ts';
+import { metadataOf } from '../codec/metadata.ts';
+import { FrameReader } from '../transport/trpc/frame-reader.ts';
+import { FrameWriter } from '../transport/trpc/frame-writer.ts';
+import { DEFAULT_FRAME_LIMIT, frameId } from '../transport/trpc/prefix.ts';
+import { encodeRequest } from '../transport/trpc/request-frame.ts';
+import { decodeResponse } from '../transport/trpc/response-frame.ts';
 import { connectionLost, dyeing, IDLE_TIME, protocolHint, timeLeft, unreadableReply } from './link.ts';
 import type { Dialer, Incoming, Link, Outgoing } from './link.ts';
 

@@ -1,7 +1,7 @@
 // Walks the YAML tree beside the schema. What comes out is valid input for the schema: a faulty value is
 // reported and left out, and so is a mapping that lacks a required key.
 import type { z } from 'zod';
-import { isSecretKey } from '../errors/secrets.ts';
+import { isSecretKey } from '../redact/secrets.ts';
 import { expectation } from './expectation.ts';
 import type { Place, Report } from './place.ts';
 import { readScalar } from './scalars.ts';

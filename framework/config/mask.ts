@@ -1,6 +1,6 @@
 import { unescape } from 'node:querystring';
 import type { z } from 'zod';
-import { isSecretKey, maskUrlCredentials, REDACTED } from '../errors/secrets.ts';
+import { isSecretKey, maskUrlCredentials, REDACTED } from '../redact/secrets.ts';
 import type { Config } from './config.ts';
 import { fileSchema } from './schema/file.ts';
 import { FREE, shapeOf } from './schema/shape.ts';

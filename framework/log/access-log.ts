@@ -1,14 +1,14 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
 import { type Body, DescribedBody, fitBytes } from './body.ts';
 import type { Channel } from './channel.ts';
-import { quote, solid, start } from './escape.ts';
+import { quote, solid, start } from '../runtime/text.ts';
 import { serializeFields } from './fields.ts';
 import { HeaderWriter } from './headers.ts';
 import type { Level, LogFields } from './logger.ts';
 import type { Logs } from './logs.ts';
 import { Member } from './member.ts';
-import { omitBase64 } from './redact/base64.ts';
-import { Redactor } from './redact/redactor.ts';
+import { omitBase64 } from '../redact/base64.ts';
+import { Redactor } from '../redact/redactor.ts';
 
 export { type Body, bodyOf } from './body.ts';
 

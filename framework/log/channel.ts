@@ -2,7 +2,7 @@ import { serializeFields } from './fields.ts';
 import type { LineFormat } from './line-format.ts';
 import type { LineQueue, OnDrop } from './line-queue.ts';
 import type { Level, LogFields, Logger } from './logger.ts';
-import type { Redactor } from './redact/redactor.ts';
+import type { Redactor } from '../redact/redactor.ts';
 
 const RANK: Readonly<Record<Level, number>> = {
   trace: 0,

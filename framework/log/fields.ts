@@ -1,7 +1,7 @@
 import { types } from 'node:util';
-import { REDACTED } from '../errors/secrets.ts';
-import { quote } from './escape.ts';
-import type { Redactor } from './redact/redactor.ts';
+import { REDACTED } from '../redact/secrets.ts';
+import { quote } from '../runtime/text.ts';
+import type { Redactor } from '../redact/redactor.ts';
 
 const MAX_STRING = 8192;
 const MAX_KEY = 256;

@@ -1,8 +1,8 @@
 import type { OutgoingHttpHeader, OutgoingHttpHeaders } from 'node:http';
-import { isSecretKey, REDACTED } from '../errors/secrets.ts';
-import { quote } from './escape.ts';
-import type { Redactor } from './redact/redactor.ts';
-import { shortenSessionId } from './redact/scan.ts';
+import { isSecretKey, REDACTED } from '../redact/secrets.ts';
+import { quote } from '../runtime/text.ts';
+import type { Redactor } from '../redact/redactor.ts';
+import { shortenSessionId } from '../redact/scan.ts';
 
 const SHOWN = new Set(
   `accept accept-encoding accept-language allow cache-control connection content-encoding content-language

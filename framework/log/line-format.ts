@@ -1,4 +1,4 @@
-import { printable, quote, solid } from './escape.ts';
+import { printable, quote, solid } from '../runtime/text.ts';
 import type { Level } from './logger.ts';
 import { timeFormat } from './time-format.ts';
 

@@ -5,8 +5,8 @@ import { type FileOptions, FileSink } from './file-sink.ts';
 import { type FormatOptions, LineFormat } from './line-format.ts';
 import { LineQueue } from './line-queue.ts';
 import type { Level, Logger } from './logger.ts';
-import { KnownSecrets } from './redact/known-secrets.ts';
-import { Redactor } from './redact/redactor.ts';
+import { KnownSecrets } from '../redact/known-secrets.ts';
+import { Redactor } from '../redact/redactor.ts';
 
 /** One item of `plugins.log.<name>`. */
 export interface OutputOptions extends FormatOptions {

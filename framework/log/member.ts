@@ -1,5 +1,5 @@
-import { quote } from './escape.ts';
-import type { Redactor } from './redact/redactor.ts';
+import { quote } from '../runtime/text.ts';
+import type { Redactor } from '../redact/redactor.ts';
 
 /** A field whose value tends to repeat from line to line, so its last text is kept. */
 export class Member {

@@ -2,7 +2,7 @@ import type { UriTemplate } from '@modelcontextprotocol/server';
 import type { Caller } from '../call/context.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import type { HostedService } from '../service/hosted-service.ts';
-import type { ServedMethod } from '../service/served-method.ts';
+import type { ServedMethod } from '../method/served-method.ts';
 import { describe, type ListName } from './listing.ts';
 import type { Revision } from './revisions.ts';
 import { headerParams, type HeaderParam } from './schemas/header-params.ts';

@@ -1,7 +1,7 @@
 import type { Call, Source } from '../call/call.ts';
 import { Code, type RpcError } from '../errors/rpc-error.ts';
 import { OTHER } from '../metrics/label-set.ts';
-import { denialOfAll } from '../service/served-method.ts';
+import { denialOfAll } from '../method/served-method.ts';
 import type { Endpoint } from './endpoint.ts';
 import { errorMember, McpError, methodNotFound } from './errors.ts';
 import { errorText, resultText, type Message, type Params, type Request } from './messages.ts';

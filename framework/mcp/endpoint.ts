@@ -1,13 +1,13 @@
 import type { Caller } from '../call/context.ts';
 import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
-import { solid } from '../log/escape.ts';
+import { solid } from '../runtime/text.ts';
 import type { HostedService } from '../service/hosted-service.ts';
 import { EffectScope } from './asking/effect-scope.ts';
 import { RequestStates } from './asking/request-state.ts';
 import { Catalog } from './catalog.ts';
 import { META, REVISIONS, type Revision } from './revisions.ts';
-import { Switchboard } from './switchboard.ts';
+import { Switchboard } from './sessions/relay.ts';
 
 type StreamKind = 'get' | 'sse' | 'listen' | 'call';
 

@@ -1,6 +1,6 @@
 // How a tool, resource or prompt appears in the lists of each revision.
-import type { JsonSchema } from '../service/schema/schema.ts';
-import type { ServedMethod } from '../service/served-method.ts';
+import type { JsonSchema } from '../schema/schema.ts';
+import type { ServedMethod } from '../method/served-method.ts';
 import type { Revision } from './revisions.ts';
 import { wrapOutputSchema } from './schemas/wrap-output.ts';
 

@@ -1,7 +1,7 @@
 // The JSON-RPC envelope, in and out.
 import type { RpcError } from '../errors/rpc-error.ts';
-import { unicodeEscape } from '../log/escape.ts';
-import { isObject, parseJson } from '../protocols/json.ts';
+import { unicodeEscape } from '../runtime/text.ts';
+import { isObject, parseJson } from '../codec/json.ts';
 import { errorMember, invalidRequest, parseError, type McpError } from './errors.ts';
 import { META, REVISIONS, type Revision } from './revisions.ts';
 

@@ -1,4 +1,4 @@
-import type { Change } from '../service/changes.ts';
+import type { Change } from '../method/changes.ts';
 import type { Catalog } from './catalog.ts';
 import { requestText, type Params } from './messages.ts';
 

@@ -6,7 +6,7 @@ import type {
 import type { Call } from '../call/call.ts';
 import type { Answer, AskOptions, ClientInfo, ClientLogLevel, Conversation } from '../call/context.ts';
 import type { FormQuestion, UrlQuestion } from '../call/context.ts';
-import { every } from '../call/timer.ts';
+import { every } from '../runtime/timers.ts';
 import type { RpcError } from '../errors/rpc-error.ts';
 import { askLive } from './asking/live.ts';
 import { elicitation, roots, sampling, type Question } from './asking/questions.ts';

@@ -1,8 +1,8 @@
 // Turns what a method returned into the result of the revision that asked.
 import type { ContentBlock } from '@modelcontextprotocol/server';
-import { Content } from '../service/content.ts';
-import type { Message } from '../service/decorators.ts';
-import type { ServedMethod } from '../service/served-method.ts';
+import { Content } from '../method/content.ts';
+import type { Message } from '../sources/classes/decorators.ts';
+import type { ServedMethod } from '../method/served-method.ts';
 import { wrapsOutput } from './listing.ts';
 import type { Revision } from './revisions.ts';
 

@@ -1,5 +1,5 @@
 import type { ClientInfo, ClientLogLevel } from '../call/context.ts';
-import { isObject } from '../protocols/json.ts';
+import { isObject } from '../codec/json.ts';
 import { invalidParams } from './errors.ts';
 import type { Revision } from './revisions.ts';
 

@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ClientLogLevel } from '../call/context.ts';
-import { isObject } from '../protocols/json.ts';
-import type { ServedMethod } from '../service/served-method.ts';
+import { isObject } from '../codec/json.ts';
+import type { ServedMethod } from '../method/served-method.ts';
 import type { Endpoint } from './endpoint.ts';
 import { headerMismatch, invalidParams, unsupportedVersion, type McpError } from './errors.ts';
 import type { Request } from './messages.ts';

@@ -1,6 +1,6 @@
 import { AdminPort } from '../admin/admin-port.ts';
 import type { Admin } from '../admin/admin.ts';
-import { sendMetrics } from '../plugins/prometheus.ts';
+import { sendMetrics } from '../builtins/prometheus/plugin.ts';
 import type { Assembly } from './assembly.ts';
 import type { BoundService } from './named-service.ts';
 import { version } from './version.ts';

@@ -9,13 +9,13 @@ import { Endpoint } from '../mcp/endpoint.ts';
 import { McpHttp } from '../mcp/transports/http.ts';
 import type { HandlerOptions, HttpHandler } from '../protocols/http_no_protocol/handler.ts';
 import { NoProtocolServer } from '../protocols/http_no_protocol/no-protocol-server.ts';
-import { Listener } from '../protocols/listener.ts';
-import type { Protocol, ProtocolServer } from '../protocols/protocol.ts';
-import { readTls } from '../protocols/tls.ts';
-import { WebServer } from '../protocols/web/web-server.ts';
-import { declarationsOf, serviceNameOf, type Class } from '../service/declarations.ts';
+import { Listener } from '../transport/listener.ts';
+import type { Protocol, ProtocolServer } from '../transport/protocol.ts';
+import { readTls } from '../transport/tls.ts';
+import { WebServer } from '../transport/http/web-server.ts';
+import { declarationsOf, serviceNameOf, type Class } from '../sources/classes/declarations.ts';
 import type { HostedService } from '../service/hosted-service.ts';
-import { bindAddress, checkAddress, earlierOwner } from './service-address.ts';
+import { bindAddress, checkAddress, earlierOwner } from '../service/address.ts';
 
 /** A service of the file. Register on it before the server serves. */
 export interface NamedService {

@@ -1,6 +1,6 @@
 import { HttpServer } from '../protocols/http/http-server.ts';
 import { NoProtocolServer } from '../protocols/http_no_protocol/no-protocol-server.ts';
-import { Protocol } from '../protocols/protocol.ts';
+import { Protocol } from '../transport/protocol.ts';
 import { TrpcServer } from '../protocols/trpc/trpc-server.ts';
 
 export const BUILT_IN_PROTOCOLS = [

@@ -1,5 +1,5 @@
 import type { Admin } from '../admin/admin.ts';
-import { within } from '../call/timer.ts';
+import { within } from '../runtime/timers.ts';
 import type { Config, ConfigFile } from '../config/config.ts';
 import { readConfig } from '../config/read-config.ts';
 import { messageOf } from '../errors/rpc-error.ts';

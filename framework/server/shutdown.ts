@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { within } from '../call/timer.ts';
+import { within } from '../runtime/timers.ts';
 import type { Stages } from '../service/hosted-service.ts';
 import type { Assembly } from './assembly.ts';
 import type { BoundService } from './named-service.ts';

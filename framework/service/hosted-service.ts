@@ -2,7 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import type { TlsOptions } from 'node:tls';
 import { Authenticator } from '../auth/authenticator.ts';
 import { AuthError } from '../auth/refusal.ts';
-import { Calls, type CallObserver } from '../call/calls.ts';
+import { Calls, type CallObserver } from '../call/pipeline.ts';
 import type { Caller } from '../call/context.ts';
 import type { Filter } from '../call/filter.ts';
 import type { ConfigFile, KeyPath, ServiceConfig } from '../config/config.ts';
@@ -14,9 +14,9 @@ import type { Logs } from '../log/logs.ts';
 import { LabelSet } from '../metrics/label-set.ts';
 import type { Metrics, Rejection } from '../metrics/metrics.ts';
 import type { Store } from '../store/store.ts';
-import type { ChangeFeed } from './changes.ts';
-import type { Injector, Scope } from './injection/injector.ts';
-import { MethodTable } from './method-table.ts';
+import type { ChangeFeed } from '../method/changes.ts';
+import type { Injector, Scope } from '../sources/classes/injector.ts';
+import { MethodTable } from '../method/method-set.ts';
 
 /** What the services of one server share. */
 export interface Shared {

@@ -6,7 +6,7 @@ import { readConfig } from '../config/read-config.ts';
 import { LocalClient, type LocalClientOptions } from '../mcp/local-client.ts';
 import { RunningServer, type ServerOptions } from '../server/server.ts';
 import { pickMcpService } from '../server/stdio-server.ts';
-import type { Class } from '../service/declarations.ts';
+import type { Class } from '../sources/classes/declarations.ts';
 
 export interface TestClientOptions extends LocalClientOptions, Omit<ServerOptions, 'console'> {
   /** Classes to serve. With them and no `conf` or `text`, no file is read. */

@@ -1,6 +1,6 @@
 // How a call is written, and its answer found, on each wire. `read` gives the answer once it has arrived whole.
-import { decodeResponse } from '../../dist/protocols/trpc/response-frame.js';
-import { encodeRequest } from '../../dist/protocols/trpc/request-frame.js';
+import { decodeResponse } from '../../dist/transport/trpc/response-frame.js';
+import { encodeRequest } from '../../dist/transport/trpc/request-frame.js';
 
 const CLIENT = { name: 'bench', version: '0' };
 const JSON_BODY = 2;

@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { formatProblem } from '../../framework/errors/startup-error.ts';
-import { isSecretKey, maskUrlCredentials } from '../../framework/errors/secrets.ts';
+import { isSecretKey, maskUrlCredentials } from '../../framework/redact/secrets.ts';
 import { read, serviceFile } from './support.ts';
 
 test('masked hides every secret, lists it, and keeps the rest', () => {

@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { CodecError } from '../../framework/protocols/codec/codec-error.ts';
-import { compress, Compression, decompress } from '../../framework/protocols/codec/compression.ts';
+import { CodecError } from '../../framework/codec/codec-error.ts';
+import { compress, Compression, decompress } from '../../framework/codec/compression.ts';
 
 const seeded = { seed: 931, numRuns: 40 };
 const bodies = fc

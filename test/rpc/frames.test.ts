@@ -1,10 +1,10 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { frameworkError, RpcError } from '../../framework/errors/rpc-error.ts';
-import { FrameReader } from '../../framework/protocols/trpc/frame-reader.ts';
-import { refuseFrame, refuseStream } from '../../framework/protocols/trpc/refusal.ts';
-import { decodeRequest, encodeRequest } from '../../framework/protocols/trpc/request-frame.ts';
-import { decodeResponse, encodeResponse } from '../../framework/protocols/trpc/response-frame.ts';
+import { FrameReader } from '../../framework/transport/trpc/frame-reader.ts';
+import { refuseFrame, refuseStream } from '../../framework/transport/trpc/refusal.ts';
+import { decodeRequest, encodeRequest } from '../../framework/transport/trpc/request-frame.ts';
+import { decodeResponse, encodeResponse } from '../../framework/transport/trpc/response-frame.ts';
 
 const seeded = { seed: 930, numRuns: 150 };
 const bytes = fc.uint8Array({ maxLength: 200, size: 'max' }).map((array) => Buffer.from(array));

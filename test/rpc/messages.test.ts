@@ -1,11 +1,11 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { readBody, writeBody } from '../../framework/protocols/codec/body.ts';
-import { CodecError } from '../../framework/protocols/codec/codec-error.ts';
-import { decodeMessage } from '../../framework/protocols/codec/decode-message.ts';
-import { encodeMessage } from '../../framework/protocols/codec/encode-message.ts';
-import { loadProtos } from '../../framework/protocols/codec/load-protos.ts';
-import { messageFromQuery, valueFromQuery } from '../../framework/protocols/codec/query.ts';
+import { readBody, writeBody } from '../../framework/codec/body.ts';
+import { CodecError } from '../../framework/codec/codec-error.ts';
+import { decodeMessage } from '../../framework/codec/protobuf/decode-message.ts';
+import { encodeMessage } from '../../framework/codec/protobuf/encode-message.ts';
+import { loadProtos } from '../../framework/codec/protobuf/load-protos.ts';
+import { messageFromQuery, valueFromQuery } from '../../framework/codec/query.ts';
 import { PEER_PROTO } from '../interop/trpc-go/peer.ts';
 import { EVERYTHING } from '../interop/trpc-go/samples.ts';
 

@@ -4,11 +4,11 @@ import { mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from 'nod
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
-import { compareSchema } from '../../framework/protocols/codec/compare-schema.ts';
-import { decodeMessage } from '../../framework/protocols/codec/decode-message.ts';
-import { encodeMessage } from '../../framework/protocols/codec/encode-message.ts';
-import { loadProtos } from '../../framework/protocols/codec/load-protos.ts';
-import { messageSchema } from '../../framework/protocols/codec/message-schema.ts';
+import { compareSchema } from '../../framework/codec/protobuf/compare-schema.ts';
+import { decodeMessage } from '../../framework/codec/protobuf/decode-message.ts';
+import { encodeMessage } from '../../framework/codec/protobuf/encode-message.ts';
+import { loadProtos } from '../../framework/codec/protobuf/load-protos.ts';
+import { messageSchema } from '../../framework/codec/protobuf/message-schema.ts';
 import { PEER_PROTO } from '../interop/trpc-go/peer.ts';
 import { EVERYTHING } from '../interop/trpc-go/samples.ts';
 

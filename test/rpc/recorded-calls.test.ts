@@ -2,11 +2,11 @@
 import { readFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { expect, test } from '@jest/globals';
-import { readBody } from '../../framework/protocols/codec/body.ts';
-import { decompress } from '../../framework/protocols/codec/compression.ts';
-import { loadProtos } from '../../framework/protocols/codec/load-protos.ts';
-import { decodeRequest } from '../../framework/protocols/trpc/request-frame.ts';
-import { decodeResponse } from '../../framework/protocols/trpc/response-frame.ts';
+import { readBody } from '../../framework/codec/body.ts';
+import { decompress } from '../../framework/codec/compression.ts';
+import { loadProtos } from '../../framework/codec/protobuf/load-protos.ts';
+import { decodeRequest } from '../../framework/transport/trpc/request-frame.ts';
+import { decodeResponse } from '../../framework/transport/trpc/response-frame.ts';
 import { FLEET_CASES, QUERIES } from '../interop/trpc-go/cases.ts';
 import { callPeer, expectedOf, listen, queryOutcome, servePeer } from './fleet.ts';
 import { afterTest, PEER_PROTO, portOf } from './support.ts';

@@ -4,9 +4,9 @@ import { fileURLToPath } from 'node:url';
 import { afterEach } from '@jest/globals';
 import { Content, Context, Method, RpcError, Service, Tool } from 'mcp-berth';
 import { z } from 'zod';
-import { FrameReader } from '../../framework/protocols/trpc/frame-reader.ts';
-import { encodeRequest, type OutgoingRequest } from '../../framework/protocols/trpc/request-frame.ts';
-import { decodeResponse } from '../../framework/protocols/trpc/response-frame.ts';
+import { FrameReader } from '../../framework/transport/trpc/frame-reader.ts';
+import { encodeRequest, type OutgoingRequest } from '../../framework/transport/trpc/request-frame.ts';
+import { decodeResponse } from '../../framework/transport/trpc/response-frame.ts';
 import { until } from '../support/until.ts';
 
 export const PEER_PROTO = fileURLToPath(new URL('../interop/trpc-go/peer.proto', import.meta.url));

@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { z } from 'zod';
-import { compileSchema } from '../../framework/service/schema/compile.ts';
+import { compileSchema } from '../../framework/schema/compile.ts';
 
 const RUNS = { seed: 7, numRuns: 150 };
 const text = fc.constantFrom('7', '-1.5', 'true', 'null', '', '[1]', '["7"]', '{"a":"7"}', 'x');

@@ -7,7 +7,7 @@ import * as v from 'valibot';
 import { z } from 'zod';
 import { z as z3 } from 'zod/v3';
 import { wrapOutputSchema } from '../../framework/mcp/schemas/wrap-output.ts';
-import { compileSchema } from '../../framework/service/schema/compile.ts';
+import { compileSchema } from '../../framework/schema/compile.ts';
 import { check, object, published } from './support.ts';
 
 const DRAFT_07 = 'http://json-schema.org/draft-07/schema#';

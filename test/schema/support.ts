@@ -1,4 +1,4 @@
-import { compileSchema } from '../../framework/service/schema/compile.ts';
+import { compileSchema } from '../../framework/schema/compile.ts';
 
 /** Checks `value`, and lists the repairs beside the outcome. */
 export async function check(schema, value, use: Parameters<typeof compileSchema>[1] = 'input'): Promise<any> {

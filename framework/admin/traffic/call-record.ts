@@ -1,6 +1,6 @@
 import type { Call } from '../../call/call.ts';
 import { messageOf, type RpcError } from '../../errors/rpc-error.ts';
-import { Exchange } from '../../protocols/web/exchange.ts';
+import { Exchange } from '../../transport/http/exchange.ts';
 import { keep, keepWhole, MAX_NAME, MAX_TEXT } from './kept-text.ts';
 import type { Series } from './series.ts';
 

@@ -1,4 +1,4 @@
-import { start } from '../../log/escape.ts';
+import { start } from '../../runtime/text.ts';
 
 /** Below the length at which MCP cuts a client's name, so that such a name is known to be cut. */
 export const MAX_NAME = 96;

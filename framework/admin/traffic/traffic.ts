@@ -1,8 +1,8 @@
 import type { Call } from '../../call/call.ts';
-import type { CallObserver } from '../../call/calls.ts';
+import type { CallObserver } from '../../call/pipeline.ts';
 import type { Config } from '../../config/config.ts';
 import { Code } from '../../errors/rpc-error.ts';
-import { Exchange } from '../../protocols/web/exchange.ts';
+import { Exchange } from '../../transport/http/exchange.ts';
 import { CallRecord } from './call-record.ts';
 import { Clients } from './clients.ts';
 import { RecentCalls } from './recent-calls.ts';

@@ -1,5 +1,5 @@
 import { hostname } from 'node:os';
-import type { ServedMethod } from '../../service/served-method.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
 import type { Health } from '../health.ts';
 import type { AdminHost } from '../host.ts';
 import { MAX_NAME, MAX_TEXT } from '../traffic/kept-text.ts';

@@ -1,4 +1,4 @@
-import { Redactor } from '../../log/redact/redactor.ts';
+import { Redactor } from '../../redact/redactor.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { AdminHost } from '../host.ts';
 import { recall } from '../traffic/kept-text.ts';

@@ -1,4 +1,4 @@
-import { within } from '../../call/timer.ts';
+import { within } from '../../runtime/timers.ts';
 import type { Registry } from '../../metrics/prom-client.ts';
 import type { AdminHost } from '../host.ts';
 

@@ -3,7 +3,7 @@ import type { ContentBlock } from '@modelcontextprotocol/server';
 import { RpcError } from '../../errors/rpc-error.ts';
 import { chooseFrom } from '../../errors/suggest.ts';
 import type { ElicitReply, LocalClientOptions, RequestOptions } from '../../mcp/local-client.ts';
-import { isObject } from '../../protocols/json.ts';
+import { isObject } from '../../codec/json.ts';
 import { UsageError } from '../command-table.ts';
 import { withLocalClient } from '../local-session.ts';
 

@@ -1,6 +1,6 @@
-import { Timer } from '../../call/timer.ts';
+import { Timer } from '../../runtime/timers.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import { isObject } from '../../protocols/json.ts';
+import { isObject } from '../../codec/json.ts';
 import { quoted } from '../errors.ts';
 import { requestText, type Response } from '../messages.ts';
 import type { Operation } from '../operation.ts';

@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import type { RequestStateCodec } from '@modelcontextprotocol/server';
 import type { McpConfig } from '../../config/schema/mcp.ts';
-import { isObject } from '../../protocols/json.ts';
+import { isObject } from '../../codec/json.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { invalidParams } from '../errors.ts';
 

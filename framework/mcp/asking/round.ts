@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { AskOptions } from '../../call/context.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import { isObject, parseJson } from '../../protocols/json.ts';
+import { isObject, parseJson } from '../../codec/json.ts';
 import type { Fields } from '../../store/store.ts';
 import { invalidParams } from '../errors.ts';
 import type { Params } from '../messages.ts';

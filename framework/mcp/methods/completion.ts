@@ -1,5 +1,5 @@
-import { isObject } from '../../protocols/json.ts';
-import type { ServedMethod } from '../../service/served-method.ts';
+import { isObject } from '../../codec/json.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
 import { invalidParams, unknownName } from '../errors.ts';
 import type { Params } from '../messages.ts';
 import type { Handler } from './handler.ts';

@@ -1,5 +1,5 @@
 import type { CallKind } from '../../call/call.ts';
-import type { ServedMethod } from '../../service/served-method.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
 import { Round } from '../asking/round.ts';
 import type { Catalog } from '../catalog.ts';
 import type { Params } from '../messages.ts';

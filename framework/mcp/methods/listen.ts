@@ -1,4 +1,4 @@
-import { isObject } from '../../protocols/json.ts';
+import { isObject } from '../../codec/json.ts';
 import { invalidParams, invalidRequest } from '../errors.ts';
 import { requestText, type Params } from '../messages.ts';
 import { noticeOf } from '../notices.ts';

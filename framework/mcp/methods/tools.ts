@@ -1,4 +1,4 @@
-import type { ServedMethod } from '../../service/served-method.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
 import { unknownName } from '../errors.ts';
 import { toolResult } from '../results.ts';
 import { invoke, type Handler } from './handler.ts';

@@ -1,8 +1,8 @@
-import { resolveReferences } from '../../service/schema/references.ts';
-import type { Resolve } from '../../service/schema/references.ts';
-import type { JsonSchema } from '../../service/schema/schema.ts';
-import { constantsOf, entriesOf, fieldError, isNode, listOf, typesOf } from '../../service/schema/walk.ts';
-import type { Node } from '../../service/schema/walk.ts';
+import { resolveReferences } from '../../schema/references.ts';
+import type { Resolve } from '../../schema/references.ts';
+import type { JsonSchema } from '../../schema/schema.ts';
+import { constantsOf, entriesOf, fieldError, isNode, listOf, typesOf } from '../../schema/walk.ts';
+import type { Node } from '../../schema/walk.ts';
 
 /** Titled options, multiple choice, and defaults on anything but a boolean came with this revision. */
 const RICH_FORMS = '2025-11-25';

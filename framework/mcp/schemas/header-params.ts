@@ -1,8 +1,8 @@
 import { isUtf8 } from 'node:buffer';
 import type { IncomingHttpHeaders } from 'node:http';
-import { member } from '../../service/schema/references.ts';
-import type { JsonSchema } from '../../service/schema/schema.ts';
-import { eachSchema, fieldError, fieldOf, typesOf } from '../../service/schema/walk.ts';
+import { member } from '../../schema/references.ts';
+import type { JsonSchema } from '../../schema/schema.ts';
+import { eachSchema, fieldError, fieldOf, typesOf } from '../../schema/walk.ts';
 
 export interface HeaderParam {
   /** In lower case, with the `mcp-param-` prefix. */

@@ -1,6 +1,6 @@
-import type { JsonSchema } from '../../service/schema/schema.ts';
-import { mapChildren } from '../../service/schema/walk.ts';
-import type { Node } from '../../service/schema/walk.ts';
+import type { JsonSchema } from '../../schema/schema.ts';
+import { mapChildren } from '../../schema/walk.ts';
+import type { Node } from '../../schema/walk.ts';
 
 /** The schema of `{ result: value }`, for revisions in which structured content must be an object. */
 export function wrapOutputSchema(json: JsonSchema): JsonSchema {

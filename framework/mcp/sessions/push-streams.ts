@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { Caller } from '../../call/context.ts';
-import type { Exchange } from '../../protocols/web/exchange.ts';
-import type { Change } from '../../service/changes.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
+import type { Change } from '../../method/changes.ts';
 import type { Fields } from '../../store/store.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { noticeOf } from '../notices.ts';

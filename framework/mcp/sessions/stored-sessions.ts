@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller, ClientInfo, ClientLogLevel } from '../../call/context.ts';
-import { every } from '../../call/timer.ts';
+import { every } from '../../runtime/timers.ts';
 import type { Fields, Table } from '../../store/store.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest, sessionNotFound } from '../errors.ts';

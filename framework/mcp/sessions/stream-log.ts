@@ -1,8 +1,8 @@
 // The events of a call's stream, kept in the store so that a client can resume it on any replica.
 import { randomBytes } from 'node:crypto';
-import { every } from '../../call/timer.ts';
+import { every } from '../../runtime/timers.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import type { Exchange } from '../../protocols/web/exchange.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Entry, FeedLimits } from '../../store/store.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest } from '../errors.ts';

@@ -1,7 +1,7 @@
 import type { Source } from '../../call/call.ts';
 import type { Caller } from '../../call/context.ts';
 import type { RpcError } from '../../errors/rpc-error.ts';
-import type { Change } from '../../service/changes.ts';
+import type { Change } from '../../method/changes.ts';
 import { dispatch } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidParams, invalidRequest } from '../errors.ts';
@@ -10,7 +10,7 @@ import { noticeOf } from '../notices.ts';
 import type { Reply } from '../operation.ts';
 import { META, OLDEST } from '../revisions.ts';
 import { LocalSession } from '../session.ts';
-import { LOCAL_SCOPE } from '../switchboard.ts';
+import { LOCAL_SCOPE } from '../sessions/relay.ts';
 
 /** Where a connection's messages go. */
 interface Outlet {

@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import { every } from '../../call/timer.ts';
-import type { Exchange } from '../../protocols/web/exchange.ts';
+import { every } from '../../runtime/timers.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
 
 const RECONNECT_DELAY = 500;

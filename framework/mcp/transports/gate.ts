@@ -1,8 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Code, type RpcError } from '../../errors/rpc-error.ts';
-import { isLoopback } from '../../protocols/listener.ts';
-import { exchangeOf } from '../../protocols/web/exchange.ts';
-import { HostGuard } from '../../protocols/web/host-guard.ts';
+import { isLoopback } from '../../transport/listener.ts';
+import { exchangeOf } from '../../transport/http/exchange.ts';
+import { HostGuard } from '../../transport/http/host-guard.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { McpError, quoted } from '../errors.ts';
 import { errorText } from '../messages.ts';

@@ -2,8 +2,8 @@
 import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { RpcError } from '../../errors/rpc-error.ts';
-import type { Exchange } from '../../protocols/web/exchange.ts';
-import { readBody } from '../../protocols/web/read-body.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
+import { readBody } from '../../transport/http/read-body.ts';
 import { invalidRequest, parseError } from '../errors.ts';
 import { errorText, type Id } from '../messages.ts';
 

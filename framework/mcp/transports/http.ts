@@ -1,8 +1,8 @@
 import type { IncomingMessage } from 'node:http';
 import type { HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
 import { serveRoute } from '../../protocols/http_no_protocol/wrapper.ts';
-import { Exchange, exchangeOf } from '../../protocols/web/exchange.ts';
-import { pathOf } from '../../protocols/web/web-server.ts';
+import { Exchange, exchangeOf } from '../../transport/http/exchange.ts';
+import { pathOf } from '../../transport/http/web-server.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { gate, type Gate } from './gate.ts';
 import { sendError } from './http-io.ts';

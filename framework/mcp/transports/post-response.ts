@@ -1,7 +1,7 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import { Timer } from '../../call/timer.ts';
+import { Timer } from '../../runtime/timers.ts';
 import type { RpcError } from '../../errors/rpc-error.ts';
-import type { Exchange } from '../../protocols/web/exchange.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { expectsAnswer, type Id, type Message } from '../messages.ts';
 import type { Reply, SendKind } from '../operation.ts';

@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http';
-import type { Exchange } from '../../protocols/web/exchange.ts';
-import { pathOf } from '../../protocols/web/web-server.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
+import { pathOf } from '../../transport/http/web-server.ts';
 import type { Endpoint } from '../endpoint.ts';
 
 function forwardedPrefix({ config }: Endpoint, req: IncomingMessage): string {

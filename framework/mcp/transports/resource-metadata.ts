@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { signInScopes } from '../../auth/refusal.ts';
 import type { HandlerOptions, HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
-import { exchangeOf } from '../../protocols/web/exchange.ts';
+import { exchangeOf } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
 import type { Gate } from './gate.ts';
 import { sendJson, sendNotAllowed } from './http-io.ts';

@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Source } from '../../call/call.ts';
-import type { Exchange } from '../../protocols/web/exchange.ts';
-import { decodeTransInfo } from '../../protocols/web/trpc-headers.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
+import { decodeTransInfo } from '../../transport/http/trpc-headers.ts';
 import { digestOf } from '../asking/request-state.ts';
 import { denialOf } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';

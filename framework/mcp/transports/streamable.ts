@@ -1,5 +1,5 @@
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import type { Exchange } from '../../protocols/web/exchange.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
 import { denialOf, dispatch } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest, unsupportedVersion } from '../errors.ts';

@@ -1,6 +1,6 @@
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
-import { isLoopback } from '../listener.ts';
-import type { Exchange } from '../web/exchange.ts';
+import { isLoopback } from '../../transport/listener.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
 
 /**
  * The refusal for a request that a web page may have made without being allowed to. It goes by headers that a page

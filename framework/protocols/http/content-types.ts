@@ -1,5 +1,5 @@
-import { Serialization } from '../codec/body.ts';
-import { Compression } from '../codec/compression.ts';
+import { Serialization } from '../../codec/body.ts';
+import { Compression } from '../../codec/compression.ts';
 
 export const JSON_TYPE = 'application/json';
 export const PROTOBUF_TYPE = 'application/proto';

@@ -1,6 +1,6 @@
 import type { HostedService } from '../../service/hosted-service.ts';
-import type { Exchange } from '../web/exchange.ts';
-import { WebServer } from '../web/web-server.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
+import { WebServer } from '../../transport/http/web-server.ts';
 
 /** `protocol: http`. */
 export class HttpServer extends WebServer {
@@ -16,7 +16,7 @@ export class HttpServer extends WebServer {
 
   /** The codecs are loaded here, so that a server with no such service does not pay for them. */
   async prepare(): Promise<void> {
-    const { RpcTable } = await import('../codec/rpc-table.ts');
+    const { RpcTable } = await import('../../transport/rpc/rpc-table.ts');
     const { serveExchange } = await import('./serve-exchange.ts');
     const table = await RpcTable.of(this.#service);
     this.#serve = (exchange) => serveExchange(exchange, table);

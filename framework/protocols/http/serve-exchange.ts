@@ -1,15 +1,15 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { Call } from '../../call/call.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import { Serialization } from '../codec/body.ts';
-import { CodecError } from '../codec/codec-error.ts';
-import { compress } from '../codec/compression.ts';
-import { entriesOf, takeAuthorization } from '../codec/metadata.ts';
-import type { RpcTable } from '../codec/rpc-table.ts';
-import type { Exchange } from '../web/exchange.ts';
-import { readBody } from '../web/read-body.ts';
-import { encodeTransInfo } from '../web/trpc-headers.ts';
-import { pathOf } from '../web/web-server.ts';
+import { Serialization } from '../../codec/body.ts';
+import { CodecError } from '../../codec/codec-error.ts';
+import { compress } from '../../codec/compression.ts';
+import { entriesOf, takeAuthorization } from '../../codec/metadata.ts';
+import type { RpcTable } from '../../transport/rpc/rpc-table.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
+import { readBody } from '../../transport/http/read-body.ts';
+import { encodeTransInfo } from '../../transport/http/trpc-headers.ts';
+import { pathOf } from '../../transport/http/web-server.ts';
 import { browserRefusal } from './browser-guard.ts';
 import { compressionOf, JSON_TYPE, serializationOf } from './content-types.ts';
 

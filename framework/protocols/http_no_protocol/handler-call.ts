@@ -1,7 +1,7 @@
 import type { Call } from '../../call/call.ts';
 import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
-import type { Exchange } from '../web/exchange.ts';
-import { pathOf } from '../web/web-server.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
+import { pathOf } from '../../transport/http/web-server.ts';
 import { runHandler, type HttpHandler } from './handler.ts';
 import { fromHttpError, notFound } from './http-errors.ts';
 

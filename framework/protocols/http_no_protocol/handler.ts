@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { types } from 'node:util';
 import type { Context } from '../../call/context.ts';
 import { RpcError } from '../../errors/rpc-error.ts';
-import { exchangeOf } from '../web/exchange.ts';
+import { exchangeOf } from '../../transport/http/exchange.ts';
 
 /**
  * A Node request listener, an express router or an express app. It fails by throwing, rejecting, returning an

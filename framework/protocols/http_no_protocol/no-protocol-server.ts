@@ -1,8 +1,8 @@
 import { createRequire } from 'node:module';
 import type { Express, Request } from 'express';
 import type { HostedService } from '../../service/hosted-service.ts';
-import { exchangeOf, type Exchange } from '../web/exchange.ts';
-import { pathOf, WebServer } from '../web/web-server.ts';
+import { exchangeOf, type Exchange } from '../../transport/http/exchange.ts';
+import { pathOf, WebServer } from '../../transport/http/web-server.ts';
 import { runHandler, type HandlerOptions, type HttpHandler } from './handler.ts';
 import { notFound } from './http-errors.ts';
 import { serveRoute, type Route } from './wrapper.ts';

@@ -1,4 +1,4 @@
-import type { Exchange } from '../web/exchange.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
 import { HandlerCall } from './handler-call.ts';
 import { runHandler, type HandlerOptions, type HttpHandler } from './handler.ts';
 import { fromHttpError, notFound } from './http-errors.ts';

@@ -1,16 +1,16 @@
 import type { Socket } from 'node:net';
 import type { Call } from '../../call/call.ts';
-import { Roster } from '../../call/roster.ts';
-import { atEndOfTurn } from '../../call/turn.ts';
+import { Roster } from '../../runtime/roster.ts';
+import { atEndOfTurn } from '../../runtime/turn.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Rejection } from '../../metrics/metrics.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
-import type { RpcTable } from '../codec/rpc-table.ts';
-import { FrameReader, type FrameFault } from './frame-reader.ts';
-import { FrameWriter } from './frame-writer.ts';
-import { isStreamFrame } from './prefix.ts';
-import { refuseFrame } from './refusal.ts';
-import { decodeRequest, type RequestFrame } from './request-frame.ts';
+import type { RpcTable } from '../../transport/rpc/rpc-table.ts';
+import { FrameReader, type FrameFault } from '../../transport/trpc/frame-reader.ts';
+import { FrameWriter } from '../../transport/trpc/frame-writer.ts';
+import { isStreamFrame } from '../../transport/trpc/prefix.ts';
+import { refuseFrame } from '../../transport/trpc/refusal.ts';
+import { decodeRequest, type RequestFrame } from '../../transport/trpc/request-frame.ts';
 import { serveRequest } from './serve-request.ts';
 
 /** How long a caller has to read its last answers, once the connection is being closed. */

@@ -4,12 +4,12 @@ import type { Caller, Metadata } from '../../call/context.ts';
 import { Code, frameworkError, publicError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Body } from '../../log/access-log.ts';
 import { DescribedBody } from '../../log/body.ts';
-import { compress } from '../codec/compression.ts';
-import { entriesOf, metadataOf, takeAuthorization } from '../codec/metadata.ts';
+import { compress } from '../../codec/compression.ts';
+import { entriesOf, metadataOf, takeAuthorization } from '../../codec/metadata.ts';
 import type { Connection } from './connection.ts';
-import { DEFAULT_FRAME_LIMIT } from './prefix.ts';
-import type { RequestFrame } from './request-frame.ts';
-import { encodeResponse, type OutgoingResponse } from './response-frame.ts';
+import { DEFAULT_FRAME_LIMIT } from '../../transport/trpc/prefix.ts';
+import type { RequestFrame } from '../../transport/trpc/request-frame.ts';
+import { encodeResponse, type OutgoingResponse } from '../../transport/trpc/response-frame.ts';
 
 const NO_HEADERS: IncomingHttpHeaders = Object.freeze({});
 const NO_BODY: Body = { text: '', size: 0 };

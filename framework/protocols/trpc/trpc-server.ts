@@ -1,8 +1,8 @@
 import { createServer, type Server, type Socket } from 'node:net';
 import { createServer as createSecureServer } from 'node:tls';
-import { every, MAX_DELAY } from '../../call/timer.ts';
+import { every, MAX_DELAY } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
-import type { ProtocolServer } from '../protocol.ts';
+import type { ProtocolServer } from '../../transport/protocol.ts';
 import type { Connection } from './connection.ts';
 
 /** `protocol: trpc`. */
@@ -30,7 +30,7 @@ export class TrpcServer implements ProtocolServer {
 
   /** The codecs are loaded here, so that a server with no such service does not pay for them. */
   async prepare(): Promise<void> {
-    const { RpcTable } = await import('../codec/rpc-table.ts');
+    const { RpcTable } = await import('../../transport/rpc/rpc-table.ts');
     const { Connection } = await import('./connection.ts');
     const table = await RpcTable.of(this.service);
     this.#adopt = (socket) => new Connection(socket, this.service, table);

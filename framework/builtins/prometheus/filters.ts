@@ -1,0 +1,116 @@
+import { boundedCodeLabels } from '../../call/call-metrics.ts';
+import type { Call } from '../../call/call.ts';
+import type { Filter } from '../../call/filter.ts';
+import type { Config } from '../../config/config.ts';
+import { RpcError } from '../../errors/rpc-error.ts';
+import { LabelSet, OTHER } from '../../metrics/label-set.ts';
+import type { Metrics } from '../../metrics/metrics.ts';
+import { promClient } from '../../metrics/prom-client.ts';
+
+const BUCKETS = [1, 10, 20, 40, 80, 160, 1000, 2000, 3000, Number.MAX_VALUE];
+const LABELS = [
+  'CallerService',
+  'CallerMethod',
+  'CalleeService',
+  'CalleeMethod',
+  'CalleeContainerName',
+  'CalleeSetName',
+  'RemoteAddr',
+  'LocalAddr',
+  'Code',
+] as const;
+/** Callers choose their name and, to a degree, their address. Beyond these limits both are counted as `_OTHER`. */
+const MAX_CALLERS = 20;
+const MAX_SERIES_WITH_CALLER = 200;
+
+type FilterLabels = Record<(typeof LABELS)[number], string>;
+
+/** What follows the third dot of a name, or its third part if that is the last. */
+export function shortServiceName(name: string): string {
+  const parts = name.split('.');
+  return parts.slice(parts.length === 3 ? 2 : 3).join('.');
+}
+
+/** Records calls under the names of tRPC-Go's filter, `<namespace>_<subsystem>_<side>_requests` and `_time`. */
+export function filterSeries(
+  side: 'ServerFilter' | 'ClientFilter',
+  config: Config,
+  metrics: Metrics,
+): (
+  labels: Omit<FilterLabels, 'Code'>,
+  /** `label` replaces the error's code, as `http_503` does for a backend's bare status. */
+  failure: { error: unknown; label?: string } | undefined,
+  milliseconds: number,
+) => void {
+  const { namespace = 'Development', subsystem = 'trpc' } = config.plugins.metrics?.prometheus ?? {};
+  const prefix = [namespace, subsystem, side]
+    .filter(Boolean)
+    .join('_')
+    .replaceAll(/^\d|[^\w:]/g, '_');
+  const shared = { labelNames: LABELS, registers: [metrics.registry] };
+  const requests = new (promClient().Counter)({ name: `${prefix}_requests`, help: 'Calls.', ...shared });
+  const time = new (promClient().Histogram)({
+    name: `${prefix}_time`,
+    help: 'Milliseconds.',
+    buckets: BUCKETS,
+    ...shared,
+  });
+  const labelOf = boundedCodeLabels();
+  const given = new LabelSet(100);
+  const callers = new LabelSet(MAX_CALLERS);
+  const combinations = new Set<string>();
+  return (partial, failure, milliseconds) => {
+    const labels = { ...partial, Code: '0' };
+    if (failure?.label !== undefined) labels.Code = given.admit(failure.label);
+    else if (failure) labels.Code = failure.error instanceof RpcError ? labelOf(failure.error) : '999';
+    if (side === 'ServerFilter') {
+      const caller = `${labels.CallerService} ${labels.RemoteAddr}`;
+      const whole = `${caller} ${labels.CalleeService} ${labels.CalleeMethod} ${labels.Code}`;
+      if (combinations.size < MAX_SERIES_WITH_CALLER && callers.admit(caller) !== OTHER)
+        combinations.add(whole);
+      if (!combinations.has(whole)) labels.CallerService = labels.RemoteAddr = OTHER;
+    }
+    requests.inc(labels);
+    time.observe(labels, milliseconds);
+  };
+}
+
+export function prometheusFilter(config: Config, metrics: Metrics): Filter {
+  const { container_name, enable_set, full_set_name } = config.global;
+  const hosts = new Map(
+    config.server.service.map(({ name, address }) => [name, address.replace(/:\d+$/, '')]),
+  );
+  let record: ReturnType<typeof filterSeries> | undefined;
+
+  return (ctx, _, next) => {
+    const call = ctx as Call;
+    if (call.kind === 'standing') return next();
+    const observe = (failure: { error: unknown } | undefined): void => {
+      const caller = shortServiceName(
+        call.source.callerService?.slice(0, 200) ?? 'trpc.http.upserver.upservice',
+      );
+      record ??= filterSeries('ServerFilter', config, metrics);
+      const labels = {
+        CallerService: caller,
+        CallerMethod: '',
+        CalleeService: shortServiceName(call.service),
+        CalleeMethod: call.name ?? call.route,
+        CalleeContainerName: container_name,
+        CalleeSetName: enable_set === 'Y' ? full_set_name : '',
+        RemoteAddr: call.peer,
+        LocalAddr: hosts.get(call.service)!,
+      };
+      record(labels, failure, performance.now() - call.started);
+    };
+    return next().then(
+      (result) => {
+        observe(undefined);
+        return result;
+      },
+      (error: unknown) => {
+        observe({ error });
+        throw error;
+      },
+    );
+  };
+}

@@ -1,0 +1,24 @@
+import type { RedisConfig } from '../config/schema/plugins.ts';
+import { builtInPlugin } from '../plugin/host.ts';
+
+/** `plugins.store.redis`: keeps the state that replicas share in Redis, in place of memory. */
+export const redisPlugin = builtInPlugin<RedisConfig>({
+  type: 'store',
+  name: 'redis',
+  timeout: 30_000,
+  async setup(config, host) {
+    const { RedisStore } = await import('../store/redis-store.ts');
+    const { app, server } = host.config.server;
+    const options = {
+      ...config,
+      prefix: config.prefix ?? `berth:${app}.${server}:`,
+      directory: host.shared.file.directory,
+    };
+    const store = new RedisStore(options, (healthy, reason) => {
+      if (healthy) host.logger.info('Redis is available');
+      else host.logger.error('Redis is unavailable', { reason });
+    });
+    host.useStore(store);
+    return { start: () => store.connect(), close: () => store.close() };
+  },
+});

@@ -1,0 +1,47 @@
+import { CodecError } from './codec-error.ts';
+import { decodeMessage } from './protobuf/decode-message.ts';
+import { encodeMessage } from './protobuf/encode-message.ts';
+import { parseJson, stringifyJson } from './json-text.ts';
+import type { MessageType } from './protobuf/message-type.ts';
+
+/** tRPC's numbers. */
+export const Serialization = { Protobuf: 0, Json: 2 } as const;
+
+/**
+ * The value of a decompressed body: in the JSON form when there is a `type`, else the JSON as it came, with
+ * integers beyond 2^53 as decimal strings. An empty body is an empty message. Throws a `CodecError`.
+ * `unknown` is about fields in JSON that `type` lacks: tRPC-Go refuses them, but a backend may have grown.
+ */
+export function readBody(
+  serialization: number,
+  body: Buffer,
+  type: MessageType | undefined,
+  unknown: 'refuse' | 'ignore' = 'refuse',
+): unknown {
+  if (body.length === 0) return type === undefined ? {} : decodeMessage(type, body);
+  if (serialization !== Serialization.Json) return decodeMessage(protobufType(serialization, type), body);
+  if (type === undefined) return parseJson(body, 'string');
+  return decodeMessage(type, encodeMessage(type, parseJson(body, 'bigint'), unknown));
+}
+
+/** The body for a value. With a `type`, JSON has tRPC-Go's shape. Undefined is an empty message. */
+export function writeBody(serialization: number, value: unknown, type: MessageType | undefined): Buffer {
+  if (serialization !== Serialization.Json) return toProtobuf(protobufType(serialization, type), value);
+  if (type === undefined) return Buffer.from(stringifyJson(value === undefined ? {} : value));
+  return Buffer.from(stringifyJson(decodeMessage(type, toProtobuf(type, value), 'go')));
+}
+
+function toProtobuf(type: MessageType, value: unknown): Buffer {
+  return value === undefined && type.special
+    ? Buffer.alloc(0)
+    : encodeMessage(type, value === undefined ? {} : value);
+}
+
+function protobufType(serialization: number, type: MessageType | undefined): MessageType {
+  if (serialization !== Serialization.Protobuf) {
+    throw new CodecError(`serialization ${serialization} is not supported; use 0 (protobuf) or 2 (JSON)`);
+  }
+  if (type === undefined)
+    throw new CodecError('no .proto describes this method, so it takes JSON and not protobuf');
+  return type;
+}

@@ -1,0 +1,29 @@
+import type { Metadata } from '../call/context.ts';
+import { metadataValue } from '../transport/http/trpc-headers.ts';
+
+export function metadataOf(entries: ReadonlyMap<string, Buffer>): Metadata {
+  return Object.fromEntries(Array.from(entries, ([key, value]) => [key, metadataValue(value)]));
+}
+
+/** Removes `authorization`, in any case, so that it is neither echoed nor passed on. Gives its value. */
+export function takeAuthorization(metadata: Metadata | undefined): string | undefined {
+  let found: string | undefined;
+  for (const key in metadata) {
+    if (key.length !== 13 || key.toLowerCase() !== 'authorization') continue;
+    const value = metadata[key];
+    if (typeof value === 'string') found = value;
+    delete metadata[key];
+  }
+  return found;
+}
+
+/** The entries that can be sent, or undefined if there are none. */
+export function entriesOf(metadata: Metadata): Map<string, string | Uint8Array> | undefined {
+  let entries: Map<string, string | Uint8Array> | undefined;
+  for (const key in metadata) {
+    const value: unknown = metadata[key];
+    if (value === undefined || value === null) continue;
+    (entries ??= new Map()).set(key, ArrayBuffer.isView(value) ? value : `${value as string}`);
+  }
+  return entries;
+}

@@ -1,0 +1,150 @@
+import type { Enum, Field as WireField, Message, Root, Service, Type } from 'protobufjs';
+import { CodecError } from '../codec-error.ts';
+import type {
+  EnumType,
+  Field,
+  MessageType,
+  Protos,
+  ProtoService,
+  ScalarKind,
+  Special,
+} from './message-type.ts';
+import { declarations, type Protobuf } from './resolve-types.ts';
+
+type ProtoJson = Pick<typeof import('protobufjs/ext/protojson.js'), 'fromJson' | 'toJson'>;
+
+const CONVERTED = ['Timestamp', 'Duration', 'FieldMask', 'Struct', 'Value', 'ListValue'] as const;
+
+/** Works out once, from resolved declarations, what conversions and schemas need to know. */
+export function describeProtos(protobuf: Protobuf, protojson: ProtoJson, root: Root): Protos {
+  const messages = new Map<string, MessageType>();
+  const enums = new Map<string, EnumType>();
+  const find = (name: string): MessageType | undefined => messages.get(name);
+  const all = declarations(root);
+  const allowance = { left: 0 };
+
+  // Messages refer to each other, so all exist before any has fields.
+  for (const each of all) {
+    const name = each.fullName.slice(1);
+    if (each instanceof protobuf.Enum) enums.set(name, describeEnum(each));
+    if (each instanceof protobuf.Type) {
+      messages.set(name, {
+        kind: 'message',
+        name,
+        comment: tidy(each.comment),
+        fields: [],
+        fieldsByName: new Map(),
+        special: specialOf(each, protojson),
+        wire: metered(each, allowance),
+        allowance,
+        find,
+      });
+    }
+  }
+  for (const message of messages.values()) {
+    const fields = message.wire.fieldsArray.map((field) => {
+      const name = field.resolvedType?.fullName.slice(1) ?? '';
+      return describeField(field, messages.get(name) ?? enums.get(name) ?? (field.type as ScalarKind));
+    });
+    message.fields = fields;
+    message.fieldsByName = new Map([
+      ...fields.map((field) => [message.wire.fields[field.name]?.jsonName ?? field.name, field] as const),
+      ...fields.map((field) => [field.name, field] as const),
+    ]);
+  }
+  const services = all.filter((each) => each instanceof protobuf.Service);
+  return {
+    services: new Map(services.map((each) => [each.fullName.slice(1), describeService(each, messages)])),
+    message: find,
+  };
+}
+
+/** Two bytes on the wire become a message with all its defaults, so a body's size alone does not bound memory. */
+function metered(type: Type, allowance: MessageType['allowance']): Type {
+  const cost = type.fieldsArray.length + 4;
+  // protobufjs generates `decode` in `setup`, when the type is first used.
+  const setup = type.setup.bind(type);
+  type.setup = () => {
+    const decode = setup().decode.bind(type);
+    type.decode = (...args) => {
+      if ((allowance.left -= cost) < 0) throw new CodecError('the body holds too many messages for its size');
+      return decode(...args);
+    };
+    return type;
+  };
+  return type;
+}
+
+function describeField(field: WireField, type: Field['type']): Field {
+  const optional = field.options?.['proto3_optional'] === true;
+  const group = optional ? null : field.partOf;
+  const single = !field.repeated && !field.map;
+  return {
+    name: field.name,
+    comment: tidy(field.comment),
+    type,
+    repeated: field.repeated,
+    mapKey: field.map ? (field as WireField & { keyType: ScalarKind }).keyType : undefined,
+    oneof: group ? { name: group.name, comment: tidy(group.comment), members: group.oneof } : undefined,
+    presence: single && (Boolean(field.hasPresence) || (typeof type !== 'string' && type.kind === 'message')),
+    optional,
+    required: field.required,
+  };
+}
+
+function describeEnum(type: Enum): EnumType {
+  const values = Object.entries(type.values);
+  return {
+    kind: 'enum',
+    name: type.fullName.slice(1),
+    numbers: new Map(values),
+    names: new Map(values.map(([name, number]) => [number, name] as const).toReversed()),
+    comments: new Map(
+      values.flatMap(([name]) => {
+        const comment = tidy(type.comments[name]);
+        return comment === undefined ? [] : [[name, comment] as const];
+      }),
+    ),
+  };
+}
+
+function describeService(service: Service, messages: ReadonlyMap<string, MessageType>): ProtoService {
+  const name = service.fullName.slice(1);
+  const methods = service.methodsArray.map((method) => {
+    const alias: unknown = method.options?.['(trpc.alias)'];
+    return {
+      name: method.name,
+      path: `/${name}/${method.name}`,
+      alias: typeof alias === 'string' ? alias : undefined,
+      comment: tidy(method.comment),
+      input: messages.get(method.requestType.slice(1))!,
+      output: messages.get(method.responseType.slice(1))!,
+      streaming: Boolean(method.requestStream || method.responseStream),
+    };
+  });
+  return {
+    name,
+    comment: tidy(service.comment),
+    file: service.filename ?? '',
+    methods: new Map(methods.map((method) => [method.name, method])),
+  };
+}
+
+function specialOf(type: Type, protojson: ProtoJson): Special | undefined {
+  if (type.parent?.fullName !== '.google.protobuf') return undefined;
+  if (type.name === 'Any') return { kind: 'Any' };
+  const kind = CONVERTED.find((name) => name === type.name);
+  if (kind !== undefined) {
+    return {
+      kind,
+      fromJson: (json) => protojson.fromJson(type, json),
+      toJson: (message) => protojson.toJson(type, message as Message),
+    };
+  }
+  const wrapped = /^(Double|Float|U?Int(32|64)|Bool|String|Bytes)Value$/.exec(type.name)?.[1];
+  return wrapped === undefined ? undefined : { kind: 'wrapper', of: wrapped.toLowerCase() as ScalarKind };
+}
+
+function tidy(comment: string | null | undefined): string | undefined {
+  return (typeof comment === 'string' && comment.trim()) || undefined;
+}

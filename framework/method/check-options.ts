@@ -1,0 +1,50 @@
+// Users' modules are not type-checked when they load, and a misspelt `scopes` would serve a tool to everyone.
+import { chooseFrom } from '../errors/suggest.ts';
+import type { OptionsByKind } from '../sources/classes/declarations.ts';
+
+type Options = OptionsByKind & { service: { name?: string } };
+
+/** RFC 6749's scope-token. */
+const SCOPE = /^[!#-[\]-~]+$/;
+
+const text = (value: unknown): string | undefined => (typeof value === 'string' ? undefined : 'a string');
+const checkedLater = (): undefined => undefined;
+const listOf =
+  (pattern: RegExp, expected: string) =>
+  (value: unknown): string | undefined =>
+    Array.isArray(value) && value.every((item) => typeof item === 'string' && pattern.test(item))
+      ? undefined
+      : expected;
+
+/** Gives what was expected, if the value is not that. */
+type Check = (value: unknown) => string | undefined;
+
+const COMMON = {
+  name: text,
+  description: text,
+  input: checkedLater,
+  scopes: listOf(SCOPE, 'a list of names without spaces or quotes'),
+  redact: listOf(/./, 'a list of field names'),
+};
+const SHOWN = { title: text, icons: checkedLater, meta: checkedLater };
+const METHOD = { ...COMMON, output: checkedLater, strict: checkedLater };
+const PROMPT = { ...COMMON, ...SHOWN, complete: checkedLater };
+
+const CHECKS: { [K in keyof Options]: Record<keyof Options[K], Check> } = {
+  service: { name: text },
+  method: METHOD,
+  tool: { ...METHOD, ...SHOWN, annotations: checkedLater },
+  prompt: PROMPT,
+  resource: { ...PROMPT, uri: text, mimeType: text, annotations: checkedLater, cache: checkedLater },
+};
+
+/** Throws for an option that the decorator does not have, or of the wrong type. */
+export function checkOptions(kind: keyof Options, options: object, label: string): void {
+  const checks = new Map<string, Check>(Object.entries(CHECKS[kind]));
+  for (const [key, value] of Object.entries(options)) {
+    const check = checks.get(key);
+    if (!check) throw new TypeError(`@${label} has no option "${key}". ${chooseFrom(key, checks.keys())}`);
+    const expected = value === undefined ? undefined : check(value);
+    if (expected) throw new TypeError(`The option "${key}" of @${label} must be ${expected}.`);
+  }
+}

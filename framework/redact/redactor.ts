@@ -1,0 +1,92 @@
+import { maskUrlCredentials, REDACTED, SECRET_HINT } from './secrets.ts';
+import { start } from '../runtime/text.ts';
+import { IS_JSON_RPC, MESSAGE, type Shape } from './envelope.ts';
+import { Keys } from './keys.ts';
+import type { KnownSecrets } from './known-secrets.ts';
+import { Scan } from './scan.ts';
+
+/** Levels of JSON inside strings that are looked into. What lies deeper is hidden whole. */
+const MAX_DEPTH = 8;
+/** With `SECRET_HINT`. Plain words keep the search fast. */
+const HINTS = ['state', 'sess', 'eyJ'];
+/** An id, a number or a name, as most header values are. It has no room for a key and a value, or for a JWT. */
+const ONE_WORD = /^[\w-]*\.*$/;
+const ENCODED = /%[\da-f]{2}|(?:code|code_verifier|assertion)=/i;
+/** The simple JSON key around a position, also inside a string. */
+const KEY_AROUND = /(?<=[{,]\\*"(\w{0,40}))(\w{1,40})\\*":/y;
+/** Spares a challenge (`Bearer realm="x"`) and prose (`Bearer token`). */
+const BEARER =
+  /\b(bearer +)(?![a-z_]+=\\*"|(?:tokens?|auth|authentication|scheme)(?![\w~+/-]))[\w.~+/-]+=*/gi;
+const JWT = /(?<![\w-])eyJ[\w-]{8,}\.[\w.-]+/g;
+/** A URL cut before its `@` cannot be told from one without credentials. */
+const CUT_AUTHORITY = /(:\\*\/\\*\/[^\s"/:]*:)[^\s"/]+$/;
+
+/** Hides secrets in text of any kind. The cost is linear in the text's length. */
+export class Redactor {
+  readonly keys: Keys;
+  #hint!: RegExp;
+
+  constructor(
+    readonly secrets: KnownSecrets,
+    { redact = [], show = [] }: { redact?: readonly string[]; show?: readonly string[] } = {},
+  ) {
+    this.keys = new Keys(show);
+    this.mark(redact);
+  }
+
+  mark(keys: Iterable<string>): void {
+    this.keys.mark(keys);
+    this.#hint = new RegExp([SECRET_HINT.source, ...HINTS, ...this.keys.hints].join('|'), 'gi');
+  }
+
+  hides(key: string): boolean {
+    return this.keys.kind(key) !== 'ordinary';
+  }
+
+  /** A message, a URL or a field's value, of which about `limit` characters are kept. */
+  text(text: string, limit: number): string {
+    if (text.length <= limit) return this.#redact(text, false, false);
+    return `${this.#redact(start(text, limit), true, false)}… (${text.length} characters)`;
+  }
+
+  /** A body, which may be a JSON-RPC message. `cut` says that the text is only its start. */
+  body(text: string, cut: boolean): string {
+    return this.#redact(text, cut, true);
+  }
+
+  #redact(original: string, cut: boolean, isBody: boolean): string {
+    let text = this.secrets.hide(original, cut);
+    if (cut) text = text.replace(CUT_AUTHORITY, `$1${REDACTED}`);
+    if (!this.#mayHide(text)) return text;
+    return this.#scan(text, 0, isBody && IS_JSON_RPC.test(text) ? MESSAGE : undefined);
+  }
+
+  /** False for most traffic, which then needs no scan. Never false when there is something to hide. */
+  #mayHide(text: string): boolean {
+    if (text.length <= 64 && ONE_WORD.test(text)) return false;
+    if (text.includes('@') || text.includes('\\u')) return true;
+    if (text.includes('=') && ENCODED.test(text)) return true;
+    const hint = this.#hint;
+    hint.lastIndex = 0;
+    for (let match = hint.exec(text); match; match = hint.exec(text)) {
+      // Keys such as `progressToken` and `author` set off the hint and are harmless.
+      KEY_AROUND.lastIndex = match.index;
+      const [, left = '', right = ''] = KEY_AROUND.exec(text) ?? [];
+      if (right.length < match[0].length || this.hides(left + right)) return true;
+    }
+    return false;
+  }
+
+  #scan(original: string, depth: number, envelope?: Shape): string {
+    if (depth > MAX_DEPTH) return REDACTED;
+    const inner = (decoded: string): string =>
+      /[:=\\]|bearer /i.test(decoded) && this.#mayHide(decoded)
+        ? this.#scan(this.secrets.hide(decoded), depth + 1)
+        : decoded;
+    let text = new Scan(original, this.keys, inner, envelope).run();
+    if (text.includes('@'))
+      text = text.replace(/(?<![^\s"])[^\s"]*@(?:\w+\()?/g, (word) => maskUrlCredentials(word));
+    if (text.includes('eyJ')) text = text.replace(JWT, REDACTED);
+    return text.replace(BEARER, `$1${REDACTED}`);
+  }
+}

@@ -1,0 +1,110 @@
+import { failure } from './issues.ts';
+import { publish } from './publish/publish.ts';
+import { warningsFor } from './publish/warnings.ts';
+import { resolveReferences } from './references.ts';
+import { Cases, NULL, OBJECT } from './repair/cases.ts';
+import { Planner } from './repair/plan.ts';
+import { Repairer } from './repair/repairer.ts';
+import { mirroredKeys } from './repair/spelling.ts';
+import type { Checked, CompiledSchema, JsonSchema, Schema } from './schema.ts';
+import { openSource } from './validators/open.ts';
+import { asJson, MARK } from './validators/validator.ts';
+import type { Source } from './validators/validator.ts';
+import { eachSchema, fieldError, fieldOf, someSchema } from './walk.ts';
+
+type Use = 'input' | 'strict-input' | 'output' | 'settings';
+
+// A compiled schema holds nothing of a server's, so servers can share it.
+const compiled = new WeakMap<Schema, Partial<Record<Use, Promise<CompiledSchema>>>>();
+
+const CLOSED = Symbol('closed');
+
+/** Marks an input whose unknown keys are refused, not dropped. Its other repairs are still made. */
+export function refusingUnknownKeys(schema: JsonSchema): JsonSchema {
+  return Object.defineProperty({ ...schema }, CLOSED, { value: true });
+}
+
+/** Rejects, naming the field and the cause, when `source` cannot be put to this use. */
+export function compileSchema(source: Schema, use: Use): Promise<CompiledSchema> {
+  if (Object(source) !== source) return compile(source, use);
+  const uses = compiled.get(source) ?? {};
+  compiled.set(source, uses);
+  return (uses[use] ??= compile(source, use));
+}
+
+async function compile(given: Schema, use: Use): Promise<CompiledSchema> {
+  const side = use === 'output' ? 'output' : 'input';
+  const source = await openSource(given, side);
+  const resolve = resolveReferences(source.json);
+  const cases = new Cases(resolve);
+  const types = cases.types(source.json);
+  const isArguments = use === 'input' || use === 'strict-input';
+
+  // Settings are shown to no client, so they may be anything.
+  if (use !== 'settings') refuseWhatJsonLacks(source);
+  if (types === 0)
+    throw fieldError('', 'accepts no JSON value. Leave it out where there is nothing to describe.');
+  if (isArguments && !takesObject(source, types)) {
+    throw fieldError(
+      '',
+      'must describe an object, because arguments have names. Make this value a field of one.',
+    );
+  }
+
+  const json = publish(source, resolve, side, isArguments || types === OBJECT);
+  const warnings = use === 'settings' ? [] : warningsFor(json, source.json, side);
+  if (use === 'output') return { json, warnings, check: outputCheck(source) };
+  const mode = use === 'input' && CLOSED in given ? 'closed-input' : use;
+  const plan = new Planner(cases, source.generated).root(source.json);
+  const repairer = new Repairer(plan, mode, mirroredKeys(json));
+  return { json, warnings, check: inputCheck(source, repairer, isArguments) };
+}
+
+function takesObject({ json, generated }: Source, types: number): boolean {
+  if ((types & OBJECT) === 0) return false;
+  // A root that names no type, such as z.unknown(), is narrowed to an object.
+  const stated = generated ? (json.anyOf ?? json.oneOf ?? json.type) : json.type;
+  return (
+    stated === undefined || (types & ~NULL) === OBJECT || (json[MARK] === 'opaque' && json.type === 'object')
+  );
+}
+
+function refuseWhatJsonLacks({ json, generated }: Source): void {
+  if (!generated) return;
+  eachSchema(json, (node, steps) => {
+    const mark = node[MARK];
+    if (typeof mark !== 'string' || mark === 'opaque' || node.type !== undefined) return;
+    const fix = mark === 'transform' ? 'Say what it gives with .pipe(…).' : 'Use a type that JSON can carry.';
+    throw fieldError(fieldOf(steps), `is of the type ${mark}, which has no JSON Schema form. ${fix}`);
+  });
+}
+
+function inputCheck(source: Source, repairer: Repairer, isArguments: boolean): CompiledSchema['check'] {
+  return (given, onRepair) => {
+    const value = repairer.run(given, onRepair);
+    const { issues, tooDeep } = repairer;
+    if (isArguments && (typeof value !== 'object' || value === null || Array.isArray(value))) {
+      return failure([{ path: [], message: 'expected an object' }]);
+    }
+    if (issues === undefined) return source.validate(value);
+    if (tooDeep) return failure(issues);
+    return after(source.validate(value), (rest) =>
+      failure(rest.problem === undefined ? issues : [...issues, ...rest.issues]),
+    );
+  };
+}
+
+function outputCheck(source: Source): CompiledSchema['check'] {
+  const encodes = someSchema(source.json, (node) => MARK in node);
+  if (!encodes) return (value) => source.validate(value);
+  const encode = (checked: Checked): Checked =>
+    checked.problem === undefined ? asJson(checked.value) : checked;
+  return (value) => after(source.validate(value), encode);
+}
+
+function after(
+  checked: Checked | Promise<Checked>,
+  next: (checked: Checked) => Checked,
+): Checked | Promise<Checked> {
+  return 'then' in checked ? checked.then(next) : next(checked);
+}

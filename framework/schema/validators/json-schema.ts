@@ -1,0 +1,129 @@
+import { Ajv } from 'ajv';
+import type { ErrorObject, Options, ValidateFunction } from 'ajv';
+import formats from 'ajv-formats';
+import { Ajv2020 } from 'ajv/dist/2020.js';
+import { failure, MAX_ISSUES } from '../issues.ts';
+import { isDraft07 } from '../publish/draft-07.ts';
+import { member, pointerTokens, refuseLoops, resolveReferences } from '../references.ts';
+import { Cases } from '../repair/cases.ts';
+import type { Checked, Issue, JsonSchema } from '../schema.ts';
+import { eachSchema, entriesOf, fieldError, fieldOf, isNode, patternOf, someSchema } from '../walk.ts';
+import type { Node } from '../walk.ts';
+import { asJson } from './validator.ts';
+import type { Side, Source } from './validator.ts';
+
+const DRAFT_2020 = /^https?:\/\/json-schema\.org\/draft\/2020-12\/schema#?$/;
+
+const OPTIONS: Options = {
+  strict: false,
+  logger: false,
+  allErrors: true,
+  ownProperties: true,
+  strictNumbers: true,
+  code: { regExp: Object.assign((source: string) => patternOf(source), { code: 'patternOf' }) },
+};
+
+// These hold the dialects' own schemas, which are slow to compile, and never a user's.
+const dialects = new Map<typeof Ajv | typeof Ajv2020, Ajv | Ajv2020>();
+
+export function jsonSchemaSource(written: JsonSchema, side: Side): Source {
+  const json = copyOf(written);
+  const Dialect = isDraft07(json) ? Ajv : Ajv2020;
+  const { $schema, ...rules } = copyOf(json);
+  if (
+    Dialect === Ajv2020 &&
+    $schema !== undefined &&
+    !(typeof $schema === 'string' && DRAFT_2020.test($schema))
+  ) {
+    throw fieldError(
+      '',
+      `names the dialect ${JSON.stringify($schema)}, which is not supported. Use 2020-12 or draft-07.`,
+    );
+  }
+  const dialect = dialects.get(Dialect) ?? new Dialect({ ...OPTIONS, allErrors: false });
+  dialects.set(Dialect, dialect);
+  if (dialect.validateSchema(rules) !== true) throw invalid(dialect.errors?.[0]);
+  prepare(rules);
+
+  const ajv = new Dialect({ ...OPTIONS, meta: false, validateSchema: false, useDefaults: true });
+  formats.default(ajv.removeKeyword('id'));
+  let accepts: ValidateFunction;
+  try {
+    accepts = ajv.compile(rules);
+  } catch (cause) {
+    throw new Error(`the schema is not valid JSON Schema: ${(cause as Error).message}`, { cause });
+  }
+
+  // ajv writes defaults into the value, so it gets a copy.
+  const hasDefaults = someSchema(rules, (node) => 'default' in node);
+  const validate = (given: unknown): Checked => {
+    const copied = side === 'output' || hasDefaults ? asJson(given) : { value: given };
+    if (copied.problem !== undefined || accepts(copied.value)) return copied;
+    const errors = (accepts.errors ?? []).filter(({ keyword }) => keyword !== 'if');
+    return failure(
+      errors.slice(0, MAX_ISSUES).map((error) => explain(error, copied.value)),
+      errors.length,
+    );
+  };
+  return { json, generated: false, validate };
+}
+
+function copyOf(written: JsonSchema): Node {
+  try {
+    return JSON.parse(JSON.stringify(written)) as Node;
+  } catch (cause) {
+    throw new Error('the schema is not JSON: it holds a bigint or contains itself. Use $ref for recursion.', {
+      cause,
+    });
+  }
+}
+
+/** Readies ajv's private copy, and names the field for faults that ajv would report without one. */
+function prepare(rules: Node): void {
+  eachSchema(rules, (node, steps) => {
+    const patterns = [node.pattern, ...entriesOf(node.patternProperties).map(([pattern]) => pattern)];
+    try {
+      for (const pattern of patterns) if (typeof pattern === 'string') patternOf(pattern);
+    } catch (cause) {
+      throw fieldError(fieldOf(steps), `has a pattern that cannot be read: ${(cause as Error).message}`);
+    }
+  });
+  const resolve = resolveReferences(rules);
+  refuseLoops(rules, resolve);
+  const cases = new Cases(resolve);
+  eachSchema(rules, (node: Node) => {
+    // Generators often write `default: null` for an optional string. Applying it would fail every call.
+    if ('default' in node && !cases.mayAccept(node, node.default)) delete node.default;
+    // ajv gives these two a meaning that JSON Schema does not.
+    delete node.$async;
+    if (node.type === undefined) delete node.nullable;
+  });
+}
+
+function invalid(error: ErrorObject | undefined): Error {
+  const tokens = pointerTokens(error?.instancePath ?? '');
+  const field = tokens.filter((_, at) => tokens[at - 1] === 'properties').join('.');
+  const cause = error === undefined ? '' : `: ${error.instancePath} ${messageOf(error)}`;
+  return fieldError(field, `is not valid JSON Schema${cause}`);
+}
+
+function explain(error: ErrorObject, value: unknown): Issue {
+  let holder = value;
+  const path = pointerTokens(error.instancePath).map((token) => {
+    const key = isNode(holder) ? token : Number(token);
+    holder = member(holder, key);
+    return key;
+  });
+  const params: Record<string, string | undefined> = error.params;
+  if (error.keyword === 'required')
+    return { path: [...path, params.missingProperty ?? ''], message: 'required' };
+  const extra = params.additionalProperty ?? params.unevaluatedProperty;
+  return extra === undefined
+    ? { path, message: messageOf(error) }
+    : { path: [...path, extra], message: 'unknown key' };
+}
+
+function messageOf({ keyword, params, message }: ErrorObject): string {
+  if (keyword === 'enum') return `must be one of ${JSON.stringify(params.allowedValues)}`;
+  return keyword === 'const' ? `must be ${JSON.stringify(params.allowedValue)}` : (message ?? 'not valid');
+}

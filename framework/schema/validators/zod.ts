@@ -1,0 +1,119 @@
+import { types } from 'node:util';
+import { safeParseAsync, toJSONSchema } from 'zod/v4/core';
+import type { $ZodIssue, $ZodType, $ZodTypes } from 'zod/v4/core';
+import { failure, MAX_ISSUES } from '../issues.ts';
+import type { Checked, Issue } from '../schema.ts';
+import type { Node } from '../walk.ts';
+import { BIGINT_SCHEMA, DATE_SCHEMA, EXPECTED, MARK } from './validator.ts';
+import type { Side, Source } from './validator.ts';
+
+const NOT_JSON = new Set(['symbol', 'nan', 'map', 'set', 'function', 'custom', 'transform']);
+
+export function zodSource(schema: $ZodType, side: Side): Source {
+  let waits = false;
+  const json = toJSONSchema(schema, {
+    io: side,
+    unrepresentable: 'any',
+    override: ({ zodSchema, jsonSchema }) => {
+      describe(zodSchema, jsonSchema, side);
+      waits ||= callsAsync(zodSchema._zod.def);
+    },
+  });
+
+  // zod's Standard Schema entry tries synchronously and then starts again, which would run an async check twice.
+  const later = async (value: unknown): Promise<Checked> => {
+    const result = await safeParseAsync(schema, value);
+    return result.success ? { value: result.data } : refuse(result.error.issues);
+  };
+  const standard = schema['~standard'];
+  const settle = (result: Awaited<ReturnType<typeof standard.validate>>): Checked =>
+    result.issues === undefined ? result : refuse(result.issues as $ZodIssue[]);
+  const validate = (value: unknown): Checked | Promise<Checked> => {
+    if (waits) return later(value);
+    const result = standard.validate(value);
+    if (!('then' in result)) return settle(result);
+    return result.then((settled) => {
+      waits = true;
+      return settle(settled);
+    });
+  };
+  return { json: { ...json }, generated: true, validate };
+}
+
+/** Fills in what zod leaves empty. */
+function describe(schema: $ZodTypes, json: Node, side: Side): void {
+  const { def } = schema._zod;
+  if (def.type === 'date' || def.type === 'bigint') {
+    Object.assign(json, def.type === 'date' ? DATE_SCHEMA : BIGINT_SCHEMA);
+    json[MARK] = def.type;
+  } else if (def.type === 'literal' && def.values.every((value) => typeof value === 'bigint')) {
+    delete json.const;
+    Object.assign(json, { type: 'string', enum: def.values.map(String), [MARK]: 'bigint' });
+  } else if (def.type === 'undefined' || def.type === 'void') {
+    json.not = {};
+  } else if (def.type === 'pipe' && side === 'input' && def.in._zod.def.type === 'transform') {
+    json[MARK] = 'opaque';
+  } else if (def.type === 'file') {
+    delete json.type;
+    json[MARK] = def.type;
+  } else if (def.type === 'string') {
+    // A published pattern has no flags, so it would refuse text that the schema accepts.
+    for (const check of def.checks ?? []) {
+      const { pattern } = check._zod.def as { pattern?: RegExp };
+      if (pattern !== undefined && /[ims]/.test(pattern.flags) && json.pattern === pattern.source)
+        delete json.pattern;
+    }
+  } else if (NOT_JSON.has(def.type)) {
+    json[MARK] = def.type;
+  }
+}
+
+interface Definition {
+  type?: string;
+  fn?: unknown;
+  transform?: unknown;
+  checks?: { _zod: { def: object } }[];
+  in?: { _zod: { def: object } };
+  out?: { _zod: { def: object } };
+}
+
+function callsAsync(def: Definition): boolean {
+  if (types.isAsyncFunction(def.fn) || types.isAsyncFunction(def.transform)) return true;
+  return [...(def.checks ?? []), def.in, def.out].some(
+    (part) => part !== undefined && callsAsync(part._zod.def),
+  );
+}
+
+function refuse(found: readonly $ZodIssue[]): Checked {
+  const issues = found.slice(0, MAX_ISSUES).flatMap((issue) => explain(issue, []));
+  return failure(issues, issues.length + Math.max(0, found.length - MAX_ISSUES));
+}
+
+/** Rewords only zod's own vaguest messages; an author's message stands. */
+function explain(issue: $ZodIssue, outer: Issue['path']): Issue[] {
+  const path = [...outer, ...issue.path.map((key) => (typeof key === 'number' ? key : String(key)))];
+  if (!issue.message.startsWith('Invalid input')) return [{ path, message: issue.message }];
+  if (issue.code === 'invalid_type') {
+    if (issue.message.endsWith('received undefined'))
+      return [{ path, message: `required (${issue.expected})` }];
+    return [
+      { path, message: EXPECTED[issue.expected] ?? plain(issue.message, `expected ${issue.expected}`) },
+    ];
+  }
+  if (issue.code !== 'invalid_union' || issue.errors.length === 0) {
+    return [{ path, message: plain(issue.message, 'not valid') }];
+  }
+  const wanted = issue.errors.map(([first]) =>
+    first?.code === 'invalid_type' && first.path.length === 0 ? first.expected : undefined,
+  );
+  // Of the options that take this type of value, the one with the fewest faults was probably meant.
+  const [closest] = issue.errors
+    .filter((_, at) => wanted[at] === undefined)
+    .sort((a, b) => a.length - b.length);
+  if (closest === undefined) return [{ path, message: `expected ${[...new Set(wanted)].join(' or ')}` }];
+  return closest.slice(0, MAX_ISSUES).flatMap((inner) => explain(inner, path));
+}
+
+function plain(message: string, otherwise: string): string {
+  return message.replace(/^Invalid input(: |$)/, '') || otherwise;
+}

@@ -1,0 +1,85 @@
+import 'reflect-metadata';
+import type { Context } from '../../call/context.ts';
+import { checkOptions } from '../../method/check-options.ts';
+import type { Content } from '../../method/content.ts';
+import { declare, markService, type Class, type Kind } from './declarations.ts';
+import type { MethodOptions, PromptOptions, ResourceOptions, ToolOptions } from './declarations.ts';
+import type { Accepted, Parsed, Schema } from '../../schema/schema.ts';
+
+/** One message of a prompt. */
+export interface Message {
+  role: 'user' | 'assistant';
+  content: string | Content;
+}
+
+type Args<Input, Default> = Input extends Schema ? Parsed<Input> : Default;
+type Result<Output> = Output extends Schema ? Accepted<Output> | Content<Accepted<Output>> : unknown;
+type NoArgs = Record<never, never>;
+
+/** Accepts a method that takes `Input` and gives `Output`. */
+type Decorates<Input, Output> = <M extends (args: Input, ctx: Context) => Output | Promise<Output>>(
+  prototype: object,
+  property: string,
+  descriptor: TypedPropertyDescriptor<M>,
+) => void;
+
+function refuseStandardDecorators(second: unknown): void {
+  if (typeof second === 'object' && second !== null) {
+    throw new TypeError('Set "experimentalDecorators" and "emitDecoratorMetadata" to true in tsconfig.json.');
+  }
+}
+
+function decorator(kind: Kind, options: object, label: string): Decorates<never, unknown> {
+  if (typeof options !== 'object' || options.constructor !== Object) {
+    throw new TypeError(`Write @${label}(), with its options in an object if it has any.`);
+  }
+  checkOptions(kind, options, label);
+  return (prototype, property, descriptor) => {
+    refuseStandardDecorators(property);
+    if (typeof prototype === 'function' || typeof descriptor?.value !== 'function') {
+      throw new TypeError(`@${label} belongs on an instance method, and ${property} is not one.`);
+    }
+    declare(prototype, { kind, property, options });
+  };
+}
+
+/** Marks a class whose decorated methods are served. `name` is its RPC service, and defaults to the class's name. */
+export function Service(options: { name?: string } = {}): (target: Class) => void {
+  if (typeof options !== 'object') throw new TypeError('Write @Service(), or @Service({ name }).');
+  checkOptions('service', options, 'Service');
+  return (target: Class, second?: unknown) => {
+    refuseStandardDecorators(second);
+    markService(target, options.name ?? target.name);
+  };
+}
+
+/** A method that models can call. It returns a plain value or `Content`, and fails by throwing `RpcError`. */
+export function Tool<
+  Input extends Schema | undefined = undefined,
+  Output extends Schema | undefined = undefined,
+>(options: ToolOptions<Input, Output> = {}): Decorates<Args<Input, NoArgs>, Result<Output>> {
+  return decorator('tool', options, 'Tool');
+}
+
+/** A method for `http` and `trpc` services that models are not shown. */
+export function Method<
+  Input extends Schema | undefined = undefined,
+  Output extends Schema | undefined = undefined,
+>(options: MethodOptions<Input, Output> = {}): Decorates<Args<Input, any>, Result<Output>> {
+  return decorator('method', options, 'Method');
+}
+
+/** A method that gives a resource: text, bytes, a JSON value or `Content`, or `undefined` when there is none. */
+export function Resource<Input extends Schema | undefined = undefined>(
+  options: ResourceOptions<Input>,
+): Decorates<Args<Input, any>, unknown> {
+  if (typeof options?.uri !== 'string') throw new TypeError('@Resource needs a uri.');
+  return decorator('resource', options, 'Resource');
+}
+
+/** A method that gives a prompt: what the user says, or a list of messages. */
+export function Prompt<Input extends Schema | undefined = undefined>(
+  options: PromptOptions<Input> = {},
+): Decorates<Args<Input, NoArgs>, string | Content | readonly Message[]> {
+  return decorator('prompt', options, 'Prompt');
+}

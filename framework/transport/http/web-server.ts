@@ -1,0 +1,99 @@
+import {
+  createServer,
+  type IncomingMessage,
+  type RequestListener,
+  type Server,
+  type ServerResponse,
+} from 'node:http';
+import { createServer as createSecureServer } from 'node:https';
+import type { Socket } from 'node:net';
+import { Roster } from '../../runtime/roster.ts';
+import { MAX_DELAY } from '../../runtime/timers.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import type { ProtocolServer } from '../protocol.ts';
+import { Exchange } from './exchange.ts';
+
+/** The path of a request's URL, which a proxy may have sent in absolute form. */
+export function pathOf(url: string): string {
+  const query = url.indexOf('?');
+  const path = query < 0 ? url : url.slice(0, query);
+  return path[0] === '/' ? path : path.replace(/^https?:\/\/[^/]*/i, '') || '/';
+}
+
+/** Requests that a client may send ahead on one connection. More close it. */
+const MAX_PIPELINED = 128;
+
+/**
+ * Serves a pipelined request when the answers before it have been sent. Node would run them all at once and keep
+ * every answer for a client that reads none, and it never tells a queued response that its connection has gone.
+ */
+function inTurn(serve: RequestListener): RequestListener {
+  const waiting = new WeakMap<Socket, number>();
+  return (req, res) => {
+    if (res.socket !== null) return serve(req, res);
+    const { socket } = req;
+    const count = (change: number): void => void waiting.set(socket, (waiting.get(socket) ?? 0) + change);
+    count(1);
+    if (waiting.get(socket)! > MAX_PIPELINED) return void socket.destroy();
+    res.once('socket', () => {
+      count(-1);
+      process.nextTick(() => socket.destroyed || serve(req, res));
+    });
+  };
+}
+
+/** The HTTP or HTTPS server of a service, with its timeouts. It hands each request over as an `Exchange`. */
+export class WebServer implements ProtocolServer {
+  readonly server: Server;
+  protected readonly open = new Roster<Exchange>();
+  #keepAlive: boolean;
+  #onEmpty: (() => void) | undefined;
+
+  constructor(service: HostedService, serve: (exchange: Exchange) => void) {
+    const { config, tls } = service;
+    const readTimeout = Math.min(config.read_timeout, MAX_DELAY);
+    const options = {
+      requestTimeout: readTimeout,
+      headersTimeout: readTimeout,
+      connectionsCheckingInterval: Math.min(1000, Math.ceil(readTimeout / 4)),
+      // Node adds a second to this timer.
+      keepAliveTimeout: config.idletime < 0 ? 0 : Math.min(config.idletime, MAX_DELAY - 2000),
+      keepAlive: true,
+      keepAliveInitialDelay: 60_000,
+    };
+    const done = (exchange: Exchange): void => {
+      this.open.remove(exchange, exchange.place);
+      if (this.open.size === 0) this.#onEmpty?.();
+    };
+    const accept = (req: IncomingMessage, res: ServerResponse): void => {
+      if (!this.#keepAlive) res.shouldKeepAlive = false;
+      const exchange = new Exchange(service, req, res, done);
+      exchange.place = this.open.add(exchange);
+      serve(exchange);
+    };
+    const listener = inTurn(accept);
+    this.#keepAlive = !config.disable_keep_alives;
+    this.server = tls
+      ? createSecureServer({ ...options, ...tls, handshakeTimeout: readTimeout }, listener)
+      : createServer(options, listener);
+  }
+
+  leave(): void {
+    this.#keepAlive = false;
+    for (const { res } of this.open.list()) if (!res.headersSent) res.shouldKeepAlive = false;
+  }
+
+  /** Waits for the responses that are still being written. Event streams that a client opened with GET are ended. */
+  async close(): Promise<void> {
+    for (const { req, res, tap, context } of this.open.list()) {
+      if (req.method !== 'GET' || !tap.isEventStream) continue;
+      context?.abortSignal(frameworkError(Code.Cancelled, 'The server is stopping.'));
+      res.end();
+      tap.seal();
+      // A client that has stopped reading its stream must not hold up the stop.
+      setTimeout(() => res.destroy(), 100).unref();
+    }
+    if (this.open.size > 0) await new Promise<void>((resolve) => (this.#onEmpty = resolve));
+  }
+}

@@ -1,0 +1,82 @@
+import { chooseFrom } from '../../errors/suggest.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import type { JsonSchema } from '../../schema/schema.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
+import { compareSchema } from '../../codec/protobuf/compare-schema.ts';
+import type { MessageType, ProtoMethod, Protos, ProtoService } from '../../codec/protobuf/message-type.ts';
+import { alternatives, typesOf } from '../../codec/protobuf/schema-alternatives.ts';
+
+/** Pairs a service's methods with those of its `.proto` files, and reports where the two disagree. */
+export function matchProtos(
+  service: HostedService,
+  methods: readonly ServedMethod[],
+  protos: Protos,
+): Map<ServedMethod, ProtoMethod> {
+  const pairs = new Map<ServedMethod, ProtoMethod>();
+  const groups = [...new Set(methods.map(({ definition }) => definition.group))];
+  const anyDescribed = groups.some((group) => protos.services.has(group));
+  for (const group of groups) {
+    const declared = protos.services.get(group);
+    const own = methods.filter(({ definition }) => definition.group === group);
+    if (declared) matchService(service, own, declared, pairs);
+    else {
+      service.report(
+        ['proto'],
+        `no service in the .proto is named "${group}"${anyDescribed ? ', so that class takes JSON alone' : ''}`,
+        `Give @Service the name in the .proto. ${chooseFrom(group, protos.services.keys())}`,
+        anyDescribed ? 'warning' : 'error',
+      );
+    }
+  }
+  return pairs;
+}
+
+function matchService(
+  service: HostedService,
+  methods: readonly ServedMethod[],
+  declared: ProtoService,
+  pairs: Map<ServedMethod, ProtoMethod>,
+): void {
+  for (const method of methods) {
+    const report = (message: string, fix: string): void => service.methods.report(method, message, fix);
+    const proto = declared.methods.get(method.name);
+    if (proto === undefined) {
+      report(
+        `${declared.name} in the .proto has no such rpc`,
+        chooseFrom(method.name, declared.methods.keys()),
+      );
+    } else if (proto.streaming) {
+      report('it streams in the .proto, and streaming RPCs are not supported', 'Remove the method.');
+    } else {
+      pairs.set(method, proto);
+      for (const side of ['input', 'output'] as const) {
+        const json = method.rules[side]?.json;
+        if (json === undefined) continue;
+        const schema = side === 'output' ? asSent(json, proto.output) : json;
+        for (const { field, message } of compareSchema(schema, proto[side], side)) {
+          const where = field === '' ? '' : ` at "${field}"`;
+          report(
+            `its ${side} disagrees with the .proto${where}: ${message}`,
+            'Change the schema or the .proto.',
+          );
+        }
+      }
+    }
+  }
+  for (const { name, path, streaming } of declared.methods.values()) {
+    if (methods.some((method) => method.name === name)) continue;
+    if (streaming) {
+      const message = `${path} streams, and streaming RPCs are not supported`;
+      service.report(['proto'], message, 'Its callers get error 12.', 'warning');
+    } else {
+      service.report(['proto'], `no method serves ${path}`, `Add a @Method or @Tool named "${name}".`);
+    }
+  }
+}
+
+/** A result that is not an object is sent as the field `result`. */
+function asSent(schema: JsonSchema, message: MessageType): JsonSchema {
+  const types = alternatives(schema, schema).flatMap(typesOf);
+  if (message.special || types.length === 0 || types.includes('object')) return schema;
+  return { type: 'object', properties: { result: schema }, $defs: schema['$defs'] };
+}

@@ -1,0 +1,69 @@
+import type { Call } from '../../call/call.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { Content } from '../../method/content.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
+import { isObject } from '../../codec/json.ts';
+import { readBody, Serialization, writeBody } from '../../codec/body.ts';
+import { CodecError } from '../../codec/codec-error.ts';
+import { stringifyJson } from '../../codec/json-text.ts';
+import type { ProtoMethod } from '../../codec/protobuf/message-type.ts';
+import { messageFromQuery, valueFromQuery } from '../../codec/query.ts';
+
+/** A served method with its messages, if a `.proto` has them. It also notes each body on the call, as JSON. */
+export class Rpc {
+  readonly path: string;
+
+  constructor(
+    readonly method: ServedMethod,
+    private readonly proto: ProtoMethod | undefined,
+  ) {
+    this.path = method.rpcName;
+  }
+
+  /** Throws a `CodecError`, as `readQuery` does. */
+  read(call: Call, serialization: number, body: Buffer): unknown {
+    const request = readBody(serialization, body, this.proto?.input);
+    call.requestText = this.proto ? stringifyJson(request) : body.toString();
+    return request;
+  }
+
+  readQuery(call: Call, query: string): unknown {
+    const request = this.proto
+      ? messageFromQuery(this.proto.input, query)
+      : valueFromQuery(this.method.rules.input?.json, query);
+    call.requestText = stringifyJson(request);
+    return request;
+  }
+
+  /** Throws error 2. */
+  write(call: Call, serialization: number, result: unknown): Buffer {
+    const type = this.proto?.output;
+    let body: Buffer;
+    let text: string;
+    try {
+      const message = type?.special ? dataOf(result) : asMessage(dataOf(result));
+      text = stringifyJson(message ?? {});
+      const plain = type === undefined && serialization === Serialization.Json;
+      body = plain ? Buffer.from(text) : writeBody(serialization, message, type);
+    } catch (cause) {
+      if (!(cause instanceof CodecError)) throw cause;
+      throw frameworkError(Code.Encode, `Cannot encode the result: ${cause.message}`, { cause });
+    }
+    const oversized = this.method.oversized(body.length);
+    if (oversized) throw oversized;
+    call.responseText = text;
+    return body;
+  }
+}
+
+function dataOf(result: unknown): unknown {
+  if (result instanceof Content) return result.data === undefined ? { content: result.blocks } : result.data;
+  if (result instanceof Date) return result.toJSON();
+  if (!ArrayBuffer.isView(result)) return result;
+  return Buffer.from(result.buffer, result.byteOffset, result.byteLength).toString('base64');
+}
+
+/** A reply is a message, so any other value becomes the field `result` of one. */
+function asMessage(value: unknown): unknown {
+  return isObject(value) || value === undefined ? value : { result: value };
+}
