@@ -29,7 +29,7 @@ export function hasScopes(caller: Caller | undefined, scopes: readonly string[])
 }
 
 /** What a client without a usable token is told to ask its issuer for. */
-export function signInScopes({ scopes, suggested_scopes }: AuthConfig): string[] {
+export function initialScopes({ scopes, suggested_scopes }: AuthConfig): string[] {
   return [...new Set([...scopes, ...suggested_scopes])];
 }
 
@@ -38,11 +38,11 @@ export function missingToken(config: AuthConfig, sent: string | undefined): Auth
   const message = sent
     ? 'The authorization value must be the word Bearer, a space, then the token.'
     : 'A bearer token is required.';
-  return new AuthError(undefined, message, signInScopes(config));
+  return new AuthError(undefined, message, initialScopes(config));
 }
 
 export function invalidToken(config: AuthConfig, message = 'The token is not valid.'): AuthError {
-  return new AuthError('invalid_token', message, signInScopes(config));
+  return new AuthError('invalid_token', message, initialScopes(config));
 }
 
 /** The challenge also names `held` and `suggested`, since some clients replace their scopes with those of the challenge. */

@@ -25,7 +25,7 @@ export function callMetrics(metrics: Metrics): CallObserver {
   return {
     ended(call) {
       const { instruments } = metrics;
-      if (instruments === undefined || call.kind === 'standing') return;
+      if (instruments === undefined || call.kind === 'long-lived') return;
       const seconds = call.duration / 1000;
       const { service, route, target } = call;
       const code = labelOf(call.error);

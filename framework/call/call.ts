@@ -1,10 +1,10 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { Code, frameworkError, publicError, RpcError } from '../errors/rpc-error.ts';
 import type { Logger } from '../log/logger.ts';
-import type { Calls } from './pipeline.ts';
+import { Timer } from '../runtime/timers.ts';
 import { Context, type Caller, type ClientInfo, type Conversation, type Metadata } from './context.ts';
 import { runFilters, type Filter } from './filter.ts';
-import { Timer } from '../runtime/timers.ts';
+import type { Calls } from './pipeline.ts';
 
 /** Where a call came from. One HTTP request with a batch in it is the source of several calls. */
 export interface Source {
@@ -33,7 +33,7 @@ export interface Target {
 }
 
 /** `control` calls, such as cancellations, are never refused. `standing` calls are streams that stay open. */
-export type CallKind = 'work' | 'control' | 'standing';
+export type CallKind = 'work' | 'control' | 'long-lived';
 
 const NO_CLIENT = 'This needs an MCP client to ask, and the call did not come from one.';
 
@@ -166,7 +166,7 @@ export class Call extends Context {
   /** Runs the filters around `handler`, within the deadline. Rejects with `this.error`. */
   run(request: unknown, handler: (request: unknown) => unknown): Promise<unknown> {
     this.#calls.started(this);
-    if (this.kind !== 'standing') this.#startClock();
+    if (this.kind !== 'long-lived') this.#startClock();
     const invoke = (inner: unknown): Promise<unknown> =>
       new Promise((resolve, reject) => {
         const stop = this.#refusal ?? this.aborted;

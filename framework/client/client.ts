@@ -1,15 +1,15 @@
 import { Context } from '../call/context.ts';
 import { runFilters, type Filter } from '../call/filter.ts';
-import type { BackendConfig } from '../config/config.ts';
-import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
-import { chooseFrom } from '../errors/suggest.ts';
 import { readBody, Serialization, writeBody } from '../codec/body.ts';
 import { CodecError } from '../codec/codec-error.ts';
 import { compress, decompress } from '../codec/compression.ts';
 import { entriesOf } from '../codec/metadata.ts';
+import type { BackendConfig } from '../config/config.ts';
+import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
+import { chooseFrom } from '../errors/suggest.ts';
 import type { Schema } from '../schema/schema.ts';
-import { openSource } from '../schema/validators/open.ts';
-import type { Source } from '../schema/validators/validator.ts';
+import { createValidator } from '../schema/validators/create.ts';
+import type { Validator } from '../schema/validators/validator.ts';
 import type { BackendCallOptions, BackendClient } from './backend.ts';
 import { ClientCall, type Origin } from './client-call.ts';
 import { Limit } from './limit.ts';
@@ -36,7 +36,7 @@ interface ClientParts {
 export class Client implements BackendClient {
   readonly methods: BackendMethods;
   readonly #serialization: number;
-  readonly #validators = new WeakMap<Schema, Promise<Source>>();
+  readonly #validators = new WeakMap<Schema, Promise<Validator>>();
 
   constructor(
     readonly config: BackendConfig,
@@ -81,10 +81,10 @@ export class Client implements BackendClient {
     this.parts.selector.close();
   }
 
-  #validator(schema: Schema): Promise<Source> {
+  #validator(schema: Schema): Promise<Validator> {
     if (Object(schema) !== schema)
       throw new TypeError('The fourth argument of call is the schema of the reply.');
-    if (!this.#validators.has(schema)) this.#validators.set(schema, openSource(schema, 'input'));
+    if (!this.#validators.has(schema)) this.#validators.set(schema, createValidator(schema, 'input'));
     return this.#validators.get(schema)!;
   }
 

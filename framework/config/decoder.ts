@@ -7,7 +7,7 @@ import type { Place, Report } from './place.ts';
 import { readScalar } from './scalars.ts';
 import { FREE, shapeOf, type Marks, type Shape } from './schema/shape.ts';
 import { reportUnknownKey } from './unknown-keys.ts';
-import type { ListNode, MapNode, Node, ScalarNode } from './yaml/tree.ts';
+import type { ListNode, MapNode, ScalarNode, YamlNode } from './yaml/tree.ts';
 
 /** The marks that also hold for everything below their key. */
 type Inherited = Pick<Marks, 'critical' | 'closed' | 'goOnly'>;
@@ -21,7 +21,7 @@ export class Decoder {
   constructor(private readonly sink: Report) {}
 
   /** Gives `undefined` for a value that is absent or faulty. */
-  decode(node: Node, schema: z.ZodType, place: Place, above: Inherited = {}): unknown {
+  decode(node: YamlNode, schema: z.ZodType, place: Place, above: Inherited = {}): unknown {
     const own = shapeOf(schema);
     const shape: Shape = {
       ...own,
@@ -38,7 +38,7 @@ export class Decoder {
     this.sink(place, message, fix, severity);
   };
 
-  private read(node: Node, shape: Shape, place: Place): unknown {
+  private read(node: YamlNode, shape: Shape, place: Place): unknown {
     const free = shape.kind === 'free';
     if (node.kind === 'map' && (free || shape.kind === 'map')) return this.map(node, shape, place);
     if (node.kind === 'list' && (free || shape.kind === 'list')) return this.list(node, shape, place);

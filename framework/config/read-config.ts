@@ -6,7 +6,7 @@ import { effectiveConfig } from './effective.ts';
 import { maskConfig } from './mask.ts';
 import { Place, type Report } from './place.ts';
 import { fileSchema } from './schema/file.ts';
-import { loadSource } from './yaml/source.ts';
+import { loadText } from './yaml/text.ts';
 import { parseTree } from './yaml/tree.ts';
 
 interface ReadOptions {
@@ -24,7 +24,7 @@ interface ReadOptions {
  * so that the caller can add its own and report them all at once.
  */
 export function readConfig({ conf, text, env = process.env, cwd = process.cwd() }: ReadOptions): ConfigFile {
-  const source = loadSource(conf, text, cwd);
+  const source = loadText(conf, text, cwd);
   const { root: tree, warnings: problems } = parseTree(source, env);
   const problemAt = (
     { key, line }: Place,

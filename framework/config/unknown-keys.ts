@@ -2,7 +2,7 @@
 import { nearest } from '../errors/suggest.ts';
 import type { Place, Report } from './place.ts';
 import { shapeOf, type Shape } from './schema/shape.ts';
-import type { Entry, Node } from './yaml/tree.ts';
+import type { Entry, YamlNode } from './yaml/tree.ts';
 
 const GUARDS = ['auth', 'tls_cert', 'tls_key', 'ca_cert'];
 const GUARD_KEY = /^(?:auth|scopes|token|tls(?:_.*)?|ca_cert|enable_tls)$/;
@@ -50,7 +50,7 @@ function soundsLikeGuard(key: string, parent: Place): boolean {
 
 /** A top-level key that is there for aliases to point into. */
 function isScaffolding({ key, node }: Entry, mustBeUsed: boolean): boolean {
-  const holdsAnchors = (inner: Node): boolean => {
+  const holdsAnchors = (inner: YamlNode): boolean => {
     if (inner.anchor) return inner.anchor === 'used' || !mustBeUsed;
     if (inner.kind === 'scalar') return false;
     const children = inner.kind === 'list' ? inner.items : [...inner.entries.values()].map((e) => e.node);

@@ -1,7 +1,7 @@
 import type { Call, Source } from '../call/call.ts';
 import { Code, type RpcError } from '../errors/rpc-error.ts';
-import { OTHER } from '../metrics/label-set.ts';
 import { denialOfAll } from '../method/served-method.ts';
+import { OTHER } from '../metrics/label-set.ts';
 import type { Endpoint } from './endpoint.ts';
 import { errorMember, McpError, methodNotFound } from './errors.ts';
 import { errorText, resultText, type Message, type Params, type Request } from './messages.ts';
@@ -40,7 +40,7 @@ export function dispatch(
     reply.finish(errorText(message.id, message.error), message.error);
   } else if (scope === undefined) reply.finish(undefined);
   else {
-    endpoint.switchboard.send({ v: 1, type: 'answer', scope, response: message }).then(
+    endpoint.relay.send({ v: 1, type: 'answer', scope, response: message }).then(
       () => reply.finish(undefined),
       (error: RpcError) => reply.finish(undefined, error),
     );
@@ -99,7 +99,7 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
       call.refuse(refusal);
       reply.hold?.();
     } else if (endpoint.config.auto_progress && call.kind === 'work') operation.keepProgressing();
-    if (scope !== undefined) endpoint.switchboard.track(scope, id, call);
+    if (scope !== undefined) endpoint.relay.track(scope, id, call);
   }
   void serve(operation, handler ?? ignored);
   return call;

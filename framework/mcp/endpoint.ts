@@ -7,7 +7,7 @@ import { EffectScope } from './asking/effect-scope.ts';
 import { RequestStates } from './asking/request-state.ts';
 import { Catalog } from './catalog.ts';
 import { META, REVISIONS, type Revision } from './revisions.ts';
-import { Switchboard } from './sessions/relay.ts';
+import { SessionRelay } from './sessions/relay.ts';
 
 type StreamKind = 'get' | 'sse' | 'listen' | 'call';
 
@@ -15,7 +15,7 @@ type StreamKind = 'get' | 'sse' | 'listen' | 'call';
 export class Endpoint {
   readonly config: McpConfig;
   readonly catalog: Catalog;
-  readonly switchboard: Switchboard;
+  readonly relay: SessionRelay;
   readonly states: RequestStates;
   readonly effectScope = new EffectScope();
   /** Those that the file leaves on, newest first. */
@@ -27,13 +27,13 @@ export class Endpoint {
   readonly streams: Record<StreamKind, number> = { get: 0, sse: 0, listen: 0, call: 0 };
 
   /** A function for each standing stream that ends it gracefully. */
-  readonly #standing = new Set<() => void>();
+  readonly #heldStreams = new Set<() => void>();
   readonly #writes = new Set<Promise<unknown>>();
 
   constructor(readonly service: HostedService) {
     this.config = service.config.mcp ?? mcpSchema.parse({});
     this.catalog = new Catalog(service);
-    this.switchboard = new Switchboard(() => service.store, `signals:${service.name}`);
+    this.relay = new SessionRelay(() => service.store, `signals:${service.name}`);
     this.states = new RequestStates(service, this.config);
     this.revisions = [...REVISIONS.values()].filter(({ name }) =>
       (this.config.revisions as string[]).includes(name),
@@ -51,7 +51,7 @@ export class Endpoint {
     }
     service.stages.push({
       prepare: () => this.catalog.build(),
-      drain: () => this.#standing.forEach((end) => end()),
+      drain: () => this.#heldStreams.forEach((end) => end()),
       close: async () => {
         await Promise.all(this.#writes);
       },
@@ -67,7 +67,7 @@ export class Endpoint {
     return {
       name,
       version,
-      ...(revision.structured && { title }),
+      ...(revision.titles && { title }),
       ...(revision.icons && !brief && { icons }),
     };
   }
@@ -83,7 +83,7 @@ export class Endpoint {
       prompts: catalog.has('prompts') ? list : undefined,
       resources: resources ? { ...list, ...(changes && { subscribe: true }) } : undefined,
       completions:
-        revision.audio && (catalog.has('prompts') || catalog.has('resourceTemplates')) ? {} : undefined,
+        revision.completions && (catalog.has('prompts') || catalog.has('resourceTemplates')) ? {} : undefined,
       logging: {},
     };
   }
@@ -98,7 +98,7 @@ export class Endpoint {
   streamRefusal(): RpcError | undefined {
     const { service } = this;
     if (service.calls.closed) return service.calls.refuseWhileClosing();
-    if (this.#standing.size < this.config.max_streams) return undefined;
+    if (this.#heldStreams.size < this.config.max_streams) return undefined;
     service.rejected('max_streams');
     return frameworkError(Code.Overload, 'Too many streams are open. Retry in 5 s.', {
       status: 503,
@@ -110,14 +110,14 @@ export class Endpoint {
    * Counts a standing stream until the returned function is called. `end` is called when the server stops, or when
    * the token of `caller` runs out.
    */
-  stand(kind: StreamKind, end: () => void, caller?: Caller): () => void {
+  holdStream(kind: StreamKind, end: () => void, caller?: Caller): () => void {
     const expiry = this.service.auth?.onExpiry(caller, end);
-    this.#standing.add(end);
+    this.#heldStreams.add(end);
     this.streams[kind]++;
     if (this.service.calls.closed) queueMicrotask(end);
     return () => {
       expiry?.cancel();
-      if (this.#standing.delete(end)) this.streams[kind]--;
+      if (this.#heldStreams.delete(end)) this.streams[kind]--;
     };
   }
 }

@@ -1,6 +1,6 @@
 // How a tool, resource or prompt appears in the lists of each revision.
-import type { JsonSchema } from '../schema/schema.ts';
 import type { ServedMethod } from '../method/served-method.ts';
+import type { JsonSchema } from '../schema/schema.ts';
 import type { Revision } from './revisions.ts';
 import { wrapOutputSchema } from './schemas/wrap-output.ts';
 
@@ -18,7 +18,8 @@ export function describe(method: ServedMethod, revision: Revision): object {
   const common = {
     name: method.name,
     description,
-    ...(revision.structured && { title, _meta: meta }),
+    ...(revision.titles && { title }),
+    ...(revision.listMeta && { _meta: meta }),
     ...(revision.icons && { icons }),
   };
   if (method.kind === 'tool') return { ...common, ...toolMembers(method as ServedMethod<'tool'>, revision) };
@@ -29,13 +30,13 @@ export function describe(method: ServedMethod, revision: Revision): object {
 }
 
 function toolMembers({ rules, options }: ServedMethod<'tool'>, revision: Revision): object {
-  const output = revision.structured ? rules.output?.json : undefined;
+  const output = revision.structuredOutput ? rules.output?.json : undefined;
   // Before tools had titles, the annotations carried them.
-  const titled = !revision.structured && options.title !== undefined;
+  const titled = !revision.titles && options.title !== undefined;
   return {
     inputSchema: rules.input?.json ?? NO_INPUT,
     outputSchema: output && wrapsOutput(output, revision) ? wrapOutputSchema(output) : output,
-    ...(revision.audio && {
+    ...(revision.toolAnnotations && {
       annotations: titled ? { title: options.title, ...options.annotations } : options.annotations,
     }),
   };
@@ -47,6 +48,6 @@ function promptArguments(input: JsonSchema | undefined, revision: Revision): obj
     name,
     description: field['description'],
     required: required.includes(name),
-    ...(revision.structured && { title: field['title'] }),
+    ...(revision.titles && { title: field['title'] }),
   }));
 }

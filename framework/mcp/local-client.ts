@@ -1,11 +1,11 @@
-import type { CallToolResult, GetPromptResult, ReadResourceResult, Tool } from '@modelcontextprotocol/server';
 import type { IncomingHttpHeaders } from 'node:http';
+import type { CallToolResult, GetPromptResult, ReadResourceResult, Tool } from '@modelcontextprotocol/server';
 import type { Caller } from '../call/context.ts';
 import { RpcError } from '../errors/rpc-error.ts';
 import type { Endpoint } from './endpoint.ts';
 import { parseMessages, requestText } from './messages.ts';
 import { META, STATELESS } from './revisions.ts';
-import { Connection } from './transports/connection.ts';
+import { McpConnection } from './transports/connection.ts';
 
 type Json = Record<string, any>;
 
@@ -47,7 +47,7 @@ const MAX_ROUNDS = 20;
 
 /** An MCP client inside the server's process. Its messages take the same path as those of stdio. */
 export class LocalClient {
-  readonly #connection: Connection;
+  readonly #connection: McpConnection;
   readonly #revision: string;
   readonly #capabilities: object;
   readonly #pending = new Map<number, Pending>();
@@ -66,7 +66,7 @@ export class LocalClient {
       roots: roots && {},
     };
     const send = (text: string): void => this.#receive(JSON.parse(text) as Json);
-    this.#connection = new Connection(endpoint, 'stdio', { congested: false, send });
+    this.#connection = new McpConnection(endpoint, 'stdio', { congested: false, send });
   }
 
   async listTools(): Promise<Tool[]> {

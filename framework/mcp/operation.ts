@@ -4,10 +4,17 @@ import type {
   Root,
 } from '@modelcontextprotocol/server';
 import type { Call } from '../call/call.ts';
-import type { Answer, AskOptions, ClientInfo, ClientLogLevel, Conversation } from '../call/context.ts';
-import type { FormQuestion, UrlQuestion } from '../call/context.ts';
-import { every } from '../runtime/timers.ts';
+import type {
+  Answer,
+  AskOptions,
+  ClientInfo,
+  ClientLogLevel,
+  Conversation,
+  FormQuestion,
+  UrlQuestion,
+} from '../call/context.ts';
 import type { RpcError } from '../errors/rpc-error.ts';
+import { every } from '../runtime/timers.ts';
 import { askLive } from './asking/live.ts';
 import { elicitation, roots, sampling, type Question } from './asking/questions.ts';
 import { Round } from './asking/round.ts';
@@ -20,8 +27,8 @@ const OUTSIDE_METHOD = 'belongs in a running tool, resource or prompt, not in a 
 const INSIDE_EFFECT =
   'A question cannot be asked inside ctx.once. Ask first, and use the answer in the effect.';
 
-/** A `notice` is dropped for a slow reader. `standing` opens a stream that stays, and a `change` is sent on one. */
-export type SendKind = 'notice' | 'standing' | 'change';
+/** A `notice` is dropped for a slow reader. `long-lived` opens a stream that stays, and a `change` is sent on one. */
+export type SendKind = 'notice' | 'long-lived' | 'change';
 
 /** The way back to the client for one message. */
 export interface Reply {
@@ -80,7 +87,7 @@ export class Operation implements Conversation {
       progressToken,
       progress,
       total: Number.isFinite(total) ? total : undefined,
-      message: this.revision.audio ? message : undefined,
+      message: this.revision.progressMessages ? message : undefined,
     });
   }
 

@@ -1,8 +1,8 @@
 // Turns what a method returned into the result of the revision that asked.
 import type { ContentBlock } from '@modelcontextprotocol/server';
 import { Content } from '../method/content.ts';
-import type { Message } from '../sources/classes/decorators.ts';
 import type { ServedMethod } from '../method/served-method.ts';
+import type { Message } from '../sources/classes/decorators.ts';
 import { wrapsOutput } from './listing.ts';
 import type { Revision } from './revisions.ts';
 
@@ -16,7 +16,7 @@ function shape(block: ContentBlock, revision: Revision): ContentBlock {
       resource: { uri: 'audio:inline', mimeType: block.mimeType, blob: block.data },
     };
   }
-  if (block.type === 'resource_link' && !revision.structured) {
+  if (block.type === 'resource_link' && !revision.resourceLinks) {
     return text(
       `${block.title ?? block.name}: ${block.uri}${block.description ? `\n${block.description}` : ''}`,
     );
@@ -46,7 +46,7 @@ export function toolResult(returned: unknown, tool: ServedMethod | undefined, re
   if (json !== undefined) blocks.push(text(typeof data === 'string' ? data : json));
 
   let structured: string | undefined;
-  if (json !== undefined && revision.structured) {
+  if (json !== undefined && revision.structuredOutput) {
     if (schema) structured = wrapsOutput(schema, revision) ? `{"result":${json}}` : json;
     else if (json[0] === '{' || (json[0] === '[' && revision.anyOutput)) structured = json;
   }

@@ -1,32 +1,53 @@
 // Everything that differs between the revisions of MCP.
 
-export interface Revision {
-  readonly name: string;
+/** The revision that brought each feature. Later ones keep it. */
+const SINCE = {
+  audio: '2025-03-26',
+  toolAnnotations: '2025-03-26',
+  /** The `completions` capability. The method itself is older. */
+  completions: '2025-03-26',
+  progressMessages: '2025-03-26',
+  titles: '2025-06-18',
+  /** `_meta` on the entries of lists. */
+  listMeta: '2025-06-18',
+  structuredOutput: '2025-06-18',
+  resourceLinks: '2025-06-18',
+  elicitation: '2025-06-18',
+  icons: '2025-11-25',
+  urlElicitation: '2025-11-25',
+  /** Titled options, multiple choice, and defaults on anything but a boolean. */
+  richForms: '2025-11-25',
+  samplingTools: '2025-11-25',
+  /** `includeContext` needs the client's `sampling.context` capability. */
+  samplingContext: '2025-11-25',
+  /** A sampling message may hold a list of content blocks. */
+  samplingBlockLists: '2025-11-25',
+  /** A resumable stream opens with an event that has an id and no data. */
+  primingEvents: '2025-11-25',
   /** No handshake and no session: each request says who sends it, and questions take several round trips. */
-  readonly stateless: boolean;
-  readonly batches: boolean;
-  /** Audio, tool annotations, the `completions` capability and progress messages. */
-  readonly audio: boolean;
-  /** Titles, structured output, resource links, `_meta` in lists and elicitation. */
-  readonly structured: boolean;
-  /** Icons, URL elicitation, tools in sampling, and an empty event that opens a resumable stream. */
-  readonly icons: boolean;
+  stateless: '2026-07-28',
   /** Structured output may be any JSON value, not just an object. */
-  readonly anyOutput: boolean;
+  anyOutput: '2026-07-28',
+  /** Lists and resources say how long a client may keep them. */
+  cacheHints: '2026-07-28',
+} as const;
+
+type Features = Readonly<Record<keyof typeof SINCE, boolean>>;
+
+export interface Revision extends Features {
+  readonly name: string;
+  readonly batches: boolean;
+  /** The JSON-RPC code for a resource that does not exist. */
   readonly resourceNotFound: number;
 }
 
 function revision(name: string): Revision {
-  const stateless = name >= '2026-07-28';
+  const features = Object.entries(SINCE).map(([feature, since]) => [feature, name >= since]);
   return {
     name,
-    stateless,
+    ...(Object.fromEntries(features) as Features),
     batches: name === '2025-03-26',
-    audio: name >= '2025-03-26',
-    structured: name >= '2025-06-18',
-    icons: name >= '2025-11-25',
-    anyOutput: stateless,
-    resourceNotFound: stateless ? -32602 : -32002,
+    resourceNotFound: name >= '2026-07-28' ? -32602 : -32002,
   };
 }
 

@@ -7,9 +7,8 @@ import { Planner } from './repair/plan.ts';
 import { Repairer } from './repair/repairer.ts';
 import { mirroredKeys } from './repair/spelling.ts';
 import type { Checked, CompiledSchema, JsonSchema, Schema } from './schema.ts';
-import { openSource } from './validators/open.ts';
-import { asJson, MARK } from './validators/validator.ts';
-import type { Source } from './validators/validator.ts';
+import { createValidator } from './validators/create.ts';
+import { asJson, MARK, type Validator } from './validators/validator.ts';
 import { eachSchema, fieldError, fieldOf, someSchema } from './walk.ts';
 
 type Use = 'input' | 'strict-input' | 'output' | 'settings';
@@ -24,43 +23,43 @@ export function refusingUnknownKeys(schema: JsonSchema): JsonSchema {
   return Object.defineProperty({ ...schema }, CLOSED, { value: true });
 }
 
-/** Rejects, naming the field and the cause, when `source` cannot be put to this use. */
-export function compileSchema(source: Schema, use: Use): Promise<CompiledSchema> {
-  if (Object(source) !== source) return compile(source, use);
-  const uses = compiled.get(source) ?? {};
-  compiled.set(source, uses);
-  return (uses[use] ??= compile(source, use));
+/** Rejects, naming the field and the cause, when the schema cannot be put to this use. */
+export function compileSchema(validator: Schema, use: Use): Promise<CompiledSchema> {
+  if (Object(validator) !== validator) return compile(validator, use);
+  const uses = compiled.get(validator) ?? {};
+  compiled.set(validator, uses);
+  return (uses[use] ??= compile(validator, use));
 }
 
 async function compile(given: Schema, use: Use): Promise<CompiledSchema> {
   const side = use === 'output' ? 'output' : 'input';
-  const source = await openSource(given, side);
-  const resolve = resolveReferences(source.json);
+  const validator = await createValidator(given, side);
+  const resolve = resolveReferences(validator.json);
   const cases = new Cases(resolve);
-  const types = cases.types(source.json);
+  const types = cases.types(validator.json);
   const isArguments = use === 'input' || use === 'strict-input';
 
   // Settings are shown to no client, so they may be anything.
-  if (use !== 'settings') refuseWhatJsonLacks(source);
+  if (use !== 'settings') refuseWhatJsonLacks(validator);
   if (types === 0)
     throw fieldError('', 'accepts no JSON value. Leave it out where there is nothing to describe.');
-  if (isArguments && !takesObject(source, types)) {
+  if (isArguments && !takesObject(validator, types)) {
     throw fieldError(
       '',
       'must describe an object, because arguments have names. Make this value a field of one.',
     );
   }
 
-  const json = publish(source, resolve, side, isArguments || types === OBJECT);
-  const warnings = use === 'settings' ? [] : warningsFor(json, source.json, side);
-  if (use === 'output') return { json, warnings, check: outputCheck(source) };
+  const json = publish(validator, resolve, side, isArguments || types === OBJECT);
+  const warnings = use === 'settings' ? [] : warningsFor(json, validator.json, side);
+  if (use === 'output') return { json, warnings, check: outputCheck(validator) };
   const mode = use === 'input' && CLOSED in given ? 'closed-input' : use;
-  const plan = new Planner(cases, source.generated).root(source.json);
+  const plan = new Planner(cases, validator.generated).root(validator.json);
   const repairer = new Repairer(plan, mode, mirroredKeys(json));
-  return { json, warnings, check: inputCheck(source, repairer, isArguments) };
+  return { json, warnings, check: inputCheck(validator, repairer, isArguments) };
 }
 
-function takesObject({ json, generated }: Source, types: number): boolean {
+function takesObject({ json, generated }: Validator, types: number): boolean {
   if ((types & OBJECT) === 0) return false;
   // A root that names no type, such as z.unknown(), is narrowed to an object.
   const stated = generated ? (json.anyOf ?? json.oneOf ?? json.type) : json.type;
@@ -69,7 +68,7 @@ function takesObject({ json, generated }: Source, types: number): boolean {
   );
 }
 
-function refuseWhatJsonLacks({ json, generated }: Source): void {
+function refuseWhatJsonLacks({ json, generated }: Validator): void {
   if (!generated) return;
   eachSchema(json, (node, steps) => {
     const mark = node[MARK];
@@ -79,27 +78,27 @@ function refuseWhatJsonLacks({ json, generated }: Source): void {
   });
 }
 
-function inputCheck(source: Source, repairer: Repairer, isArguments: boolean): CompiledSchema['check'] {
+function inputCheck(validator: Validator, repairer: Repairer, isArguments: boolean): CompiledSchema['check'] {
   return (given, onRepair) => {
     const value = repairer.run(given, onRepair);
     const { issues, tooDeep } = repairer;
     if (isArguments && (typeof value !== 'object' || value === null || Array.isArray(value))) {
       return failure([{ path: [], message: 'expected an object' }]);
     }
-    if (issues === undefined) return source.validate(value);
+    if (issues === undefined) return validator.validate(value);
     if (tooDeep) return failure(issues);
-    return after(source.validate(value), (rest) =>
+    return after(validator.validate(value), (rest) =>
       failure(rest.problem === undefined ? issues : [...issues, ...rest.issues]),
     );
   };
 }
 
-function outputCheck(source: Source): CompiledSchema['check'] {
-  const encodes = someSchema(source.json, (node) => MARK in node);
-  if (!encodes) return (value) => source.validate(value);
+function outputCheck(validator: Validator): CompiledSchema['check'] {
+  const encodes = someSchema(validator.json, (node) => MARK in node);
+  if (!encodes) return (value) => validator.validate(value);
   const encode = (checked: Checked): Checked =>
     checked.problem === undefined ? asJson(checked.value) : checked;
-  return (value) => after(source.validate(value), encode);
+  return (value) => after(validator.validate(value), encode);
 }
 
 function after(

@@ -1,6 +1,6 @@
 import type { JsonSchema } from './schema.ts';
 
-export type Node = Record<string, unknown>;
+export type SchemaNode = Record<string, unknown>;
 
 /** Where a subschema sits: the keyword that holds it, and its name or index under that keyword. */
 type Step = [keyword: string, key?: string];
@@ -32,7 +32,7 @@ const HOLD_NAMED_SCHEMAS = new Set([
   'definitions',
 ]);
 
-export function isNode(value: unknown): value is Node {
+export function isNode(value: unknown): value is SchemaNode {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
@@ -56,7 +56,10 @@ export function constantsOf(node: JsonSchema): unknown[] | undefined {
 }
 
 /** A copy of `node` with each direct subschema replaced. Data, such as `default` and `enum`, is not entered. */
-export function mapChildren(node: JsonSchema, replace: (child: Node, step: Step) => unknown): Node {
+export function mapChildren(
+  node: JsonSchema,
+  replace: (child: SchemaNode, step: Step) => unknown,
+): SchemaNode {
   const visit = (child: unknown, ...step: Step): unknown => (isNode(child) ? replace(child, step) : child);
   const under = (keyword: string, value: unknown): unknown => {
     if (HOLD_NAMED_SCHEMAS.has(keyword) && isNode(value)) {
@@ -71,7 +74,7 @@ export function mapChildren(node: JsonSchema, replace: (child: Node, step: Step)
 }
 
 /** A copy of the whole schema in which `change` has seen each subschema after its children. */
-export function mapSchema(node: JsonSchema, change: (copy: Node) => Node): Node {
+export function mapSchema(node: JsonSchema, change: (copy: SchemaNode) => SchemaNode): SchemaNode {
   return change(mapChildren(node, (child) => mapSchema(child, change)));
 }
 

@@ -2,10 +2,11 @@ import { expect, test } from '@jest/globals';
 import { ElicitRequestFormParamsSchema } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
 import { elicitationSchema } from '../../framework/mcp/schemas/elicitation-schema.ts';
+import { REVISIONS } from '../../framework/mcp/revisions.ts';
 import { object, published } from './support.ts';
 
 const form = async (schema, revision = '2025-11-25'): Promise<any> =>
-  elicitationSchema(await published(schema), revision);
+  elicitationSchema(await published(schema), REVISIONS.get(revision));
 const titled = [
   { const: 'r', title: 'Red' },
   { const: 'g', title: 'Green' },

@@ -69,6 +69,6 @@ export class Traffic implements CallObserver {
 }
 
 function isStanding({ kind, protocol, source }: Call): boolean {
-  if (protocol === 'mcp') return kind === 'standing';
+  if (protocol === 'mcp') return kind === 'long-lived';
   return source instanceof Exchange && source.tap.isEventStream && source.req.method === 'GET';
 }

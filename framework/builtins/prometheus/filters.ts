@@ -84,7 +84,7 @@ export function prometheusFilter(config: Config, metrics: Metrics): Filter {
 
   return (ctx, _, next) => {
     const call = ctx as Call;
-    if (call.kind === 'standing') return next();
+    if (call.kind === 'long-lived') return next();
     const observe = (failure: { error: unknown } | undefined): void => {
       const caller = shortServiceName(
         call.source.callerService?.slice(0, 200) ?? 'trpc.http.upserver.upservice',

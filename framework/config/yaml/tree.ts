@@ -1,10 +1,20 @@
 // YAML as a tree with line numbers, in which aliases, merges and variables are resolved and scalars are
 // still text, since their meaning depends on the schema.
-import { isAlias, isMap, isScalar, isSeq, LineCounter, parseAllDocuments } from 'yaml';
-import type { Alias, ParsedNode, Scalar, YAMLMap } from 'yaml';
+import {
+  isAlias,
+  isMap,
+  isScalar,
+  isSeq,
+  LineCounter,
+  parseAllDocuments,
+  type Alias,
+  type ParsedNode,
+  type Scalar,
+  type YAMLMap,
+} from 'yaml';
 import { StartupError, type Problem } from '../../errors/startup-error.ts';
-import type { Source } from './source.ts';
 import { explainSyntaxError, likelyCause, type Explanation } from './syntax-errors.ts';
+import type { ConfigText } from './text.ts';
 import { Variables, type Environment, type Expansion } from './variables.ts';
 
 const MAX_DEPTH = 64;
@@ -22,12 +32,12 @@ export interface ScalarNode extends Base, Expansion {
 }
 export interface ListNode extends Base {
   kind: 'list';
-  items: Node[];
+  items: YamlNode[];
 }
 export interface Entry {
   key: string;
   line: number;
-  node: Node;
+  node: YamlNode;
 }
 export interface MapNode extends Base {
   kind: 'map';
@@ -35,10 +45,10 @@ export interface MapNode extends Base {
   /** Entries whose key came before. They are a mistake only where the mapping is used. */
   repeated: Entry[];
 }
-export type Node = ScalarNode | ListNode | MapNode;
+export type YamlNode = ScalarNode | ListNode | MapNode;
 
 /** Throws a `StartupError` with every syntax error. */
-export function parseTree(source: Source, env: Environment): { root: Node; warnings: Problem[] } {
+export function parseTree(source: ConfigText, env: Environment): { root: YamlNode; warnings: Problem[] } {
   const variables = new Variables(source.text, env);
   const lineCounter = new LineCounter();
   const [document, ...others] = parseAllDocuments(variables.marked, {
@@ -77,7 +87,7 @@ function nothing(line: number): ScalarNode {
 
 class TreeBuilder {
   private readonly errors = new Map<number, Problem>();
-  private readonly anchors = new Map<string, Node>();
+  private readonly anchors = new Map<string, YamlNode>();
   private aliased = 0;
 
   constructor(
@@ -97,7 +107,7 @@ class TreeBuilder {
     throw new StartupError([...this.errors].sort(([a], [b]) => a - b).map(([, problem]) => problem));
   }
 
-  build(parsed: ParsedNode | null, parentLine: number, depth: number): Node {
+  build(parsed: ParsedNode | null, parentLine: number, depth: number): YamlNode {
     if (parsed === null) return nothing(parentLine);
     const line = this.lineAt(parsed.range[0]);
     this.checkDepth(depth, line);
@@ -105,7 +115,7 @@ class TreeBuilder {
 
     // An anchor is known once its value is whole, so no value can hold itself.
     if (parsed.anchor) this.anchors.delete(parsed.anchor);
-    let node: Node;
+    let node: YamlNode;
     if (isScalar(parsed)) node = this.scalar(parsed, line);
     else if (isMap(parsed)) node = this.map(parsed, line, depth);
     else {
@@ -125,7 +135,7 @@ class TreeBuilder {
 
   private map(parsed: YAMLMap.Parsed, line: number, depth: number): MapNode {
     const map: MapNode = { kind: 'map', line, entries: new Map(), repeated: [] };
-    const merged: Node[] = [];
+    const merged: YamlNode[] = [];
     for (const pair of parsed.items) {
       const name = this.build(pair.key, line, depth + 1);
       const node = this.build(pair.value, name.line, depth + 1);
@@ -146,7 +156,7 @@ class TreeBuilder {
     return map;
   }
 
-  private merge(map: MapNode, base: Node): void {
+  private merge(map: MapNode, base: YamlNode): void {
     if (base.kind !== 'map') {
       this.fail(base.line, ['<< merges something that is not a mapping', 'Write `<<: *name` of a mapping.']);
       return;
@@ -155,7 +165,7 @@ class TreeBuilder {
     map.repeated = map.repeated.concat(base.repeated);
   }
 
-  private alias({ source }: Alias, line: number, depth: number): Node {
+  private alias({ source }: Alias, line: number, depth: number): YamlNode {
     const node = this.anchors.get(source);
     if (!node) {
       const fix = 'Define its &anchor above it and outside it, or quote a value that starts with *.';
@@ -168,7 +178,7 @@ class TreeBuilder {
   }
 
   /** Nodes are shared, not copied, but whoever walks the tree pays for every use. */
-  private charge(node: Node, line: number, depth: number): void {
+  private charge(node: YamlNode, line: number, depth: number): void {
     this.aliased += 1 + (node.kind === 'scalar' ? node.text.length / 64 : 0);
     if (this.aliased > MAX_ALIASED) {
       this.fail(line, [`aliases expand to more than ${MAX_ALIASED} values`, 'Nest fewer aliases.']);

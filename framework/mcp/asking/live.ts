@@ -1,6 +1,6 @@
-import { Timer } from '../../runtime/timers.ts';
-import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { isObject } from '../../codec/json.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { Timer } from '../../runtime/timers.ts';
 import { quoted } from '../errors.ts';
 import { requestText, type Response } from '../messages.ts';
 import type { Operation } from '../operation.ts';
@@ -30,7 +30,7 @@ async function exchange(operation: Operation, { method, params }: Question): Pro
 
   let settle!: { resolve(response: Response): void; reject(error: unknown): void };
   const answer = new Promise<Response>((resolve, reject) => (settle = { resolve, reject }));
-  const [id, forget] = endpoint.switchboard.expect(scope, (response) => settle.resolve(response));
+  const [id, forget] = endpoint.relay.expect(scope, (response) => settle.resolve(response));
   const withdraw = (reason: unknown): void => {
     if (!operation.finished) reply.send(requestText('notifications/cancelled', { requestId: id }));
     settle.reject(reason);

@@ -2,8 +2,8 @@
 import { randomUUID } from 'node:crypto';
 import type { CreateMessageRequestParams } from '@modelcontextprotocol/server';
 import type { FormQuestion, UrlQuestion } from '../../call/context.ts';
-import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { isObject } from '../../codec/json.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { compileSchema } from '../../schema/compile.ts';
 import type { Schema } from '../../schema/schema.ts';
 import { McpError } from '../errors.ts';
@@ -35,7 +35,7 @@ export async function elicitation(
   operation: Operation,
 ): Promise<Question> {
   const { revision, client } = operation;
-  const declared = revision.structured ? client.capabilities['elicitation'] : undefined;
+  const declared = revision.elicitation ? client.capabilities['elicitation'] : undefined;
   const { message } = question;
   if (typeof message !== 'string')
     throw new TypeError('ctx.elicit takes { message, schema } or { message, url }.');
@@ -43,7 +43,9 @@ export async function elicitation(
 
   if ('url' in question) {
     if (!URL.canParse(question.url)) throw new TypeError('The url of ctx.elicit must be an absolute URL.');
-    need(operation, revision.icons && declared?.['url'], 'URL elicitation', { elicitation: { url: {} } });
+    need(operation, revision.urlElicitation && declared?.['url'], 'URL elicitation', {
+      elicitation: { url: {} },
+    });
     const params = {
       mode: 'url',
       message,
@@ -58,7 +60,7 @@ export async function elicitation(
   need(operation, forms, 'elicitation', { elicitation: declared ? { form: {} } : {} });
   const schema = question.schema && (await compileSchema(question.schema as Schema, 'input'));
   const requestedSchema = schema
-    ? elicitationSchema(schema.json, revision.name)
+    ? elicitationSchema(schema.json, revision)
     : { type: 'object', properties: {} };
   return {
     method,
@@ -83,12 +85,16 @@ export async function sampling(params: CreateMessageRequestParams, operation: Op
   const declared = client.capabilities['sampling'];
   need(operation, declared, 'sampling', { sampling: {} });
   if (params.tools ?? params.toolChoice)
-    need(operation, revision.icons && declared?.['tools'], 'tools in sampling', { sampling: { tools: {} } });
+    need(operation, revision.samplingTools && declared?.['tools'], 'tools in sampling', {
+      sampling: { tools: {} },
+    });
   return {
     method: 'sampling/createMessage',
-    params: revision.icons
-      ? { ...params, includeContext: declared?.['context'] ? params.includeContext : undefined }
-      : { ...params, messages: singleBlocks(params.messages, operation) },
+    params: {
+      ...params,
+      includeContext: revision.samplingContext && !declared?.['context'] ? undefined : params.includeContext,
+      messages: revision.samplingBlockLists ? params.messages : singleBlocks(params.messages, operation),
+    },
     read: (result) => {
       const blocks = [result['content']].flat();
       const valid = blocks.every((block) => isObject(block) && typeof block['type'] === 'string');

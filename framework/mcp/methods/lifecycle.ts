@@ -51,7 +51,7 @@ export const cancelled: Handler = {
   kind: 'control',
   async run({ endpoint, scope }, { requestId: id }: Params) {
     // Without a session, an id could be any client's.
-    if (scope !== undefined && isId(id)) await endpoint.switchboard.send({ v: 1, type: 'cancel', scope, id });
+    if (scope !== undefined && isId(id)) await endpoint.relay.send({ v: 1, type: 'cancel', scope, id });
   },
 };
 

@@ -16,7 +16,7 @@ interface Honoured {
 
 export const listen: Handler = {
   only: 'stateless',
-  kind: 'standing',
+  kind: 'long-lived',
   needs(catalog, { notifications }) {
     const uris = isObject(notifications) ? notifications['resourceSubscriptions'] : undefined;
     if (!Array.isArray(uris)) return [];
@@ -35,7 +35,7 @@ export const listen: Handler = {
       _meta,
       notifications: honoured,
     });
-    if (!reply.send(acknowledgement, 'standing'))
+    if (!reply.send(acknowledgement, 'long-lived'))
       throw invalidRequest('The client must accept text/event-stream.', 406);
     if (!stays) return { _meta };
 
@@ -48,7 +48,7 @@ export const listen: Handler = {
       }),
     );
     return new Promise((resolve) =>
-      call.onEnd(endpoint.stand('listen', () => resolve({ _meta }), call.caller)),
+      call.onEnd(endpoint.holdStream('listen', () => resolve({ _meta }), call.caller)),
     );
   },
 };

@@ -27,7 +27,7 @@ export function list(name: ListName): Handler {
       return {
         [name]: size === 0 ? entries : entries.slice(start, end),
         nextCursor: end < entries.length ? `from-${end}` : undefined,
-        ...(revision.stateless && cacheHints(endpoint, endpoint.config.cache)),
+        ...(revision.cacheHints && cacheHints(endpoint, endpoint.config.cache)),
       };
     },
     encode(_, value) {

@@ -37,7 +37,7 @@ export const readResource: Handler = {
       const cache = operation.round ? undefined : resource.options.cache;
       return {
         contents: resourceContents(value, uri, resource.options.mimeType),
-        ...(operation.revision.stateless && cacheHints(operation.endpoint, cache)),
+        ...(operation.revision.cacheHints && cacheHints(operation.endpoint, cache)),
       };
     });
   },

@@ -1,11 +1,16 @@
-import { resolveReferences } from '../../schema/references.ts';
-import type { Resolve } from '../../schema/references.ts';
+import { resolveReferences, type Resolve } from '../../schema/references.ts';
 import type { JsonSchema } from '../../schema/schema.ts';
-import { constantsOf, entriesOf, fieldError, isNode, listOf, typesOf } from '../../schema/walk.ts';
-import type { Node } from '../../schema/walk.ts';
+import {
+  constantsOf,
+  entriesOf,
+  fieldError,
+  isNode,
+  listOf,
+  typesOf,
+  type SchemaNode,
+} from '../../schema/walk.ts';
+import type { Revision } from '../revisions.ts';
 
-/** Titled options, multiple choice, and defaults on anything but a boolean came with this revision. */
-const RICH_FORMS = '2025-11-25';
 const FORMATS = new Set<unknown>(['email', 'uri', 'date', 'date-time']);
 const MAX_WRAPPERS = 16;
 
@@ -18,7 +23,7 @@ interface Choice {
  * The flat `requestedSchema` that `revision` allows. Constraints that a form cannot show are left out, so the
  * answer must still be checked against the whole schema. Throws for a field that a form cannot hold.
  */
-export function elicitationSchema(json: JsonSchema, revision: string): JsonSchema {
+export function elicitationSchema(json: JsonSchema, revision: Revision): JsonSchema {
   const resolve = resolveReferences(json);
   const root = unwrap(json, resolve);
   const fields = entriesOf(root.properties);
@@ -40,10 +45,10 @@ export function elicitationSchema(json: JsonSchema, revision: string): JsonSchem
   };
 }
 
-function formField(name: string, node: Node, resolve: Resolve, revision: string): Node {
-  const rich = revision >= RICH_FORMS;
+function formField(name: string, node: SchemaNode, resolve: Resolve, revision: Revision): SchemaNode {
+  const rich = revision.richForms;
   const labels = pick(node, 'title', 'description');
-  const preset = (fits: boolean): Node =>
+  const preset = (fits: boolean): SchemaNode =>
     fits && (rich || node.type === 'boolean') ? { default: node.default } : {};
 
   const choices = choicesOf(node, resolve);
@@ -77,7 +82,10 @@ function formField(name: string, node: Node, resolve: Resolve, revision: string)
       const options = choicesOf(unwrap(node.items, resolve), resolve);
       if (options === undefined) break;
       if (!rich)
-        throw fieldError(name, `is a multiple choice, which a form of revision ${revision} cannot hold.`);
+        throw fieldError(
+          name,
+          `is a multiple choice, which a form of revision ${revision.name} cannot hold.`,
+        );
       const items = options.some(({ title }) => title !== undefined)
         ? { anyOf: titles(options) }
         : { type: 'string', enum: options.map((option) => option.const) };
@@ -97,8 +105,8 @@ function formField(name: string, node: Node, resolve: Resolve, revision: string)
 }
 
 /** Follows references, and drops null as an option: a form has no way to enter it. */
-function unwrap(schema: unknown, resolve: Resolve): Node {
-  let outer: Node = {};
+function unwrap(schema: unknown, resolve: Resolve): SchemaNode {
+  let outer: SchemaNode = {};
   let inner = schema;
   for (let depth = 0; depth < MAX_WRAPPERS && isNode(inner); depth++) {
     const { $ref, anyOf, oneOf, ...own } = inner;
@@ -115,7 +123,7 @@ function unwrap(schema: unknown, resolve: Resolve): Node {
 }
 
 /** The options of a field that takes only certain strings. */
-function choicesOf(node: Node, resolve: Resolve): Choice[] | undefined {
+function choicesOf(node: SchemaNode, resolve: Resolve): Choice[] | undefined {
   const choices =
     Array.isArray(node.anyOf) && constantsOf(node) === undefined
       ? node.anyOf
@@ -139,7 +147,7 @@ function titles(choices: Choice[]): Required<Choice>[] {
 }
 
 /** Forms know only inclusive bounds. Those that merely say "a safe integer" would be noise to a person. */
-function boundsOf(node: Node): Node {
+function boundsOf(node: SchemaNode): SchemaNode {
   const bounds = pick(node, 'minimum', 'maximum');
   const { exclusiveMinimum: above, exclusiveMaximum: below } = node;
   const whole = node.type === 'integer';
@@ -152,7 +160,7 @@ function boundsOf(node: Node): Node {
   );
 }
 
-function pick(node: Node, ...keywords: string[]): Node {
+function pick(node: SchemaNode, ...keywords: string[]): SchemaNode {
   return Object.fromEntries(
     keywords.filter((keyword) => node[keyword] !== undefined).map((keyword) => [keyword, node[keyword]]),
   );

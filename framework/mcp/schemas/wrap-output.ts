@@ -1,6 +1,5 @@
 import type { JsonSchema } from '../../schema/schema.ts';
-import { mapChildren } from '../../schema/walk.ts';
-import type { Node } from '../../schema/walk.ts';
+import { mapChildren, type SchemaNode } from '../../schema/walk.ts';
 
 /** The schema of `{ result: value }`, for revisions in which structured content must be an object. */
 export function wrapOutputSchema(json: JsonSchema): JsonSchema {
@@ -15,7 +14,7 @@ export function wrapOutputSchema(json: JsonSchema): JsonSchema {
 }
 
 /** Definitions stay at the root; every other pointer follows its target down. */
-function repoint(node: JsonSchema, id: string): Node {
+function repoint(node: JsonSchema, id: string): SchemaNode {
   // Pointers below an `$id` start from that subschema, so they hold wherever it is put.
   const copy = mapChildren(node, (child) => (typeof child.$id === 'string' ? child : repoint(child, id)));
   if (typeof copy.$ref !== 'string') return copy;

@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import type { Caller } from '../../call/context.ts';
-import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Change } from '../../method/changes.ts';
 import type { Fields } from '../../store/store.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { noticeOf } from '../notices.ts';
 import { EventStream } from '../transports/event-stream.ts';
@@ -52,7 +52,7 @@ export class PushStreams {
       for (const [scope, holder] of this.#holders)
         this.#enqueue(holder, () => this.#deliver(scope, holder, change));
     });
-    endpoint.switchboard.onSession = (scope, ended) => {
+    endpoint.relay.onSession = (scope, ended) => {
       if (ended) return this.end(scope!);
       for (const holder of scope === undefined ? this.#holders.values() : [this.#holders.get(scope)]) {
         if (holder) holder.stale = true;
@@ -99,7 +99,7 @@ export class PushStreams {
     holder.stale = true;
     holder.streams.push(stream);
     this.#holders.set(scope, holder);
-    const release = endpoint.stand('get', () => events.end(), exchange.caller);
+    const release = endpoint.holdStream('get', () => events.end(), exchange.caller);
     events.onClose = () => {
       release();
       holder.streams.splice(holder.streams.indexOf(stream), 1);
@@ -107,7 +107,7 @@ export class PushStreams {
       unlist();
     };
     if (holder.streams.length > config.sessions.max_streams) holder.streams[0]!.events.end();
-    if (config.resume.enabled && session.revision.icons) events.prime(`g.${id}.${position}`);
+    if (config.resume.enabled && session.revision.primingEvents) events.prime(`g.${id}.${position}`);
 
     if (position >= service.changes.position) return;
     this.#enqueue(holder, async () => {

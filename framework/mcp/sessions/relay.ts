@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import type { Call } from '../../call/call.ts';
-import { Roster } from '../../runtime/roster.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { Roster } from '../../runtime/roster.ts';
 import { keepListening } from '../../store/keep-listening.ts';
 import type { Store, Unsubscribe } from '../../store/store.ts';
 import type { Id, Response } from '../messages.ts';
@@ -24,7 +24,7 @@ interface Tracked {
 }
 
 /** Connects cancellations and answers to the calls that they are meant for, on whichever replica those run. */
-export class Switchboard {
+export class SessionRelay {
   /** Told when a stored session changed or ended. No scope means that any may have. */
   onSession: ((scope: string | undefined, ended: boolean) => void) | undefined;
 

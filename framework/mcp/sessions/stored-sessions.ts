@@ -119,12 +119,12 @@ export class StoredSessions {
   /** Writes fields that the holders of the session's streams depend on, and tells them. */
   async change(scope: string, fields: Record<string, string | undefined>): Promise<void> {
     if (!(await this.table.update(scope, fields))) throw sessionNotFound();
-    await this.endpoint.switchboard.send({ v: 1, type: 'changed', scope });
+    await this.endpoint.relay.send({ v: 1, type: 'changed', scope });
   }
 
   async end(scope: string): Promise<void> {
     await this.table.delete(scope);
-    await this.endpoint.switchboard.send({ v: 1, type: 'ended', scope });
+    await this.endpoint.relay.send({ v: 1, type: 'ended', scope });
   }
 
   /** A running call or an open stream counts as activity: `inUse` names such sessions, and they are renewed. */

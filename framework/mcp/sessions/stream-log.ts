@@ -1,9 +1,9 @@
 // The events of a call's stream, kept in the store so that a client can resume it on any replica.
 import { randomBytes } from 'node:crypto';
-import { every } from '../../runtime/timers.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import type { Exchange } from '../../transport/http/exchange.ts';
+import { every } from '../../runtime/timers.ts';
 import type { Entry, FeedLimits } from '../../store/store.ts';
+import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest } from '../errors.ts';
 import { errorText, type Id } from '../messages.ts';
@@ -106,7 +106,7 @@ export async function resumeCallStream(
   }
 
   const events = new EventStream(exchange, endpoint);
-  const release = endpoint.stand('call', () => events.end(), exchange.caller);
+  const release = endpoint.holdStream('call', () => events.end(), exchange.caller);
   const watchdog = every(pulseOf(endpoint), () => {
     if (!store.healthy) return events.end();
     if (++silences <= MISSED_PULSES) return;
@@ -132,6 +132,6 @@ export async function resumeCallStream(
     if (waiting.length === 0) events.end();
   };
   // A client resumes from the last id of this connection, so it needs one even if no event follows.
-  if (newest.n <= sent && session.revision.icons) events.prime(lastEventId);
+  if (newest.n <= sent && session.revision.primingEvents) events.prime(lastEventId);
   for (const entry of kept) onEntry(entry);
 }

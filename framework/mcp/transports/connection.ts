@@ -26,7 +26,7 @@ interface Outlet {
 const AFTER_NOTICE = 10;
 
 /** A client that gets everything on one channel, as over HTTP+SSE and stdio. Each message says which era it is of. */
-export class Connection {
+export class McpConnection {
   readonly #session: LocalSession;
   readonly #stopListening: () => void;
   #unfinished = 0;
@@ -71,7 +71,7 @@ export class Connection {
   /** The client has gone, and its session with it. Calls that are still running are aborted. */
   close(): void {
     this.#stopListening();
-    void this.endpoint.switchboard.send({ v: 1, type: 'ended', scope: this.#session.scope! });
+    void this.endpoint.relay.send({ v: 1, type: 'ended', scope: this.#session.scope! });
   }
 
   /** The stream is the session, so it outlives its token. It is told nothing until it shows a new one. */

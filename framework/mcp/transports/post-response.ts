@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import { Timer } from '../../runtime/timers.ts';
 import type { RpcError } from '../../errors/rpc-error.ts';
+import { Timer } from '../../runtime/timers.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { expectsAnswer, type Id, type Message } from '../messages.ts';
@@ -62,7 +62,7 @@ export class PostResponse {
 
   #send(text: string, kind: SendKind | undefined): boolean {
     if (!this.accepts.sse || this.#waiting.length === 0 || this.headers || this.#held) return false;
-    const events = this.#open(kind === 'standing');
+    const events = this.#open(kind === 'long-lived');
     if (events === undefined) return false;
     if (kind !== 'notice' || !events.congested) events.send(text, this.#log?.record(text));
     return !events.closed || this.#log !== undefined;
@@ -99,19 +99,19 @@ export class PostResponse {
     sendJson(exchange, status, body, error ? exchange.refusalHeaders(error) : this.headers?.());
   }
 
-  #open(standing = false): EventStream | undefined {
+  #open(longLived = false): EventStream | undefined {
     const { exchange, endpoint, session } = this;
     if (this.#events || exchange.closed) return this.#events;
     this.#slow?.cancel();
     const events = (this.#events = new EventStream(exchange, endpoint, this.headers?.()));
-    if (!standing) {
+    if (!longLived) {
       endpoint.streams.call++;
       events.onClose = () => endpoint.streams.call--;
     }
     if (session?.scope !== undefined && endpoint.config.resume.enabled && this.#waiting.length > 0) {
       this.#log = new StreamLog(endpoint, session.scope, this.#waiting);
       const id = this.#log.record(undefined);
-      if (session.revision.icons) events.prime(id);
+      if (session.revision.primingEvents) events.prime(id);
     }
     for (const text of this.#answers.splice(0)) this.#emit(events, text);
     return events;

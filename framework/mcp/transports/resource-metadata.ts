@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { signInScopes } from '../../auth/refusal.ts';
+import { initialScopes } from '../../auth/refusal.ts';
 import type { HandlerOptions, HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
 import { exchangeOf } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
@@ -23,7 +23,7 @@ export function publishResourceMetadata(endpoint: Endpoint, gate: Gate, register
     if (req.method !== 'GET' && req.method !== 'HEAD')
       return sendNotAllowed(exchange, 'GET, HEAD', 'Read this with GET.');
     const scopes = new Set([
-      ...signInScopes(auth),
+      ...initialScopes(auth),
       ...service.methods.all.flatMap(({ rules }) => rules.scopes),
     ]);
     const metadata = {

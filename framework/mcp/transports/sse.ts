@@ -8,7 +8,7 @@ import { denialOf } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest, sessionNotFound } from '../errors.ts';
 import { errorText, parseMessages, type Message } from '../messages.ts';
-import { Connection } from './connection.ts';
+import { McpConnection } from './connection.ts';
 import { EventStream } from './event-stream.ts';
 import { acceptsOf, readText, sendAccepted, sendError, sendNotAllowed } from './http-io.ts';
 import { publicEndpoint } from './public-url.ts';
@@ -57,7 +57,7 @@ export class HttpSse {
     if (exchange.closed) return unsubscribe();
 
     const events = new EventStream(exchange, endpoint);
-    const connection = new Connection(endpoint, 'sse', {
+    const connection = new McpConnection(endpoint, 'sse', {
       send: (text) => events.send(text),
       get congested() {
         return events.congested;
@@ -79,7 +79,7 @@ export class HttpSse {
       await unsubscribe();
       events.end();
     };
-    const release = endpoint.stand('sse', () => {
+    const release = endpoint.holdStream('sse', () => {
       if (!draining) endpoint.finishBeforeClosing(drain());
     });
     events.onClose = () => {

@@ -4,7 +4,7 @@ import type { Source } from '../../call/call.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest, parseError, type McpError } from '../errors.ts';
 import { parseMessages } from '../messages.ts';
-import { Connection } from './connection.ts';
+import { McpConnection } from './connection.ts';
 import { LineReader } from './line-reader.ts';
 
 /** Serves one client over a pair of streams, a message to a line. Resolves when the client has gone. */
@@ -17,7 +17,7 @@ export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable
     return { requestId, headers: {}, peer: 'stdio', caller: undefined, timeout: 0, metadata: undefined };
   };
 
-  const connection = new Connection(endpoint, 'stdio', {
+  const connection = new McpConnection(endpoint, 'stdio', {
     get congested() {
       return output.writableLength > config.max_stream_buffer / 2;
     },

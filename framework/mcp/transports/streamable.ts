@@ -25,7 +25,7 @@ export class StreamableHttp {
   readonly #keepsSessions: boolean;
 
   constructor(private readonly endpoint: Endpoint) {
-    const { service, config, switchboard } = endpoint;
+    const { service, config, relay } = endpoint;
     const sessions = (this.#sessions = new StoredSessions(endpoint));
     const pushes = (this.#pushes = new PushStreams(endpoint, sessions));
     this.#keepsSessions = config.sessions.enabled && endpoint.handshakeRevisions.length > 0;
@@ -33,14 +33,14 @@ export class StreamableHttp {
     service.stages.push({
       start: async () => {
         sessions.keepAlive(
-          () => [...switchboard.scopes(), ...pushes.scopes()],
+          () => [...relay.scopes(), ...pushes.scopes()],
           (scope) => pushes.end(scope),
         );
-        await switchboard.start();
+        await relay.start();
       },
       close: async () => {
         sessions.close();
-        await switchboard.close();
+        await relay.close();
       },
     });
   }

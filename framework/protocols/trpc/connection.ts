@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net';
 import type { Call } from '../../call/call.ts';
-import { Roster } from '../../runtime/roster.ts';
-import { atEndOfTurn } from '../../runtime/turn.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Rejection } from '../../metrics/metrics.ts';
+import { Roster } from '../../runtime/roster.ts';
+import { atEndOfTurn } from '../../runtime/turn.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { RpcTable } from '../../transport/rpc/rpc-table.ts';
 import { FrameReader, type FrameFault } from '../../transport/trpc/frame-reader.ts';
@@ -19,7 +19,7 @@ const LINGER = 2000;
 const MAX_WAITING = 64;
 
 /** One caller's connection to a `trpc` service. */
-export class Connection {
+export class TrpcConnection {
   readonly peer: string;
   /** The calls whose caller waits for an answer. */
   readonly awaited = new Roster<Call>();

@@ -1,15 +1,15 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Call, Source } from '../../call/call.ts';
 import type { Caller, Metadata } from '../../call/context.ts';
+import { compress } from '../../codec/compression.ts';
+import { entriesOf, metadataOf, takeAuthorization } from '../../codec/metadata.ts';
 import { Code, frameworkError, publicError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Body } from '../../log/access-log.ts';
 import { DescribedBody } from '../../log/body.ts';
-import { compress } from '../../codec/compression.ts';
-import { entriesOf, metadataOf, takeAuthorization } from '../../codec/metadata.ts';
-import type { Connection } from './connection.ts';
 import { DEFAULT_FRAME_LIMIT } from '../../transport/trpc/prefix.ts';
 import type { RequestFrame } from '../../transport/trpc/request-frame.ts';
 import { encodeResponse, type OutgoingResponse } from '../../transport/trpc/response-frame.ts';
+import type { TrpcConnection } from './connection.ts';
 
 const NO_HEADERS: IncomingHttpHeaders = Object.freeze({});
 const NO_BODY: Body = { text: '', size: 0 };
@@ -28,7 +28,7 @@ class Request implements Source {
   readonly #started = performance.now();
 
   constructor(
-    private readonly connection: Connection,
+    private readonly connection: TrpcConnection,
     private readonly frame: RequestFrame,
   ) {
     this.requestId = connection.service.shared.nextRequestId();
@@ -81,7 +81,7 @@ class Request implements Source {
 }
 
 /** Takes one unary or one-way request through sign-in and its call, to its answer. */
-export async function serveRequest(connection: Connection, frame: RequestFrame): Promise<void> {
+export async function serveRequest(connection: TrpcConnection, frame: RequestFrame): Promise<void> {
   const { service, table } = connection;
   const source = new Request(connection, frame);
   const authorization = takeAuthorization(source.metadata);

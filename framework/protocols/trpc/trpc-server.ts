@@ -3,13 +3,13 @@ import { createServer as createSecureServer } from 'node:tls';
 import { every, MAX_DELAY } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { ProtocolServer } from '../../transport/protocol.ts';
-import type { Connection } from './connection.ts';
+import type { TrpcConnection } from './connection.ts';
 
 /** `protocol: trpc`. */
 export class TrpcServer implements ProtocolServer {
   readonly server: Server;
-  readonly #connections = new Set<Connection>();
-  #adopt!: (socket: Socket) => Connection;
+  readonly #connections = new Set<TrpcConnection>();
+  #adopt!: (socket: Socket) => TrpcConnection;
   #sweeper: NodeJS.Timeout | undefined;
 
   constructor(private readonly service: HostedService) {
@@ -31,9 +31,9 @@ export class TrpcServer implements ProtocolServer {
   /** The codecs are loaded here, so that a server with no such service does not pay for them. */
   async prepare(): Promise<void> {
     const { RpcTable } = await import('../../transport/rpc/rpc-table.ts');
-    const { Connection } = await import('./connection.ts');
+    const { TrpcConnection } = await import('./connection.ts');
     const table = await RpcTable.of(this.service);
-    this.#adopt = (socket) => new Connection(socket, this.service, table);
+    this.#adopt = (socket) => new TrpcConnection(socket, this.service, table);
   }
 
   /** One timer checks every connection's limits, which costs a call nothing. */

@@ -1,7 +1,6 @@
 import { member, pointerTokens } from '../references.ts';
 import type { JsonSchema } from '../schema.ts';
-import { constantsOf, entriesOf, isNode, listOf, typesOf } from '../walk.ts';
-import type { Node } from '../walk.ts';
+import { constantsOf, entriesOf, isNode, listOf, typesOf, type SchemaNode } from '../walk.ts';
 import { anyOf } from './tuples.ts';
 
 interface Shape {
@@ -10,7 +9,7 @@ interface Shape {
 }
 
 /** One object that accepts whatever a root union or intersection does. Model APIs refuse those at the root. */
-export function flattenRoot(root: Node): Node {
+export function flattenRoot(root: SchemaNode): SchemaNode {
   const { anyOf: some, oneOf: one, allOf: all, $ref, ...rest } = root;
   if ((some ?? one ?? all ?? $ref) === undefined) return root;
   const seen = new Set<unknown>();
@@ -38,7 +37,7 @@ export function flattenRoot(root: Node): Node {
   };
 
   const { properties, required } = shapeOf(root)!;
-  const flat: Node = { ...rest, type: 'object', properties: Object.fromEntries(properties) };
+  const flat: SchemaNode = { ...rest, type: 'object', properties: Object.fromEntries(properties) };
   if (required.length > 0) flat.required = required;
   if (forms.length > 0)
     flat.description = [...(typeof rest.description === 'string' ? [rest.description] : []), ...forms].join(
@@ -76,7 +75,7 @@ function asEnum(schemas: unknown[]): JsonSchema | undefined {
   const nodes = schemas.filter(isNode);
   if (nodes.length < 2 || nodes.length < schemas.length) return undefined;
   if (nodes.some((node) => constantsOf(node) === undefined || node.type !== nodes[0]!.type)) return undefined;
-  const { const: _const, ...merged } = Object.assign({}, ...nodes) as Node;
+  const { const: _const, ...merged } = Object.assign({}, ...nodes) as SchemaNode;
   const descriptions = new Set(
     nodes.map(({ description }) => description).filter((text) => typeof text === 'string'),
   );

@@ -1,15 +1,13 @@
-import { pointerTokens } from '../references.ts';
-import type { Resolve } from '../references.ts';
+import { pointerTokens, type Resolve } from '../references.ts';
 import type { JsonSchema } from '../schema.ts';
-import { mapChildren } from '../walk.ts';
-import type { Node } from '../walk.ts';
+import { mapChildren, type SchemaNode } from '../walk.ts';
 
 /** Inlining can double a schema at every level. Past this many subschemas, only small definitions are inlined. */
 const MAX_SUBSCHEMAS = 2000;
 const SMALL = 10;
 
 /** Replaces references with what they name. Those that cannot be replaced point into `#/$defs`. */
-export function inlineReferences(root: JsonSchema, resolve: Resolve): Node {
+export function inlineReferences(root: JsonSchema, resolve: Resolve): SchemaNode {
   const recursive = new Set<JsonSchema>();
   const sizes = new Map<JsonSchema, number | 'measuring'>();
   const measure = (node: JsonSchema): number => {
@@ -35,7 +33,7 @@ export function inlineReferences(root: JsonSchema, resolve: Resolve): Node {
     names.set(target, name);
     return name;
   };
-  const expand = (node: JsonSchema, atRoot = false): Node => {
+  const expand = (node: JsonSchema, atRoot = false): SchemaNode => {
     const own = mapChildren(bodyOf(node), (child) => expand(child));
     if (typeof node.$ref !== 'string') return own;
     const target = resolve(node);
@@ -46,13 +44,13 @@ export function inlineReferences(root: JsonSchema, resolve: Resolve): Node {
   };
 
   const result = expand(root, true);
-  const definitions: [string, Node][] = [];
+  const definitions: [string, SchemaNode][] = [];
   // Expanding one definition can add another, which this loop then reaches.
   for (const [target, name] of names) definitions.push([name, expand(target)]);
   return definitions.length === 0 ? result : { ...result, $defs: Object.fromEntries(definitions) };
 }
 
-function bodyOf(node: JsonSchema): Node {
+function bodyOf(node: JsonSchema): SchemaNode {
   const { $ref: _ref, $defs: _defs, definitions: _definitions, $schema: _dialect, $id: _id, ...body } = node;
   return body;
 }

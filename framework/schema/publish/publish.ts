@@ -1,18 +1,16 @@
 import type { Resolve } from '../references.ts';
 import type { JsonSchema } from '../schema.ts';
-import { MARK } from '../validators/validator.ts';
-import type { Side, Source } from '../validators/validator.ts';
-import { entriesOf, isNode, mapSchema, someSchema, typesOf } from '../walk.ts';
-import type { Node } from '../walk.ts';
+import { MARK, type Side, type Validator } from '../validators/validator.ts';
+import { entriesOf, isNode, mapSchema, someSchema, typesOf, type SchemaNode } from '../walk.ts';
 import { fromDraft07, isDraft07 } from './draft-07.ts';
 import { flattenRoot } from './flatten.ts';
 import { inlineReferences } from './inline.ts';
 import { widenTuple } from './tuples.ts';
 
 /** The schema that clients are shown. `isObject` says that the value is always an object. */
-export function publish(source: Source, resolve: Resolve, side: Side, isObject: boolean): JsonSchema {
-  let json = source.json;
-  if (source.generated) {
+export function publish(validator: Validator, resolve: Resolve, side: Side, isObject: boolean): JsonSchema {
+  let json = validator.json;
+  if (validator.generated) {
     json = mapSchema(inlineReferences(json, resolve), tidy);
     if (side === 'input' && isObject) json = flattenRoot(json);
   } else if (side === 'output' && isDraft07(json)) {
@@ -24,7 +22,7 @@ export function publish(source: Source, resolve: Resolve, side: Side, isObject: 
   return mapSchema(isObject ? { ...json, type: 'object' } : json, (node) => complete(node, addsItems));
 }
 
-function tidy({ [MARK]: _mark, ...node }: Node): Node {
+function tidy({ [MARK]: _mark, ...node }: SchemaNode): SchemaNode {
   if (Array.isArray(node.allOf)) node.allOf = node.allOf.map(unseal);
   return Array.isArray(node.prefixItems) ? widenTuple(node) : node;
 }
@@ -46,7 +44,7 @@ function unseal(schema: unknown): unknown {
 }
 
 /** Spells out what JSON Schema lets an author leave unsaid and some clients do not. The meaning stays. */
-function complete(node: Node, addsItems: boolean): Node {
+function complete(node: SchemaNode, addsItems: boolean): SchemaNode {
   const types = typesOf(node);
   if (types.includes('object') || node.properties !== undefined) {
     const spelled = (schema: unknown): unknown =>

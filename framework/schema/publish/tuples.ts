@@ -1,11 +1,10 @@
-import { isNode, listOf } from '../walk.ts';
-import type { Node } from '../walk.ts';
+import { isNode, listOf, type SchemaNode } from '../walk.ts';
 
 /**
  * Clients that validate as draft-07 ignore `prefixItems` and hold every element to `items`, so the exact
  * `items: false` would have them refuse every tuple. This makes `items` true of all the elements.
  */
-export function widenTuple(node: Node): Node {
+export function widenTuple(node: SchemaNode): SchemaNode {
   const first = listOf(node.prefixItems);
   if (node.items !== false && !isNode(node.items)) return { ...node, items: {} };
   if (node.items === false) node.maxItems = Math.min(first.length, Number(node.maxItems ?? Infinity));

@@ -1,8 +1,7 @@
 import type { Resolve } from '../references.ts';
 import type { JsonSchema } from '../schema.ts';
 import { MARK } from '../validators/validator.ts';
-import { constantsOf, isNode, listOf, typesOf } from '../walk.ts';
-import type { Node } from '../walk.ts';
+import { constantsOf, isNode, listOf, typesOf, type SchemaNode } from '../walk.ts';
 
 export const NULL = 1;
 export const BOOLEAN = 2;
@@ -25,7 +24,7 @@ const BITS: Record<string, number> = {
 const MAX_CASES = 1000;
 
 /** Allows any value, and any key at any depth. */
-export const OPEN: Node = {};
+export const OPEN: SchemaNode = {};
 OPEN.additionalProperties = OPEN;
 OPEN.items = OPEN;
 

@@ -1,6 +1,6 @@
 import { MAX_ISSUES } from '../issues.ts';
 import type { Issue, Repair } from '../schema.ts';
-import type { Node } from '../walk.ts';
+import type { SchemaNode } from '../walk.ts';
 import { ARRAY, NULL, NUMBER, OBJECT, STRING, typeBit } from './cases.ts';
 import type { Fields, Option, Plan } from './plan.ts';
 import { meantBy } from './spelling.ts';
@@ -107,7 +107,7 @@ export class Repairer {
     return result;
   }
 
-  private object(fields: Fields, object: Node, depth: number): Node {
+  private object(fields: Fields, object: SchemaNode, depth: number): SchemaNode {
     let result = object;
     for (const key in object) {
       if (this.tooDeep) break;
@@ -131,7 +131,13 @@ export class Repairer {
   }
 
   /** Puts the value into `result` under the name that was meant, if there is one. The caller removes `key`. */
-  private unknownKey(fields: Fields, object: Node, result: Node, key: string, depth: number): void {
+  private unknownKey(
+    fields: Fields,
+    object: SchemaNode,
+    result: SchemaNode,
+    key: string,
+    depth: number,
+  ): void {
     const name = this.lenient ? meantBy(key, fields, object) : undefined;
     if (name !== undefined && !Object.hasOwn(result, name) && !this.mirrored.has(name)) {
       this.onRepair?.('renamed_key');
@@ -146,7 +152,7 @@ export class Repairer {
 
 const DROP = Symbol('drop');
 
-function isPlain(value: object): value is Node {
+function isPlain(value: object): value is SchemaNode {
   const prototype: unknown = Object.getPrototypeOf(value);
   return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
 }
@@ -156,7 +162,7 @@ function meansAbsent(plan: Plan, value: unknown): boolean {
 }
 
 /** Where several options remain possible, a key or a type that any of them accepts is left alone. */
-function choose(plan: Plan, object: Node): Fields {
+function choose(plan: Plan, object: SchemaNode): Fields {
   const { options } = plan;
   let first = -1;
   let several: number[] | undefined;
@@ -169,7 +175,7 @@ function choose(plan: Plan, object: Node): Fields {
   return first < 0 ? plan.fields : options[first]!.fields;
 }
 
-function mayBe({ required, tags, fields }: Option, object: Node): boolean {
+function mayBe({ required, tags, fields }: Option, object: SchemaNode): boolean {
   for (const [key, plan] of tags) {
     const tag = object[key];
     if (!Object.hasOwn(object, key) || tag === undefined || plan.constants.has(tag) || meansAbsent(plan, tag))

@@ -1,5 +1,5 @@
 import type { JsonSchema } from '../schema.ts';
-import { eachSchema, type Node } from '../walk.ts';
+import { eachSchema, type SchemaNode } from '../walk.ts';
 import type { Fields } from './plan.ts';
 
 const folded = (key: string): string => key.replaceAll(/[-_]/g, '').toLowerCase();
@@ -8,7 +8,7 @@ const folded = (key: string): string => key.replaceAll(/[-_]/g, '').toLowerCase(
 const spellings = new WeakMap<Fields, Map<string, string[]>>();
 
 /** The one property absent from `object` that differs from `key` only in case, `_` or `-`. */
-export function meantBy(key: string, fields: Fields, object: Node): string | undefined {
+export function meantBy(key: string, fields: Fields, object: SchemaNode): string | undefined {
   if (key === '__proto__') return undefined;
   const absent = spellingsOf(fields)
     .get(folded(key))

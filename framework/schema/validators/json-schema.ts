@@ -1,16 +1,22 @@
-import { Ajv } from 'ajv';
-import type { ErrorObject, Options, ValidateFunction } from 'ajv';
-import formats from 'ajv-formats';
+import { Ajv, type ErrorObject, type Options, type ValidateFunction } from 'ajv';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import { failure, MAX_ISSUES } from '../issues.ts';
 import { isDraft07 } from '../publish/draft-07.ts';
 import { member, pointerTokens, refuseLoops, resolveReferences } from '../references.ts';
 import { Cases } from '../repair/cases.ts';
 import type { Checked, Issue, JsonSchema } from '../schema.ts';
-import { eachSchema, entriesOf, fieldError, fieldOf, isNode, patternOf, someSchema } from '../walk.ts';
-import type { Node } from '../walk.ts';
-import { asJson } from './validator.ts';
-import type { Side, Source } from './validator.ts';
+import {
+  eachSchema,
+  entriesOf,
+  fieldError,
+  fieldOf,
+  isNode,
+  patternOf,
+  someSchema,
+  type SchemaNode,
+} from '../walk.ts';
+import { asJson, type Side, type Validator } from './validator.ts';
+import formats from 'ajv-formats';
 
 const DRAFT_2020 = /^https?:\/\/json-schema\.org\/draft\/2020-12\/schema#?$/;
 
@@ -26,7 +32,7 @@ const OPTIONS: Options = {
 // These hold the dialects' own schemas, which are slow to compile, and never a user's.
 const dialects = new Map<typeof Ajv | typeof Ajv2020, Ajv | Ajv2020>();
 
-export function jsonSchemaSource(written: JsonSchema, side: Side): Source {
+export function jsonSchemaValidator(written: JsonSchema, side: Side): Validator {
   const json = copyOf(written);
   const Dialect = isDraft07(json) ? Ajv : Ajv2020;
   const { $schema, ...rules } = copyOf(json);
@@ -68,9 +74,9 @@ export function jsonSchemaSource(written: JsonSchema, side: Side): Source {
   return { json, generated: false, validate };
 }
 
-function copyOf(written: JsonSchema): Node {
+function copyOf(written: JsonSchema): SchemaNode {
   try {
-    return JSON.parse(JSON.stringify(written)) as Node;
+    return JSON.parse(JSON.stringify(written)) as SchemaNode;
   } catch (cause) {
     throw new Error('the schema is not JSON: it holds a bigint or contains itself. Use $ref for recursion.', {
       cause,
@@ -79,7 +85,7 @@ function copyOf(written: JsonSchema): Node {
 }
 
 /** Readies ajv's private copy, and names the field for faults that ajv would report without one. */
-function prepare(rules: Node): void {
+function prepare(rules: SchemaNode): void {
   eachSchema(rules, (node, steps) => {
     const patterns = [node.pattern, ...entriesOf(node.patternProperties).map(([pattern]) => pattern)];
     try {
@@ -91,7 +97,7 @@ function prepare(rules: Node): void {
   const resolve = resolveReferences(rules);
   refuseLoops(rules, resolve);
   const cases = new Cases(resolve);
-  eachSchema(rules, (node: Node) => {
+  eachSchema(rules, (node: SchemaNode) => {
     // Generators often write `default: null` for an optional string. Applying it would fail every call.
     if ('default' in node && !cases.mayAccept(node, node.default)) delete node.default;
     // ajv gives these two a meaning that JSON Schema does not.

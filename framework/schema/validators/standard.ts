@@ -2,8 +2,7 @@ import type { StandardJSONSchemaV1, StandardSchemaV1 } from '@standard-schema/sp
 import { failure, MAX_ISSUES } from '../issues.ts';
 import { member } from '../references.ts';
 import type { Checked, Issue, JsonSchema } from '../schema.ts';
-import { BIGINT_SCHEMA, DATE_SCHEMA, MARK } from './validator.ts';
-import type { Side, Source } from './validator.ts';
+import { BIGINT_SCHEMA, DATE_SCHEMA, MARK, type Side, type Validator } from './validator.ts';
 
 type Props = StandardSchemaV1.Props & Partial<StandardJSONSchemaV1.Props>;
 
@@ -23,7 +22,7 @@ const VALIBOT_OPTIONS = {
   },
 };
 
-export function standardSource(standard: Props, side: Side): Source {
+export function standardValidator(standard: Props, side: Side): Validator {
   if (standard.jsonSchema === undefined) throw new Error(withoutJsonSchema(standard.vendor));
   let json: JsonSchema;
   try {

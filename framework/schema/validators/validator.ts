@@ -2,7 +2,7 @@ import { failure } from '../issues.ts';
 import type { Checked, JsonSchema } from '../schema.ts';
 
 /** A schema of any kind, reduced to what it describes and how it validates. */
-export interface Source {
+export interface Validator {
   /** As written or generated, with `MARK` where JSON Schema falls short. */
   json: JsonSchema;
   generated: boolean;

@@ -1,15 +1,13 @@
 import { types } from 'node:util';
-import { safeParseAsync, toJSONSchema } from 'zod/v4/core';
-import type { $ZodIssue, $ZodType, $ZodTypes } from 'zod/v4/core';
+import { safeParseAsync, toJSONSchema, type $ZodIssue, type $ZodType, type $ZodTypes } from 'zod/v4/core';
 import { failure, MAX_ISSUES } from '../issues.ts';
 import type { Checked, Issue } from '../schema.ts';
-import type { Node } from '../walk.ts';
-import { BIGINT_SCHEMA, DATE_SCHEMA, EXPECTED, MARK } from './validator.ts';
-import type { Side, Source } from './validator.ts';
+import type { SchemaNode } from '../walk.ts';
+import { BIGINT_SCHEMA, DATE_SCHEMA, EXPECTED, MARK, type Side, type Validator } from './validator.ts';
 
 const NOT_JSON = new Set(['symbol', 'nan', 'map', 'set', 'function', 'custom', 'transform']);
 
-export function zodSource(schema: $ZodType, side: Side): Source {
+export function zodValidator(schema: $ZodType, side: Side): Validator {
   let waits = false;
   const json = toJSONSchema(schema, {
     io: side,
@@ -41,7 +39,7 @@ export function zodSource(schema: $ZodType, side: Side): Source {
 }
 
 /** Fills in what zod leaves empty. */
-function describe(schema: $ZodTypes, json: Node, side: Side): void {
+function describe(schema: $ZodTypes, json: SchemaNode, side: Side): void {
   const { def } = schema._zod;
   if (def.type === 'date' || def.type === 'bigint') {
     Object.assign(json, def.type === 'date' ? DATE_SCHEMA : BIGINT_SCHEMA);

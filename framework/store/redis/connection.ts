@@ -18,7 +18,7 @@ const MISTAKEN_TLS = /CERT|^UNABLE_TO_|^ERR_SSL_/;
  * One socket to one server. The first fault ends it for good and rejects what waits, so that no command is
  * sent twice or held back for later.
  */
-export class Connection {
+export class RedisConnection {
   /** Resolves with the reason when the connection ends. */
   readonly ended: Promise<Error>;
   readonly #address: Address;

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Connection } from './connection.ts';
+import { RedisConnection } from './connection.ts';
 import type { Layout } from './layout.ts';
 import { evaluate, PROBE } from './scripts.ts';
 import { MasterFinder } from './sentinel.ts';
@@ -14,8 +14,8 @@ const TIME_TO_FLUSH = 250;
 
 /** Messages have a socket of their own, since Redis limits the output buffer of a client that subscribes. */
 interface Pair {
-  commands: Connection;
-  messages: Connection;
+  commands: RedisConnection;
+  messages: RedisConnection;
 }
 
 /** Keeps a working pair of connections to the master: when either fails, both are replaced. */
@@ -80,8 +80,8 @@ export class Link {
 
   async #open(address: Address): Promise<Pair> {
     const { access } = this.settings;
-    const commands = new Connection(address, access);
-    const messages = new Connection(address, access);
+    const commands = new RedisConnection(address, access);
+    const messages = new RedisConnection(address, access);
     this.#pair = { commands, messages };
     await Promise.all([commands.open(), messages.open()]);
     const probe = this.layout.probe();
@@ -107,7 +107,7 @@ export class Link {
   }
 
   /** A deposed master goes on taking writes for some seconds, and they are lost. Silent sentinels are no fault. */
-  async #checkMaster(connection: Connection, address: Address): Promise<void> {
+  async #checkMaster(connection: RedisConnection, address: Address): Promise<void> {
     if (!(this.#target instanceof MasterFinder)) return;
     const master = formatAddress(await this.#target.find().catch(() => address));
     if (master !== formatAddress(address)) connection.end(new Error(`The master has moved to ${master}.`));

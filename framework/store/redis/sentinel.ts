@@ -1,4 +1,4 @@
-import { Connection } from './connection.ts';
+import { RedisConnection } from './connection.ts';
 import { formatAddress, Mistake, type Address, type Sentinels } from './settings.ts';
 
 /**
@@ -8,7 +8,7 @@ import { formatAddress, Mistake, type Address, type Sentinels } from './settings
 export class MasterFinder {
   readonly #sentinels: Sentinels;
   #turn = 0;
-  #connection: Connection | undefined;
+  #connection: RedisConnection | undefined;
   #asking: Promise<Address> | undefined;
   #closed = false;
 
@@ -49,7 +49,7 @@ export class MasterFinder {
   async #ask(node: Address): Promise<Address> {
     const { name, access } = this.#sentinels;
     if (!this.#connection?.alive) {
-      this.#connection = new Connection(node, access);
+      this.#connection = new RedisConnection(node, access);
       await this.#connection.open();
     }
     const master = await this.#connection.send<[string, string] | null>([

@@ -1,6 +1,6 @@
 import { Listeners } from '../listeners.ts';
 import type { Listener, Unsubscribe } from '../store.ts';
-import type { Connection } from './connection.ts';
+import type { RedisConnection } from './connection.ts';
 
 const CHANNELS_PER_COMMAND = 1000;
 const MAX_HELD_MESSAGES = 10_000;
@@ -8,7 +8,7 @@ const MAX_HELD_MESSAGES = 10_000;
 /** Who listens to what. It outlives connections, and brings each new one up to date. */
 export class Subscriptions {
   readonly #listeners = new Listeners<string>();
-  #connection: Connection | undefined;
+  #connection: RedisConnection | undefined;
   /** The channels that the connection has been asked for. */
   #joined = new Map<string, Promise<void>>();
   /** What arrives before `resume` waits, so that a listener learns of a gap before it hears what follows it. */
@@ -19,7 +19,7 @@ export class Subscriptions {
     else if (this.#held.length < MAX_HELD_MESSAGES) this.#held.push([channel, text]);
   };
 
-  async add(connection: Connection, channel: string, listener: Listener<string>): Promise<Unsubscribe> {
+  async add(connection: RedisConnection, channel: string, listener: Listener<string>): Promise<Unsubscribe> {
     const joined = this.#joined.get(channel);
     let hearing = !joined;
     const remove = this.#listeners.add(channel, {
@@ -41,7 +41,7 @@ export class Subscriptions {
     return unsubscribe;
   }
 
-  async restore(connection: Connection): Promise<void> {
+  async restore(connection: RedisConnection): Promise<void> {
     this.#connection = undefined;
     this.#joined = new Map();
     this.#held = [];
@@ -65,7 +65,7 @@ export class Subscriptions {
     this.#listeners.clear();
   }
 
-  #join(connection: Connection, channels: string[]): Promise<void> {
+  #join(connection: RedisConnection, channels: string[]): Promise<void> {
     const joining = connection.subscribe(channels, this.#hear);
     for (const channel of channels) this.#joined.set(channel, joining);
     return joining;

@@ -1,14 +1,16 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import type { $ZodType } from 'zod/v4/core';
 import { fieldError, isNode } from '../walk.ts';
-import type { Side, Source } from './validator.ts';
-import { standardSource } from './standard.ts';
-import { zodSource } from './zod.ts';
+import { standardValidator } from './standard.ts';
+import type { Side, Validator } from './validator.ts';
+import { zodValidator } from './zod.ts';
 
 /** Tells the kinds of schema apart, and from what is often passed in place of one. */
-export async function openSource(given: unknown, side: Side): Promise<Source> {
+export async function createValidator(given: unknown, side: Side): Promise<Validator> {
   if (isStandard(given) && !isGeneratedJson(given)) {
-    return '_zod' in given ? zodSource(given as $ZodType, side) : standardSource(given['~standard'], side);
+    return '_zod' in given
+      ? zodValidator(given as $ZodType, side)
+      : standardValidator(given['~standard'], side);
   }
   if (given === undefined) {
     throw fieldError(
@@ -28,8 +30,8 @@ export async function openSource(given: unknown, side: Side): Promise<Source> {
       "has no JSON Schema keyword. Put fields under { type: 'object', properties: { … } }.",
     );
   }
-  const { jsonSchemaSource } = await import('./json-schema.ts');
-  return jsonSchemaSource(given, side);
+  const { jsonSchemaValidator } = await import('./json-schema.ts');
+  return jsonSchemaValidator(given, side);
 }
 
 const ROOT_KEYWORDS =

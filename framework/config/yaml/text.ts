@@ -6,14 +6,14 @@ import { StartupError } from '../../errors/startup-error.ts';
 const DEFAULT_NAMES = ['mcp_config.yaml', 'trpc_go.yaml'];
 const MAX_BYTES = 1024 * 1024;
 
-export interface Source {
+export interface ConfigText {
   path: string;
   directory: string;
   /** Without a byte order mark, and with `\n` as its line end. */
   text: string;
 }
 
-export function loadSource(conf: string | undefined, given: string | undefined, cwd: string): Source {
+export function loadText(conf: string | undefined, given: string | undefined, cwd: string): ConfigText {
   const path = given === undefined ? (conf ?? findFile(cwd)) : '<text>';
   const directory = given === undefined ? dirname(resolve(cwd, path)) : resolve(cwd);
   const text = given ?? decode(readBytes(path, cwd));
