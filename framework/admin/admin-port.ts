@@ -1,10 +1,10 @@
 import { createServer } from 'node:http';
-import { MAX_DELAY } from '../runtime/timers.ts';
 import type { AdminConfig } from '../config/config.ts';
 import { StartupError } from '../errors/startup-error.ts';
 import type { HttpHandler } from '../protocols/http_no_protocol/handler.ts';
+import type { Lifecycle } from '../runtime/lifecycle.ts';
+import { MAX_DELAY } from '../runtime/timers.ts';
 import { BindError, Listener } from '../transport/listener.ts';
-import type { Stages } from '../service/hosted-service.ts';
 import { Admin } from './admin.ts';
 import { lacksToken } from './guards.ts';
 import { Health } from './health.ts';
@@ -33,14 +33,14 @@ export class AdminPort extends Admin {
 
   constructor(host: AdminHost) {
     super();
-    const { server } = host.shared.file.config;
+    const { server } = host.app.file.config;
     this.#host = host;
     this.#config = server.admin;
     for (const name of new Set(server.service.map((service) => service.name)))
       this.#health.add(name, () => this.#health.phase === 'serving');
     // All replicas lose the store together, and calls that need no session still work without it.
     if (!server.service.some(({ name }) => name === 'store'))
-      this.#health.add('store', () => host.shared.store.healthy, false);
+      this.#health.add('store', () => host.app.store.healthy, false);
   }
 
   handle(path: string, handler: HttpHandler<any, any>): void {
@@ -58,20 +58,20 @@ export class AdminPort extends Admin {
   }
 
   /** Undefined where nothing is to listen. */
-  stages(): (Stages & { serving(): void }) | undefined {
-    if (this.#config.port === 0 || this.#host.shared.overStdio) return undefined;
+  lifecycle(): Lifecycle | undefined {
+    if (this.#config.port === 0 || this.#host.app.overStdio) return undefined;
     return {
       prepare: () => this.#prepare(),
       start: () => this.#listen(),
-      serving: () => (this.#health.phase = 'serving'),
-      leave: () => (this.#health.phase = 'stopping'),
+      serving: () => void (this.#health.phase = 'serving'),
+      leave: () => void (this.#health.phase = 'stopping'),
       close: () => this.#listener?.close(),
     };
   }
 
   #prepare(): void {
-    const { file, problems } = this.#host.shared;
-    this.#host.startRecording();
+    const { file, problems, metrics } = this.#host.app;
+    metrics.startRecording();
     if (!lacksToken(this.#config)) return;
     const message = `on ${this.#config.ip} the admin port serves only health and metrics`;
     const fix = 'For the page and the commands, set server.admin.token, or listen on 127.0.0.1.';
@@ -80,7 +80,7 @@ export class AdminPort extends Admin {
 
   async #listen(): Promise<void> {
     const host = this.#host;
-    const { file, logs } = host.shared;
+    const { file, logs } = host.app;
     const { ip, port, read_timeout, write_timeout } = this.#config;
     const { createApp } = await import('./app.ts');
     const app = createApp(host, {

@@ -1,5 +1,6 @@
 import express, { Router, type ErrorRequestHandler, type Express, type RequestHandler } from 'express';
 import { RpcError } from '../errors/rpc-error.ts';
+import { sendMetrics } from '../metrics/metrics.ts';
 import { runHandler, type HttpHandler } from '../protocols/http_no_protocol/handler.ts';
 import { commands } from './commands.ts';
 import { guardHost, guardOrigin, guardToken } from './guards.ts';
@@ -17,10 +18,10 @@ interface AppParts {
 
 /** The admin port's routes. Their order is the access rule: each guard covers what follows it. */
 export function createApp(host: AdminHost, { health, routes, paths }: AppParts): Express {
-  const { server } = host.shared.file.config;
+  const { server } = host.app.file.config;
   const config = server.admin;
   const traffic = new Traffic(server);
-  host.shared.observers.push(traffic);
+  host.app.observers.push(traffic);
   const usersRoutes: RequestHandler = (req, res, next) => {
     const handler = routes.get(req.path);
     if (handler) runHandler(handler, req, res, () => next(), next);
@@ -34,7 +35,7 @@ export function createApp(host: AdminHost, { health, routes, paths }: AppParts):
       next();
     })
     .use(probes(health))
-    .get('/metrics', (_, res) => host.sendMetrics(res))
+    .get('/metrics', (_, res) => sendMetrics(host.app.metrics.registry, res))
     .use(guardHost(config), pageFiles())
     .use(guardOrigin, guardToken(config))
     .use(usersRoutes, commands(host, paths), pageData(host, health, traffic))
@@ -52,7 +53,7 @@ function probes(health: Health): Router {
     });
 }
 
-function answerError({ shared }: AdminHost): ErrorRequestHandler {
+function answerError({ app }: AdminHost): ErrorRequestHandler {
   return (error: unknown, req, res, _next) => {
     const { status } = error as { status?: unknown };
     if (!res.headersSent) {
@@ -60,8 +61,8 @@ function answerError({ shared }: AdminHost): ErrorRequestHandler {
       if (typeof status === 'number' && status >= 400 && status < 500)
         return fail(res, 'The path or the body of the request cannot be read.', status);
     }
-    const id = shared.nextRequestId();
-    shared.logs.logger().error('an admin route failed', { request_id: id, path: req.path, error });
+    const id = app.nextRequestId();
+    app.logs.logger().error('an admin route failed', { request_id: id, path: req.path, error });
     if (!res.headersSent) fail(res, `Internal error (request id ${id})`, 500);
     else if (!res.writableEnded) res.destroy();
   };

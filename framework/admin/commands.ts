@@ -8,7 +8,7 @@ const LEVELS: readonly Level[] = ['trace', 'debug', 'info', 'warn', 'error', 'fa
 
 /** tRPC-Go's commands. `paths` gives every route of the port. */
 export function commands(host: AdminHost, paths: () => string[]): Router {
-  const { file, logs } = host.shared;
+  const { file, logs } = host.app;
   return Router()
     .all('/cmds', (_, res) => succeed(res, { cmds: paths() }))
     .all('/version', (_, res) => succeed(res, { version: `v${host.version()}` }))

@@ -1,9 +1,8 @@
 import { hash } from 'node:crypto';
-import type { Caller } from '../call/context.ts';
-import { Timer } from '../runtime/timers.ts';
 import type { AuthConfig } from '../config/schema/auth.ts';
 import type { Logger } from '../log/logger.ts';
-import { expiryOf, makeCaller } from './caller.ts';
+import { Timer } from '../runtime/timers.ts';
+import { expiryOf, makeCaller, type Caller } from './caller.ts';
 import type { JwtVerifier } from './jwt.ts';
 import { hasScopes, invalidToken, missingToken, scopeError } from './refusal.ts';
 

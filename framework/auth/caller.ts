@@ -1,5 +1,13 @@
-import type { Caller } from '../call/context.ts';
 import type { AuthConfig } from '../config/schema/auth.ts';
+
+/** Who was authenticated. */
+export interface Caller {
+  /** The name of a static token, or the `sub` of a JWT. */
+  readonly id: string;
+  readonly scopes: readonly string[];
+  /** The claims of a JWT. */
+  readonly claims?: Readonly<Record<string, unknown>>;
+}
 
 /** A caller with the scopes that its own imply. It is frozen throughout, since the calls of one token share it. */
 export function makeCaller(

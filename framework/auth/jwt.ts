@@ -1,9 +1,8 @@
 import { errors, jwtVerify, type JWTPayload, type JWTVerifyOptions } from 'jose';
 import { LRUCache } from 'lru-cache';
-import type { Caller } from '../call/context.ts';
 import type { AuthConfig } from '../config/schema/auth.ts';
 import type { Logger } from '../log/logger.ts';
-import { expiryOf, makeCaller } from './caller.ts';
+import { expiryOf, makeCaller, type Caller } from './caller.ts';
 import { IssuerKeys } from './issuer-keys.ts';
 import { invalidToken } from './refusal.ts';
 

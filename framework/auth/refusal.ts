@@ -1,6 +1,6 @@
-import type { Caller } from '../call/context.ts';
 import type { AuthConfig } from '../config/schema/auth.ts';
 import { Code, RpcError } from '../errors/rpc-error.ts';
+import type { Caller } from './caller.ts';
 
 /** A refusal that carries an OAuth challenge (RFC 6750). */
 export class AuthError extends RpcError {

@@ -1,20 +1,40 @@
-import type { Filter } from '../call/filter.ts';
+import { defineFilter, type Filter, type NamedFilter } from '../call/filter.ts';
 import type { DebugLogConfig } from '../config/schema/plugins.ts';
 import { Code, messageOf, RpcError } from '../errors/rpc-error.ts';
-
-/** Gives a value of the named service as redacted JSON of bounded length. */
-export type Show = (service: string, value: unknown, indent: number) => string;
+import { definePlugin, type PluginHost } from '../plugin/plugin.ts';
 
 type Rule = DebugLogConfig['include'][number];
 
-/** tRPC-Go's `debuglog` family: one line for each call, with its bodies unless `detail` is simple. */
-export function debugLog(
+/** `plugins.tracing.debuglog` holds the settings of the filter, which works without it too. */
+export const debugLogPlugin = definePlugin({ type: 'tracing', name: 'debuglog', setup: () => undefined });
+
+/** tRPC-Go's `debuglog` family. */
+export function debugLogFilters(host: PluginHost, side: 'server' | 'client'): NamedFilter[] {
+  const config = host.config.plugins.tracing?.debuglog;
+  const detail = config?.[`${side}_log_type`] ?? config?.log_type ?? 'json';
+  return [
+    defineFilter('debuglog', debugLog(host, side, detail, config), side),
+    defineFilter('simpledebuglog', debugLog(host, side, 'simple'), side),
+    defineFilter('jsondebuglog', debugLog(host, side, 'json'), side),
+    defineFilter('pjsondebuglog', debugLog(host, side, 'prettyjson'), side),
+  ];
+}
+
+/** Logs one line for each call, with its bodies unless `detail` is simple. */
+function debugLog(
+  host: PluginHost,
   side: 'server' | 'client',
   detail: string,
-  show: Show,
   config?: DebugLogConfig,
 ): Filter {
   const { include = [], exclude = [], nil_log_level = 'debug', err_log_level = 'error' } = config ?? {};
+  const show = (service: string, value: unknown): string => {
+    try {
+      return host.redact(service, JSON.stringify(value, undefined, detail === 'prettyjson' ? 2 : 0) ?? '');
+    } catch {
+      return '[not JSON]';
+    }
+  };
   return async (ctx, request, next) => {
     const started = performance.now();
     const log = (failed: boolean, outcome: unknown): void => {
@@ -26,7 +46,6 @@ export function debugLog(
         return;
       // A plain handler's request is its HTTP objects, and the access log has its bodies.
       const bodies = detail !== 'simple' && ctx.protocol !== 'http_no_protocol';
-      const indent = detail === 'prettyjson' ? 2 : 0;
       ctx.logger[level](`${side} request`, {
         method: ctx.method,
         name: ctx.name,
@@ -34,8 +53,8 @@ export function debugLog(
         peer: ctx.peer,
         ...(failed && { code, error: messageOf(outcome) }),
         ...(bodies && {
-          req: show(ctx.service, request, indent),
-          rsp: failed ? undefined : show(ctx.service, outcome, indent),
+          req: show(ctx.service, request),
+          rsp: failed ? undefined : show(ctx.service, outcome),
         }),
       });
     };

@@ -1,12 +1,34 @@
-import { debugLogPlugin, validationPlugin } from './filter-settings.ts';
+import { defineFilter, type NamedFilter } from '../call/filter.ts';
+import type { Plugin, PluginHost } from '../plugin/plugin.ts';
+import { http } from '../protocols/http/http.ts';
+import { httpNoProtocol } from '../protocols/http_no_protocol/no-protocol-server.ts';
+import { trpc } from '../protocols/trpc/trpc.ts';
+import type { Protocol } from '../transport/protocol.ts';
+import { debugLogFilters, debugLogPlugin } from './debuglog.ts';
 import { openTelemetryPlugin } from './opentelemetry/plugin.ts';
+import { clientMetrics, serverMetrics } from './prometheus/filters.ts';
 import { prometheusPlugin } from './prometheus/plugin.ts';
+import { recovery } from './recovery.ts';
 import { redisPlugin } from './redis.ts';
+import { validation, validationPlugin } from './validation.ts';
 
-export const BUILT_IN_PLUGINS = [
-  prometheusPlugin,
-  redisPlugin,
-  openTelemetryPlugin,
-  debugLogPlugin,
-  validationPlugin,
-];
+/** The protocols, plugins and filters that a file can name without a module. A user's of the same name replaces one. */
+export function builtIns(host: PluginHost): (Protocol | Plugin | NamedFilter)[] {
+  return [
+    httpNoProtocol,
+    http,
+    trpc,
+    prometheusPlugin,
+    redisPlugin,
+    openTelemetryPlugin,
+    debugLogPlugin,
+    validationPlugin,
+    defineFilter('recovery', recovery),
+    defineFilter('prometheus', serverMetrics(host)),
+    ...(['server', 'client'] as const).flatMap((side) => [
+      defineFilter('validation', validation(side, host.config.plugins.auth?.validation), side),
+      ...debugLogFilters(host, side),
+    ]),
+    defineFilter('prometheus', clientMetrics(host), 'client'),
+  ];
+}

@@ -1,8 +1,8 @@
 import type { RedisConfig } from '../config/schema/plugins.ts';
-import { builtInPlugin } from '../plugin/host.ts';
+import { definePlugin } from '../plugin/plugin.ts';
 
 /** `plugins.store.redis`: keeps the state that replicas share in Redis, in place of memory. */
-export const redisPlugin = builtInPlugin<RedisConfig>({
+export const redisPlugin = definePlugin<RedisConfig>({
   type: 'store',
   name: 'redis',
   timeout: 30_000,
@@ -12,13 +12,13 @@ export const redisPlugin = builtInPlugin<RedisConfig>({
     const options = {
       ...config,
       prefix: config.prefix ?? `berth:${app}.${server}:`,
-      directory: host.shared.file.directory,
+      directory: host.directory,
     };
     const store = new RedisStore(options, (healthy, reason) => {
       if (healthy) host.logger.info('Redis is available');
       else host.logger.error('Redis is unavailable', { reason });
     });
     host.useStore(store);
-    return { start: () => store.connect(), close: () => store.close() };
+    return { start: () => store.connect() };
   },
 });

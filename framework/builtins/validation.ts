@@ -1,8 +1,12 @@
 import type { Filter } from '../call/filter.ts';
 import type { ValidationConfig } from '../config/schema/plugins.ts';
 import { Code, RpcError } from '../errors/rpc-error.ts';
+import { definePlugin } from '../plugin/plugin.ts';
 
-/** Schemas are checked with or without this filter. It makes a failure the business error that tRPC-Go's gives. */
+/** `plugins.auth.validation` holds the settings of the filter, which works without it too. */
+export const validationPlugin = definePlugin({ type: 'auth', name: 'validation', setup: () => undefined });
+
+/** Schemas are checked with or without this filter. It makes a failure the business error that tRPC-Go's returns. */
 export function validation(side: 'server' | 'client', config: ValidationConfig | undefined): Filter {
   const own = side === 'server' ? Code.Validation : Code.ClientValidation;
   const code =

@@ -41,8 +41,8 @@ export function callMetrics(metrics: Metrics): CallObserver {
           code,
           call.transport === 'stdio' ? 'pipe' : 'tcp',
           call.client?.revision ?? OTHER,
-          route === 'prompts/get' ? (target?.name ?? OTHER) : '',
-          route === 'tools/call' ? (target?.name ?? OTHER) : '',
+          route === 'prompts/get' ? (target?.label ?? OTHER) : '',
+          route === 'tools/call' ? (target?.label ?? OTHER) : '',
         ],
         seconds,
       );

@@ -1,69 +1,83 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { IncomingHttpHeaders } from 'node:http';
+import type { Caller } from '../auth/caller.ts';
+import type { Metadata } from '../codec/metadata.ts';
 import { Code, frameworkError, publicError, RpcError } from '../errors/rpc-error.ts';
 import type { Logger } from '../log/logger.ts';
 import { Timer } from '../runtime/timers.ts';
-import { Context, type Caller, type ClientInfo, type Conversation, type Metadata } from './context.ts';
+import { Context, type ClientInfo, type Conversation } from './context.ts';
 import { runFilters, type Filter } from './filter.ts';
-import type { Calls } from './pipeline.ts';
+import type { Pipeline } from './pipeline.ts';
+import type { IncomingRequest } from './request.ts';
 
-/** Where a call came from. One HTTP request with a batch in it is the source of several calls. */
-export interface Source {
-  readonly requestId: string;
-  readonly headers: IncomingHttpHeaders;
-  readonly peer: string;
-  readonly caller: Caller | undefined;
-  /** The milliseconds that the caller will wait, or 0. */
-  readonly timeout: number;
-  readonly metadata: Metadata | undefined;
-  /** tRPC's name of the calling service. */
-  readonly callerService?: string | undefined;
-  readonly attachment?: Uint8Array | undefined;
-  /** Set by the call when it is traced, for the source's own log lines. */
-  traceId?: string | undefined;
-  /** Told when a call begins inside the one that the source itself is, so that nothing is timed or counted twice. */
-  readonly onInnerCall?: (() => void) | undefined;
-}
-
-/** What the called method adds to, or changes in, its service's rules. */
+/** The declared method that a call names. */
 export interface Target {
-  readonly name: string;
   readonly kind: 'tool' | 'resource' | 'prompt' | 'method';
-  readonly filters: readonly Filter[];
-  readonly timeout: number | undefined;
+  readonly name: string;
+  /** `name` as a metric's label. */
+  readonly label: string;
 }
 
-/** `control` calls, such as cancellations, are never refused. `standing` calls are streams that stay open. */
+/** `control` calls, such as cancellations, are never refused. `long-lived` calls are streams with no time limit. */
 export type CallKind = 'work' | 'control' | 'long-lived';
+
+/** A call as its protocol and observers see it. */
+export interface Call extends Context {
+  readonly incoming: IncomingRequest;
+  readonly target: Target | undefined;
+  readonly kind: CallKind;
+  /** On the clock of `performance.now()`. */
+  readonly started: number;
+  /** Milliseconds, once ended. */
+  readonly duration: number;
+  /** What was called, as a metric's label: never a client's own text. */
+  route: string;
+  /** How an MCP call arrived. */
+  readonly transport: 'streamable' | 'sse' | 'stdio' | undefined;
+  /** The failure, in the form that the caller may see. */
+  readonly error: RpcError | undefined;
+  /** OpenTelemetry's `error.type` of a failed MCP call. */
+  readonly errorType: string | undefined;
+  /** Why the signal was aborted, if it was. */
+  readonly aborted: RpcError | undefined;
+  /** The request and the response as JSON, unredacted. The protocol sets them, for the log and the admin page. */
+  requestText: string | undefined;
+  responseText: string | undefined;
+
+  /** Aborts the signal and fails the call at once, whether or not its method heeds the signal. */
+  abort(reason: RpcError): void;
+  /** Aborts the signal, and leaves the outcome of the call as it is. */
+  abortSignal(reason: RpcError): void;
+  /** Lets the call run on with no time limit. */
+  liftDeadline(): void;
+  /** Stops counting the call as running, so that it takes no part of `max_calls` and a drain does not wait for it. */
+  release(): void;
+}
 
 const NO_CLIENT = 'This needs an MCP client to ask, and the call did not come from one.';
 
-/** The unit that filters, timeouts and metrics see. A protocol begins it, runs it, sends the answer and ends it. */
-export class Call extends Context {
+/** The state of one call: its context, its deadline and its outcome. The pipeline makes, runs and ends it. */
+export class RunningCall extends Context implements Call {
   readonly started = performance.now();
-  /** Milliseconds, once ended. */
   duration = 0;
-  /** `method` if it is known, else a stand-in: fit to be a metric's label. */
-  route: string;
+  route = '';
   deadline: number | undefined;
   replyAttachment: Uint8Array | undefined;
   conversation: Conversation | undefined;
-  /** How an MCP call arrived. */
-  transport: 'streamable' | 'sse' | 'stdio' | undefined;
-  /** The failure, in the form that the caller may see. */
+  transport: Call['transport'];
   error: RpcError | undefined;
-  /** OpenTelemetry's `error.type` of a failed MCP call. */
   errorType: string | undefined;
-  /** The request and response as text, unredacted, where the protocol has them. */
+  aborted: RpcError | undefined;
   requestText: string | undefined;
   responseText: string | undefined;
-  /** Its place among the service's running calls. */
-  place = 0;
-  /** Why the call was aborted, if it was. */
-  aborted: RpcError | undefined;
+  /** Set if the call must fail without reaching its method. Filters see the failure, and cannot answer in its place. */
+  refusal: RpcError | undefined;
+  /** Its slot among the service's running calls. */
+  slot = 0;
 
-  readonly #calls: Calls;
-  #refusal: RpcError | undefined;
+  readonly #pipeline: Pipeline;
   #controller: AbortController | undefined;
+  #signalScope: AsyncResource | undefined;
   #metadata: Metadata | undefined;
   #values: Map<unknown, unknown> | undefined;
   #logger: Logger | undefined;
@@ -78,57 +92,57 @@ export class Call extends Context {
   #effects: Map<string, Promise<unknown>> | undefined;
 
   constructor(
-    calls: Calls,
-    readonly source: Source,
+    pipeline: Pipeline,
+    readonly incoming: IncomingRequest,
     readonly protocol: string,
     readonly method: string,
     readonly target: Target | undefined,
     readonly kind: CallKind,
   ) {
     super();
-    this.#calls = calls;
-    this.route = method;
+    this.#pipeline = pipeline;
   }
 
   get requestId(): string {
-    return this.source.requestId;
+    return this.incoming.requestId;
   }
   get service(): string {
-    return this.#calls.service;
+    return this.#pipeline.service.name;
   }
   get name(): string | undefined {
     return this.target?.name;
   }
   get caller(): Caller | undefined {
-    return this.source.caller;
+    return this.incoming.caller;
   }
   get client(): ClientInfo | undefined {
     return this.conversation?.client;
   }
   get peer(): string {
-    return this.source.peer;
+    return this.incoming.peer;
   }
   get headers(): IncomingHttpHeaders {
-    return this.source.headers;
+    return this.incoming.headers;
   }
   get attachment(): Uint8Array | undefined {
-    return this.source.attachment;
+    return this.incoming.attachment;
   }
   get metadata(): Metadata {
-    return (this.#metadata ??= { ...this.source.metadata });
+    return (this.#metadata ??= { ...this.incoming.metadata });
   }
   get values(): Map<unknown, unknown> {
     return (this.#values ??= new Map());
   }
   get logger(): Logger {
-    return (this.#logger ??= this.#calls.logger.child({
+    return (this.#logger ??= this.#pipeline.service.logger.child({
       request_id: this.requestId,
-      trace_id: this.source.traceId,
+      trace_id: this.incoming.traceId,
     }));
   }
   /** Made on demand: an `AbortController` costs more than the rest of a call's bookkeeping. */
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
+    this.#signalScope ??= new AsyncResource('BerthSignal');
     if (this.aborted) this.#controller.abort(this.aborted);
     return this.#controller.signal;
   }
@@ -158,18 +172,17 @@ export class Call extends Context {
     return result as Promise<T>;
   }
 
-  /** Makes the call fail without reaching its handler. Filters see the failure, and cannot answer in its place. */
-  refuse(error: RpcError | undefined): void {
-    this.#refusal ??= error;
-  }
-
-  /** Runs the filters around `handler`, within the deadline. Rejects with `this.error`. */
-  run(request: unknown, handler: (request: unknown) => unknown): Promise<unknown> {
-    this.#calls.started(this);
-    if (this.kind !== 'long-lived') this.#startClock();
+  /** Runs `filters` around `handler`, within `timeout` ms. Rejects with `this.error`. */
+  run(
+    request: unknown,
+    filters: readonly Filter[],
+    timeout: number,
+    handler: (request: unknown) => unknown,
+  ): Promise<unknown> {
+    if (this.kind !== 'long-lived') this.#startClock(timeout);
     const invoke = (inner: unknown): Promise<unknown> =>
       new Promise((resolve, reject) => {
-        const stop = this.#refusal ?? this.aborted;
+        const stop = this.refusal ?? this.aborted;
         if (stop) return reject(stop);
         this.#interruptHandler = reject;
         Promise.resolve(handler(inner)).then(resolve, reject);
@@ -180,20 +193,20 @@ export class Call extends Context {
         if (this.#interruptChain === undefined) return;
         this.#interruptChain = undefined;
         this.#stopClock();
-        if (failed && this.#refusal && !(outcome instanceof RpcError)) this.fail(outcome);
-        if (this.#refusal) reject(this.fail(this.#refusal));
+        if (failed && this.refusal && !(outcome instanceof RpcError)) this.fail(outcome);
+        if (this.refusal) reject(this.fail(this.refusal));
         else if (failed) reject(this.fail(outcome));
         else resolve(outcome);
       };
       this.#interruptChain = (reason) => settle(true, reason);
-      runFilters(this.target?.filters ?? this.#calls.filters, this, request, invoke).then(
+      runFilters(filters, this, request, invoke).then(
         (result) => settle(false, result),
         this.#interruptChain,
       );
     });
   }
 
-  /** Records a failure, logs what the caller will not be told, and gives what the caller may be told. */
+  /** Records a failure, logs what the caller will not be told, and returns what the caller may be told. */
   fail(thrown: unknown): RpcError {
     if (this.error !== undefined && thrown === this.error) return this.error;
     this.error = publicError(thrown, this.requestId);
@@ -203,7 +216,6 @@ export class Call extends Context {
     return this.error;
   }
 
-  /** Aborts the signal and fails the call at once, whether or not its handler heeds the signal. */
   abort(reason: RpcError): void {
     if (this.aborted) return;
     this.abortSignal(reason);
@@ -212,13 +224,16 @@ export class Call extends Context {
     setImmediate(() => this.#interruptChain?.(reason));
   }
 
-  /** Tells the handler to stop, and leaves the outcome of the call as it is. */
   abortSignal(reason: RpcError): void {
     this.aborted ??= reason;
-    this.#controller?.abort(this.aborted);
+    // Listeners run in this call's async context, not in that of whoever cancels it.
+    this.#signalScope?.runInAsyncScope(() => this.#controller!.abort(this.aborted));
   }
 
-  /** Lets the call run on with no limit. */
+  release(): void {
+    this.#pipeline.release(this);
+  }
+
   liftDeadline(): void {
     this.#stopClock();
     this.deadline = undefined;
@@ -230,7 +245,7 @@ export class Call extends Context {
   }
 
   /** Stops the clock while `waiting` is pending, since waiting for a person has its own limit. */
-  async offTheClock<T>(waiting: Promise<T>): Promise<T> {
+  async pauseDeadline<T>(waiting: Promise<T>): Promise<T> {
     if (this.#pauses++ === 0) {
       this.#pausedAt = Date.now();
       this.#timer?.cancel();
@@ -251,13 +266,12 @@ export class Call extends Context {
   end(): void {
     this.duration = performance.now() - this.started;
     if (this.#onEnd) for (const listener of this.#onEnd) listener();
-    this.#calls.ended(this);
   }
 
-  #startClock(): void {
-    const own = this.target?.timeout ?? this.#calls.timeout;
+  #startClock(own: number): void {
     if (own < 0) return;
-    const callers = this.#calls.honoursCallerTimeout ? this.source.timeout : 0;
+    const { generation, timeout } = this.incoming;
+    const callers = generation.config.disable_request_timeout ? 0 : timeout;
     this.#callerIsTighter = callers > 0 && (own === 0 || callers < own);
     this.#timeout = this.#callerIsTighter ? callers : own;
     if (this.#timeout > 0) this.#setDeadline(this.#timeout);
@@ -265,7 +279,7 @@ export class Call extends Context {
 
   #setDeadline(delay: number): void {
     this.deadline = Date.now() + delay;
-    this.#timer = new Timer(Math.max(0, delay), () => {
+    this.#timer = new Timer(delay, () => {
       const code = this.#callerIsTighter ? Code.FullLinkTimeout : Code.Timeout;
       this.abort(frameworkError(code, `The call timed out after ${this.#timeout} ms.`));
     });

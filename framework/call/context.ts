@@ -5,16 +5,9 @@ import type {
   Root,
 } from '@modelcontextprotocol/server';
 import type { StandardSchemaV1 } from '@standard-schema/spec';
+import type { Caller } from '../auth/caller.ts';
+import type { Metadata } from '../codec/metadata.ts';
 import type { Logger } from '../log/logger.ts';
-
-/** Who signed in. */
-export interface Caller {
-  /** The name of a static token, or the `sub` of a JWT. */
-  readonly id: string;
-  readonly scopes: readonly string[];
-  /** The claims of a JWT. */
-  readonly claims?: Readonly<Record<string, unknown>>;
-}
 
 /** An MCP client as it describes itself. */
 export interface ClientInfo {
@@ -23,9 +16,6 @@ export interface ClientInfo {
   readonly version?: string;
   readonly capabilities: Readonly<Record<string, Record<string, unknown> | undefined>>;
 }
-
-/** Values that travel with a call. A value is text unless its bytes are not UTF-8. */
-export type Metadata = Record<string, string | Uint8Array>;
 
 export type ClientLogLevel =
   'debug' | 'info' | 'notice' | 'warning' | 'error' | 'critical' | 'alert' | 'emergency';

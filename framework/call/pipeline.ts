@@ -1,10 +1,49 @@
+import { AsyncResource } from 'node:async_hooks';
+import type { Authenticator } from '../auth/authenticator.ts';
+import type { Caller } from '../auth/caller.ts';
+import { AuthError } from '../auth/refusal.ts';
 import type { ServiceConfig } from '../config/config.ts';
-import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
+import { Code, errorSummary, frameworkError, publicError, type RpcError } from '../errors/rpc-error.ts';
+import type { AccessLog } from '../log/access-log.ts';
+import { DescribedBody, textBody } from '../log/body.ts';
 import type { Logger } from '../log/logger.ts';
-import type { Metrics } from '../metrics/metrics.ts';
-import { Call, type CallKind, type Source, type Target } from './call.ts';
+import { OTHER } from '../metrics/label-set.ts';
+import type { ServiceMetrics } from '../metrics/metrics.ts';
+import { SlotList } from '../runtime/slot-list.ts';
+import { RunningCall, type Call, type CallKind, type Target } from './call.ts';
 import type { Filter } from './filter.ts';
-import { Roster } from '../runtime/roster.ts';
+import type { IncomingRequest } from './request.ts';
+
+/** A protocol's part in one call: it decodes the request and sends the answer. */
+export interface CallHandler {
+  /** What was called, as the caller sent it. */
+  readonly method: string;
+  /** The method to run: one of those that a view was built from. */
+  readonly target?: Target | undefined;
+  /** The metric's label. Defaults to the RPC name of `target`. */
+  readonly route?: string;
+  /** Defaults to the service's `protocol`. */
+  readonly protocol?: string;
+  /** Defaults to `work`. */
+  readonly kind?: CallKind | undefined;
+  /** Defaults to the `authorization` header. */
+  readonly authorization?: string | undefined;
+  /** The protocol's own reason to fail the call. Filters see it. */
+  readonly refusal?: RpcError | undefined;
+  /** True if the transport writes the access log itself, as HTTP does. */
+  readonly logged?: boolean;
+  /** Bytes of the request's body, for the log when it cannot be decoded. */
+  readonly size?: number;
+
+  /** Returns the request that filters get, or a promise of it. Throwing fails the call. */
+  decode(call: Call): unknown;
+  /** Runs inside the filters, in place of `target`. */
+  invoke?(request: unknown, call: Call): unknown;
+  /** Sends the result. The call lasts until this settles, so it may send a stream. Throwing leads to `fail`. */
+  respond(result: unknown, call: Call): void | Promise<void>;
+  /** Sends an error, which is safe to show. There is no call if authentication failed. */
+  fail(error: RpcError, call: Call | undefined): void | Promise<void>;
+}
 
 /** Sees every call of a server with its final outcome, for metrics, traces and the admin page. */
 export interface CallObserver {
@@ -14,84 +53,153 @@ export interface CallObserver {
   ended(call: Call): void;
 }
 
-/** The running calls of one service, and the rules that they share. */
-export class Calls {
-  readonly service: string;
-  readonly timeout: number;
-  readonly honoursCallerTimeout: boolean;
-  filters: readonly Filter[] = [];
+/** What the pipeline needs of a request's generation. */
+export interface CallRules {
+  readonly config: ServiceConfig;
+  readonly filters: readonly Filter[];
+  readonly auth: Authenticator | undefined;
+}
+
+/** What the pipeline needs of a call's target. */
+export interface Invocable extends Target {
+  readonly route: string;
+  /** The service's, then its own. */
+  readonly filters: readonly Filter[];
+  readonly timeout: number | undefined;
+  denial(caller: Caller | undefined): RpcError | undefined;
+  invoke(call: RunningCall, request: unknown): Promise<unknown>;
+}
+
+interface PipelineService {
+  readonly name: string;
+  readonly logger: Logger;
+  readonly metrics: ServiceMetrics;
+  readonly accessLog: AccessLog;
+}
+
+/** Takes every call of one service from its request to its answer, whatever the protocol. */
+export class Pipeline {
   /** Set when the server stops: new work is refused. */
   closed = false;
 
-  readonly #limit: number;
-  readonly #running = new Roster<Call>();
-  /** Those of the running calls that were over the limit. They are drained, but take no slot. */
-  readonly #turnedAway = new Set<Call>();
-  #onIdle: (() => void)[] = [];
+  readonly #running = new SlotList<RunningCall>();
+  /** The running calls that were over `max_calls`. A drain waits for them, but they do not count against it. */
+  readonly #overLimit = new Set<RunningCall>();
+  readonly #onIdle: (() => void)[] = [];
 
   constructor(
-    config: ServiceConfig,
-    readonly logger: Logger,
-    private readonly metrics: Metrics,
+    readonly service: PipelineService,
     private readonly observers: readonly CallObserver[],
-  ) {
-    this.service = config.name;
-    this.timeout = config.timeout;
-    this.honoursCallerTimeout = !config.disable_request_timeout;
-    this.#limit = config.max_calls;
-    metrics.sample('berth_running_calls', { service: config.name }, () => this.running);
-  }
+  ) {}
 
   get running(): number {
     return this.#running.size;
   }
 
-  /** The caller must `run` the call, and `end` it whatever happens. */
-  begin(source: Source, protocol: string, method: string, target?: Target, kind: CallKind = 'work'): Call {
-    source.onInnerCall?.();
-    const call = new Call(this, source, protocol, method, target, kind);
-    if (kind === 'control') return call;
-    if (this.closed) {
-      call.refuse(this.refuseWhileClosing());
-    } else if (kind === 'work' && this.#running.size - this.#turnedAway.size >= this.#limit) {
-      this.#turnedAway.add(call);
-      this.metrics.rejected(this.service, 'max_calls');
-      call.refuse(
-        frameworkError(Code.Overload, 'The service is busy. Retry in 1 s.', {
-          status: 429,
-          retryAfter: 1000,
-        }),
+  /** Calls `respond` or `fail`, later. It authenticates the request unless that has been done. */
+  run(request: IncomingRequest, handler: CallHandler): void {
+    if (request.caller !== undefined || (request.generation as CallRules).auth === undefined) {
+      // In a scope of its own, what a filter sets with `enterWith` cannot reach the connection's next call.
+      void new AsyncResource('BerthCall').runInAsyncScope(this.#serve, this, request, handler);
+    } else {
+      this.authenticate(request, handler.authorization).then(
+        () => this.run(request, handler),
+        (error: unknown) => this.reject(request, handler, error),
       );
     }
-    if (kind === 'work') call.place = this.#running.add(call);
-    return call;
+  }
+
+  /** Sets the request's caller, if the service has `auth`. */
+  async authenticate(request: IncomingRequest, authorization = request.headers.authorization): Promise<void> {
+    try {
+      request.caller = await (request.generation as CallRules).auth?.authenticate(authorization);
+    } catch (error) {
+      if (error instanceof AuthError)
+        this.service.metrics.rejected(error.status === 403 ? 'scope' : 'unauthenticated');
+      throw error;
+    }
+  }
+
+  /** Fails and logs a request that does not become a call. */
+  async reject(request: IncomingRequest, handler: CallHandler, thrown: unknown): Promise<void> {
+    const error = maskError(thrown, request.requestId, this.service.logger);
+    this.#logRequest(request, handler, undefined);
+    await this.#fail(request, handler, error, undefined);
+    this.#logResponse(request, handler, undefined, error);
+  }
+
+  async #serve(request: IncomingRequest, handler: CallHandler): Promise<void> {
+    const { config, filters } = request.generation as CallRules;
+    const target = handler.target as Invocable | undefined;
+    const { method, protocol = config.protocol, kind = 'work' } = handler;
+    request.onCall?.();
+    const call = new RunningCall(this, request, protocol, method, target, kind);
+    call.route = handler.route ?? target?.route ?? OTHER;
+    const admission = this.#admit(call, config.max_calls);
+    try {
+      const refusal = handler.refusal ?? target?.denial(request.caller);
+      call.refusal = admission ?? refusal;
+
+      let input: unknown;
+      try {
+        input = handler.decode(call);
+        if (input instanceof Promise) input = await input;
+      } catch (error) {
+        input = undefined;
+        call.refusal ??= publicError(error, request.requestId);
+      }
+      this.#logRequest(request, handler, call.requestText);
+
+      for (const observer of this.observers) observer.started?.(call);
+      const result = await call.run(
+        input,
+        target?.filters ?? filters,
+        target?.timeout ?? config.timeout,
+        (inner) => (handler.invoke ? handler.invoke(inner, call) : target!.invoke(call, inner)),
+      );
+      const sending = handler.respond(result, call);
+      if (sending) await sending;
+    } catch (thrown) {
+      await this.#fail(request, handler, call.fail(thrown), call);
+    }
+    this.#logResponse(request, handler, call.responseText, call.error);
+    call.end();
+    for (const observer of this.observers) observer.ended(call);
+    this.release(call);
+  }
+
+  /** Counts the call as running. Returns the refusal if the service is full or stopping. */
+  #admit(call: RunningCall, limit: number): RpcError | undefined {
+    if (call.kind === 'control') return undefined;
+    const full = this.#running.size - this.#overLimit.size >= limit;
+    if (call.kind === 'work') call.slot = this.#running.add(call);
+    if (this.closed) return this.refuseWhileClosing();
+    if (!full || call.kind !== 'work') return undefined;
+    this.#overLimit.add(call);
+    this.service.metrics.rejected('max_calls');
+    return frameworkError(Code.Overload, 'The service is busy. Retry in 1 s.', {
+      status: 429,
+      retryAfter: 1000,
+    });
   }
 
   refuseWhileClosing(): RpcError {
-    this.metrics.rejected(this.service, 'draining');
+    this.service.metrics.rejected('draining');
     return frameworkError(Code.Overload, 'The server is stopping. Retry in 1 s.', {
       status: 503,
       retryAfter: 1000,
     });
   }
 
-  started(call: Call): void {
-    for (const observer of this.observers) observer.started?.(call);
-  }
-
-  /** Stops counting a call that has turned out to be a standing stream. */
-  release(call: Call): void {
-    this.#running.remove(call, call.place);
-    if (this.#turnedAway.size > 0) this.#turnedAway.delete(call);
+  /** Stops counting a call as running. */
+  release(call: RunningCall): void {
+    this.#running.remove(call, call.slot);
+    if (this.#overLimit.size > 0) this.#overLimit.delete(call);
     if (this.#running.size === 0 && this.#onIdle.length > 0)
       for (const wake of this.#onIdle.splice(0)) wake();
   }
 
-  ended(call: Call): void {
-    for (const observer of this.observers) observer.ended(call);
-    this.release(call);
-  }
-
+  /** Resolves when no call is running. */
   idle(): Promise<void> {
     return this.#running.size === 0
       ? Promise.resolve()
@@ -102,4 +210,47 @@ export class Calls {
     const reason = frameworkError(Code.System, 'The server stopped before the call finished.');
     for (const call of this.#running.list()) call.abort(reason);
   }
+
+  async #fail(
+    request: IncomingRequest,
+    handler: CallHandler,
+    failure: RpcError,
+    call: Call | undefined,
+  ): Promise<void> {
+    try {
+      await handler.fail(failure, call);
+    } catch (error) {
+      this.service.logger.error('a request could not be answered', { request_id: request.requestId, error });
+    }
+  }
+
+  #logRequest(request: IncomingRequest, handler: CallHandler, text: string | undefined): void {
+    const { accessLog } = this.service;
+    if (handler.logged || !accessLog.enabled) return;
+    const body = text === undefined ? new DescribedBody('unread', handler.size ?? 0) : textBody(text);
+    accessLog.callIn(request.requestId, body, handler.method, request.peer);
+  }
+
+  #logResponse(
+    request: IncomingRequest,
+    handler: CallHandler,
+    text: string | undefined,
+    error: RpcError | undefined,
+  ): void {
+    const { accessLog } = this.service;
+    if (handler.logged || !accessLog.enabled) return;
+    accessLog.callOut(request.requestId, textBody(error ? '' : (text ?? '')), {
+      duration: performance.now() - request.received,
+      error: error && errorSummary(error),
+      caller: request.caller?.id,
+      traceId: request.traceId,
+    });
+  }
+}
+
+/** Returns what the caller may be told of a failure outside any call, and logs the rest. */
+export function maskError(thrown: unknown, requestId: string, logger: Logger): RpcError {
+  const error = publicError(thrown, requestId);
+  if ('cause' in error) logger.error('request failed', { request_id: requestId, error: error.cause });
+  return error;
 }

@@ -18,12 +18,12 @@ export async function withLocalClient(
   const file = readConfig({ conf });
   await installLoader();
   const server = await RunningServer.create(file, { console: process.stderr }, pickMcpService(file, service));
-  const { logs, services } = server.assembly;
+  const { logs } = server.assembly;
   for (const name of logs.names)
     for (let output = 0; logs.level(name, output); output++) logs.setLevel(name, output, 'warn');
   await server.serve({ signals: false, listen: false });
   try {
-    const text = await use(new LocalClient(services[0]!.endpoint!, options));
+    const text = await use(new LocalClient(server.stdioEndpoint, options));
     await new Promise((resolve) => stdout.once('error', resolve).write(text && `${text}\n`, resolve));
   } finally {
     await server.close();

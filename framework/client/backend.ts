@@ -1,4 +1,5 @@
-import type { Context, Metadata } from '../call/context.ts';
+import type { Context } from '../call/context.ts';
+import type { Metadata } from '../codec/metadata.ts';
 import type { Parsed, Schema } from '../schema/schema.ts';
 
 export interface BackendCallOptions {

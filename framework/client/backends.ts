@@ -1,43 +1,53 @@
+// The `client:` section: a client for each backend, for classes and sources to call.
+import type { Filter } from '../call/filter.ts';
+import type { ConfigFile } from '../config/config.ts';
+import type { Problem } from '../errors/startup-error.ts';
+import { chooseFrom } from '../errors/suggest.ts';
+import type { Logs } from '../log/logs.ts';
+import type { Lifecycle } from '../runtime/lifecycle.ts';
 import { backendNameOf } from './backend.ts';
 import type { Client } from './client.ts';
-import { chooseFrom } from '../errors/suggest.ts';
-import type { Assembly } from '../server/assembly.ts';
-import { clientMetrics } from '../builtins/prometheus/client-filter.ts';
+import type { Scheme } from './scheme.ts';
 
-/** Makes the `client:` section available to classes and to `mcp.expose`. */
-export async function attachBackends(assembly: Assembly): Promise<void> {
-  const { file, filters } = assembly;
-  const clients = new Map<string, Client>();
-  if (!filters.client.has('prometheus'))
-    filters.client.set('prometheus', clientMetrics(file.config, assembly.metrics));
+/** What clients need of their server. */
+export interface ClientEnvironment {
+  readonly file: ConfigFile;
+  readonly logs: Logs;
+  readonly filters: { readonly client: ReadonlyMap<string, Filter> };
+  readonly schemes: ReadonlyMap<string, Scheme>;
+  readonly backends: Map<string, Client>;
+  readonly problems: Problem[];
+  nextRequestId(): string;
+}
 
-  assembly.injector.provide((token) => {
-    const name = backendNameOf(token);
-    if (name === undefined) return undefined;
-    const { name: className, prototype } = token as { name: string; prototype: object };
-    const client = clients.get(name);
-    if (client === undefined) {
-      const message = `${className} stands for the backend "${name}", and none has that name`;
-      const fix = `Add it to client.service. ${chooseFrom(name, clients.keys())}`;
-      assembly.problems.push(file.problem(['client', 'service'], message, fix));
-    }
-    return Object.assign(Object.create(prototype) as object, { call: client?.call.bind(client) });
-  });
-
-  assembly.stages.push({
-    // By now the plugins have added their filters and schemes.
+/** Fills `app.backends` in `prepare`, by when the plugins have added their filters and schemes. */
+export function backendsLifecycle(app: ClientEnvironment): Lifecycle {
+  return {
     async prepare() {
-      for (const [index, { name }] of file.config.client.service.entries()) {
+      for (const [index, { name }] of app.file.config.client.service.entries()) {
         const { createClient } = await import('./create-client.ts');
-        clients.set(name, await createClient(assembly, assembly.schemes, index));
-      }
-      for (const { hosted } of assembly.services) {
-        if (hosted.config.mcp?.expose.length)
-          (await import('../sources/proto/expose.ts')).expose(hosted, clients);
+        app.backends.set(name, await createClient(app, index));
       }
     },
     close() {
-      for (const client of clients.values()) client.close();
+      for (const client of app.backends.values()) client.close();
     },
-  });
+  };
+}
+
+/** What to inject for `token`, if it is a class that extends `Backend(name)`. */
+export function provideBackend(
+  { file, backends, problems }: ClientEnvironment,
+  token: unknown,
+): object | undefined {
+  const name = backendNameOf(token);
+  if (name === undefined) return undefined;
+  const { name: className, prototype } = token as { name: string; prototype: object };
+  const client = backends.get(name);
+  if (client === undefined) {
+    const message = `${className} stands for the backend "${name}", and none has that name`;
+    const fix = `Add it to client.service. ${chooseFrom(name, backends.keys())}`;
+    problems.push(file.problem(['client', 'service'], message, fix));
+  }
+  return Object.assign(Object.create(prototype) as object, { call: client?.call.bind(client) });
 }

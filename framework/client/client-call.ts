@@ -1,5 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import { Context, type Caller, type ClientInfo, type Metadata } from '../call/context.ts';
+import type { Caller } from '../auth/caller.ts';
+import { Context, type ClientInfo } from '../call/context.ts';
+import type { Metadata } from '../codec/metadata.ts';
 import type { BackendConfig } from '../config/config.ts';
 import { Code, RpcError } from '../errors/rpc-error.ts';
 import type { Logger } from '../log/logger.ts';

@@ -1,36 +1,31 @@
-import type { BackendConfig } from '../config/config.ts';
-import { chooseFrom } from '../errors/suggest.ts';
 import { Serialization } from '../codec/body.ts';
 import { Compression, isCompression } from '../codec/compression.ts';
-import { protosOf, type Report } from '../codec/protobuf/protos-of.ts';
-import type { Shared } from '../service/hosted-service.ts';
+import { protosOf } from '../codec/protobuf/protos-of.ts';
+import type { BackendConfig, Report } from '../config/config.ts';
+import { chooseFrom } from '../errors/suggest.ts';
+import type { ClientEnvironment } from './backends.ts';
 import { Client } from './client.ts';
 import { HttpLink } from './http-link.ts';
 import type { Dialer } from './link.ts';
 import { BackendMethods } from './methods.ts';
-import type { Scheme } from './scheme.ts';
 import { Selector } from './selector.ts';
 import { readTarget } from './target.ts';
 import { readClientTls } from './tls.ts';
 import { TrpcLink } from './trpc-link.ts';
 
 /** Makes the client of `client.service[index]`, and adds its mistakes to the server's. It opens no connection. */
-export async function createClient(
-  shared: Shared,
-  schemes: ReadonlyMap<string, Scheme>,
-  index: number,
-): Promise<Client> {
-  const { file } = shared;
+export async function createClient(app: ClientEnvironment, index: number): Promise<Client> {
+  const { file, schemes } = app;
   const { client, server } = file.config;
   const config = client.service[index]!;
-  const logger = shared.logs.logger();
+  const logger = app.logs.logger();
   const report: Report = (key, message, fix, severity) =>
-    void shared.problems.push(file.problem(['client', 'service', index, ...key], message, fix, severity));
+    void app.problems.push(file.problem(['client', 'service', index, ...key], message, fix, severity));
 
   if (client.service.findIndex(({ name }) => name === config.name) < index)
     report(['name'], `another backend is named "${config.name}"`, 'Give each backend its own name.');
   checkWireFormat(config, report);
-  const known = shared.filters.client;
+  const known = app.filters.client;
   const filters = config.filter.flatMap((name, i) => {
     if (!known.has(name))
       report(['filter', i], `unknown client filter "${name}"`, chooseFrom(name, known.keys()));
@@ -47,7 +42,7 @@ export async function createClient(
     methods: new BackendMethods(config, await protosOf(config, file.directory, report), report),
     selector,
     filters,
-    outsideAnyCall: () => ({ requestId: shared.nextRequestId(), service, logger }),
+    outsideAnyCall: () => ({ requestId: app.nextRequestId(), service, logger }),
   });
 }
 

@@ -1,12 +1,22 @@
 import { Agent, request as httpRequest, type IncomingMessage, type OutgoingHttpHeaders } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
 import { Serialization } from '../codec/body.ts';
-import { compressionOf, JSON_TYPE, PROTOBUF_TYPE, serializationOf } from '../protocols/http/content-types.ts';
+import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
+import { compressionOf, JSON_TYPE, PROTOBUF_TYPE, serializationOf } from '../transport/http/content-types.ts';
 import { decodeTransInfo, encodeTransInfo } from '../transport/http/trpc-headers.ts';
 import { HttpStatusError } from './http-status-error.ts';
-import { connectionLost, dyeing, IDLE_TIME, protocolHint, timeLeft, unreadableReply } from './link.ts';
-import type { Dialer, Incoming, Link, Outgoing } from './link.ts';
+import {
+  connectionLost,
+  dyeing,
+  IDLE_TIME,
+  protocolHint,
+  timeLeft,
+  unreadableReply,
+  type Dialer,
+  type Incoming,
+  type Link,
+  type Outgoing,
+} from './link.ts';
 
 /** Metadata that HTTP has a header for is sent in that too. */
 const ALSO_HEADERS = ['traceparent', 'tracestate', 'authorization'];

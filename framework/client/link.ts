@@ -1,8 +1,8 @@
-import { MAX_DELAY } from '../runtime/timers.ts';
 import type { Socket } from 'node:net';
-import type { Metadata } from '../call/context.ts';
+import type { Metadata } from '../codec/metadata.ts';
 import type { BackendConfig } from '../config/config.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
+import { MAX_DELAY } from '../runtime/timers.ts';
 
 /** Below the 60 s after which tRPC-Go closes an idle connection, so that no request meets that close. */
 export const IDLE_TIME = 50_000;

@@ -1,7 +1,6 @@
-import type { BackendConfig } from '../config/config.ts';
-import { chooseFrom } from '../errors/suggest.ts';
 import type { ProtoMethod, Protos } from '../codec/protobuf/message-type.ts';
-import type { Report } from '../codec/protobuf/protos-of.ts';
+import type { BackendConfig, Report } from '../config/config.ts';
+import { chooseFrom } from '../errors/suggest.ts';
 
 export interface BackendMethod {
   name: string;

@@ -1,6 +1,5 @@
-import type { BackendConfig } from '../config/config.ts';
+import type { BackendConfig, Report } from '../config/config.ts';
 import { chooseFrom } from '../errors/suggest.ts';
-import type { Report } from '../codec/protobuf/protos-of.ts';
 import type { Scheme } from './scheme.ts';
 
 export type Address = { path: string } | { host: string; port: number; family: 0 | 4 | 6 };

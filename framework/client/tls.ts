@@ -2,8 +2,7 @@ import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { createSecureContext, type ConnectionOptions } from 'node:tls';
-import type { BackendConfig } from '../config/config.ts';
-import type { Report } from '../codec/protobuf/protos-of.ts';
+import type { BackendConfig, Report } from '../config/config.ts';
 
 const certificateIn = (pem: Buffer): X509Certificate => new X509Certificate(pem);
 

@@ -1,5 +1,11 @@
-import type { Metadata } from '../call/context.ts';
-import { metadataValue } from '../transport/http/trpc-headers.ts';
+import { isUtf8 } from 'node:buffer';
+
+/** Values that travel with a call. A value is text unless its bytes are not UTF-8. */
+export type Metadata = Record<string, string | Uint8Array>;
+
+export function metadataValue(bytes: Uint8Array): string | Uint8Array {
+  return isUtf8(bytes) ? Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength).toString() : bytes;
+}
 
 export function metadataOf(entries: ReadonlyMap<string, Buffer>): Metadata {
   return Object.fromEntries(Array.from(entries, ([key, value]) => [key, metadataValue(value)]));

@@ -38,6 +38,9 @@ export interface Config {
 
 export type KeyPath = readonly (string | number)[];
 
+/** Records a mistake at `key`, which is below the service or backend that is being read. */
+export type Report = (key: KeyPath, message: string, fix: string, severity?: Problem['severity']) => void;
+
 export interface ConfigFile {
   /** The file as the user named it. */
   readonly path: string;

@@ -86,6 +86,11 @@ export function publicError(thrown: unknown, requestId: string): RpcError {
   return new RpcError(Code.Unknown, `Internal error (request id ${requestId})`, { cause: thrown });
 }
 
+/** An error as tRPC-Go writes it in a log. */
+export function errorSummary({ type, code, message }: RpcError): string {
+  return `type:${type}, code:${code}, msg:${message}`;
+}
+
 /** The text of a thrown value, for the log or the operator. */
 export function messageOf(thrown: unknown): string {
   try {

@@ -27,6 +27,10 @@ export class StartupError extends Error {
   }
 }
 
+export function hasErrors(problems: readonly Problem[]): boolean {
+  return problems.some(({ severity }) => severity === 'error');
+}
+
 export function throwIfErrors(problems: readonly Problem[]): void {
-  if (problems.some((problem) => problem.severity === 'error')) throw new StartupError(problems);
+  if (hasErrors(problems)) throw new StartupError(problems);
 }

@@ -1,16 +1,14 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
-import { type Body, DescribedBody, fitBytes } from './body.ts';
-import type { Channel } from './channel.ts';
+import { omitBase64 } from '../redact/base64.ts';
+import { Redactor } from '../redact/redactor.ts';
 import { quote, solid, start } from '../runtime/text.ts';
+import { DescribedBody, fitBytes, type Body } from './body.ts';
+import type { Channel } from './channel.ts';
 import { serializeFields } from './fields.ts';
 import { HeaderWriter } from './headers.ts';
 import type { Level, LogFields } from './logger.ts';
 import type { Logs } from './logs.ts';
 import { Member } from './member.ts';
-import { omitBase64 } from '../redact/base64.ts';
-import { Redactor } from '../redact/redactor.ts';
-
-export { type Body, bodyOf } from './body.ts';
 
 /** `access_log` in the file. */
 export interface AccessLogOptions {
@@ -107,7 +105,7 @@ export class AccessLog {
     if (this.enabled) this.#write('event', id, '', body);
   }
 
-  /** A stdio line, or the JSON of a trpc frame. */
+  /** A stdio line, or a trpc frame that cannot be read. */
   message(id: string, direction: 'in' | 'out', body: Body, fields?: LogFields): void {
     if (!this.enabled) return;
     const extra = fields && serializeFields([fields], this.#channel.redactor, (key) => this.#isReserved(key));
@@ -115,14 +113,14 @@ export class AccessLog {
     this.#write('message', id, members, body, extra?.stack);
   }
 
-  /** A trpc request. Its line is that of `message`, built by hand. */
-  frameIn(id: string, body: Body, method: string, peer: string): void {
+  /** The request of a call whose transport does not log it. Its line has the form of `message`. */
+  callIn(id: string, body: Body, method: string, peer: string): void {
     if (!this.enabled) return;
     const fields = this.#method.of(method, this.#redactor) + this.#peer.of(peer, this.#redactor);
     this.#write('message', id, `,"direction":"in"${fields}`, body);
   }
 
-  frameOut(id: string, body: Body, entry: Omit<ResponseEntry, 'status' | 'headers' | 'body'>): void {
+  callOut(id: string, body: Body, entry: Omit<ResponseEntry, 'status' | 'headers' | 'body'>): void {
     if (this.enabled) this.#write('message', id, `,"direction":"out"${this.#outcome(entry)}`, body);
   }
 

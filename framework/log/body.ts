@@ -7,6 +7,8 @@ export interface Body {
   size: number;
 }
 
+export const textBody = (text: string): Body => ({ text, size: Buffer.byteLength(text) });
+
 const BINARY_TYPE =
   /^(?:image\/(?!svg)|audio\/|video\/|font\/|multipart\/|application\/(?:octet-stream|pdf|zip|gzip|grpc|pb\b|(?:x-)?proto))/i;
 

@@ -1,8 +1,10 @@
 import type { UriTemplate } from '@modelcontextprotocol/server';
-import type { Caller } from '../call/context.ts';
+import type { Caller } from '../auth/caller.ts';
 import { messageOf } from '../errors/rpc-error.ts';
-import type { HostedService } from '../service/hosted-service.ts';
+import { ifEnabled, type MethodSet } from '../method/method-set.ts';
 import type { ServedMethod } from '../method/served-method.ts';
+import type { Generation } from '../service/generation.ts';
+import type { HostedService } from '../service/hosted-service.ts';
 import { describe, type ListName } from './listing.ts';
 import type { Revision } from './revisions.ts';
 import { headerParams, type HeaderParam } from './schemas/header-params.ts';
@@ -23,47 +25,46 @@ interface Template {
   query: string[];
 }
 
-/** The tools, resources and prompts of a service, indexed and described once. */
+/** A generation's tools, resources and prompts as MCP finds and lists them: a view of its methods. */
 export class Catalog {
-  readonly #tools = new Map<string, ServedMethod<'tool'>>();
-  readonly #prompts = new Map<string, ServedMethod<'prompt'>>();
+  readonly methods: MethodSet;
   /** By URI or URI template. */
   readonly #resources = new Map<string, ServedMethod<'resource'>>();
   /** Fixed resources, by the form that every spelling of their URI has. */
   readonly #fixed = new Map<string, ServedMethod<'resource'>>();
   readonly #templates: Template[] = [];
   readonly #headers = new Map<ServedMethod, HeaderParam[]>();
-  readonly #members: Record<ListName, ServedMethod[]> = {
-    tools: [],
-    prompts: [],
-    resources: [],
-    resourceTemplates: [],
-  };
+  readonly #members: Record<ListName, ServedMethod[]>;
   readonly #lists = new Map<string, { version: number; entries: readonly object[] }>();
 
-  constructor(private readonly service: HostedService) {}
-
-  /** Reports to the service what is wrong, and what a known client would refuse. */
-  async build(): Promise<void> {
-    const { methods } = this.service;
-    for (const tool of methods.ofKind('tool')) this.#addTool(tool);
-    for (const prompt of methods.ofKind('prompt')) {
-      this.#prompts.set(prompt.name, prompt);
-      this.#members.prompts.push(prompt);
-    }
-    for (const resource of methods.ofKind('resource')) await this.#addResource(resource);
+  private constructor(
+    private readonly service: HostedService,
+    private readonly generation: Generation,
+  ) {
+    const methods = (this.methods = generation.methods);
+    this.#members = {
+      tools: methods.ofKind('tool'),
+      prompts: methods.ofKind('prompt'),
+      resources: [],
+      resourceTemplates: [],
+    };
   }
 
-  has(list: ListName): boolean {
-    return this.#members[list].length > 0;
+  /** Reports what is wrong, and what a known client would refuse. */
+  static async of(service: HostedService, generation: Generation): Promise<Catalog> {
+    const catalog = new Catalog(service, generation);
+    for (const tool of generation.methods.ofKind('tool')) catalog.#checkTool(tool);
+    for (const resource of generation.methods.ofKind('resource')) await catalog.#addResource(resource);
+    return catalog;
   }
 
-  tool(name: unknown): ServedMethod<'tool'> | undefined {
-    return ifEnabled(this.#tools.get(name as string));
+  /** Whether the list has entries, or may come to have. */
+  offers(list: ListName): boolean {
+    return this.#members[list].length > 0 || this.service.mayChange;
   }
 
-  prompt(name: unknown): ServedMethod<'prompt'> | undefined {
-    return ifEnabled(this.#prompts.get(name as string));
+  get offersResources(): boolean {
+    return this.offers('resources') || this.offers('resourceTemplates');
   }
 
   /** By its URI or template as declared. */
@@ -93,10 +94,8 @@ export class Catalog {
   list(name: ListName, revision: Revision, caller: Caller | undefined): readonly object[] {
     const members = this.#members[name];
     const visible = (): object[] =>
-      members
-        .filter((member) => member.enabled && member.allows(caller))
-        .map((member) => describe(member, revision));
-    if (this.service.auth && members.some((member) => !member.allows(caller))) return visible();
+      members.filter((member) => member.isVisibleTo(caller)).map((member) => describe(member, revision));
+    if (this.generation.auth && members.some((member) => !member.allows(caller))) return visible();
     const key = name + revision.name;
     const { version } = this.service.changes;
     if (this.#lists.get(key)?.version !== version)
@@ -104,18 +103,16 @@ export class Catalog {
     return this.#lists.get(key)!.entries;
   }
 
-  #addTool(tool: ServedMethod<'tool'>): void {
-    const { methods } = this.service;
+  #checkTool(tool: ServedMethod<'tool'>): void {
+    const { report } = this.generation;
     const { input, output } = tool.rules;
-    this.#tools.set(tool.name, tool);
-    this.#members.tools.push(tool);
     if (!PORTABLE_NAME.test(tool.name)) {
       const fix = 'Use at most 64 letters, digits, _ and -.';
-      methods.report(tool, 'some clients refuse every tool of a server that has such a name', fix, 'warning');
+      report(tool, 'some clients refuse every tool of a server that has such a name', fix, 'warning');
     }
     for (const [side, schema] of Object.entries({ input, output })) {
       for (const { field, message } of schema?.warnings ?? []) {
-        methods.report(
+        report(
           tool,
           `${side}${field && ` field ${field}`}: ${message}`,
           'See docs/schemas.md in mcp-berth.',
@@ -127,27 +124,21 @@ export class Catalog {
       const params = input ? headerParams(input.json) : [];
       if (params.length > 0) this.#headers.set(tool, params);
     } catch (error) {
-      methods.report(tool, messageOf(error), 'Correct or remove the x-mcp-header.');
+      report(tool, messageOf(error), 'Correct or remove the x-mcp-header.');
     }
   }
 
   async #addResource(resource: ServedMethod<'resource'>): Promise<void> {
-    const { methods } = this.service;
-    const { uri } = resource.options;
+    const { report } = this.generation;
+    const { uri } = resource.definition;
     const other = this.#resources.get(uri);
-    if (other)
-      return methods.report(resource, `${other.definition.origin} has the same uri`, 'Change one of them.');
+    if (other) return report(resource, `${other.definition.origin} has the same uri`, 'Change one of them.');
     if (!/^[a-z][a-z0-9+.-]*:/i.test(uri))
-      return methods.report(resource, 'its uri has no scheme', 'Write it as scheme://path.');
+      return report(resource, 'its uri has no scheme', 'Write it as scheme://path.');
     this.#resources.set(uri, resource);
     if (!uri.includes('{')) {
       if (/\/:[a-z_]/i.test(uri))
-        methods.report(
-          resource,
-          'its uri is taken literally',
-          'Write a variable as {name}, not :name.',
-          'warning',
-        );
+        report(resource, 'its uri is taken literally', 'Write a variable as {name}, not :name.', 'warning');
       this.#fixed.set(canonical(uri), resource);
       return void this.#members.resources.push(resource);
     }
@@ -158,17 +149,9 @@ export class Catalog {
       this.#templates.push({ resource, path: new UriTemplate(path), query: query?.split(',') ?? [] });
       this.#members.resourceTemplates.push(resource);
     } catch (error) {
-      methods.report(
-        resource,
-        `its uri is not a template: ${messageOf(error)}`,
-        'Write variables as {name}.',
-      );
+      report(resource, `its uri is not a template: ${messageOf(error)}`, 'Write variables as {name}.');
     }
   }
-}
-
-function ifEnabled<M extends ServedMethod>(method: M | undefined): M | undefined {
-  return method?.enabled ? method : undefined;
 }
 
 function decode(text: string): string {

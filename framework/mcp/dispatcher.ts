@@ -1,4 +1,5 @@
-import type { Call, Source } from '../call/call.ts';
+import type { Call, RunningCall } from '../call/call.ts';
+import type { IncomingRequest } from '../call/request.ts';
 import { Code, type RpcError } from '../errors/rpc-error.ts';
 import { denialOfAll } from '../method/served-method.ts';
 import { OTHER } from '../metrics/label-set.ts';
@@ -16,7 +17,7 @@ import { statelessFault } from './stateless-check.ts';
 
 /** How a message arrived. */
 interface Arrival {
-  source: Source;
+  incoming: IncomingRequest;
   transport: 'streamable' | 'sse' | 'stdio';
   /** Undefined for a stateless request. */
   session: Session | undefined;
@@ -36,7 +37,7 @@ export function dispatch(
   if (message.type === 'request') return start(endpoint, message, arrival, reply);
   const { scope } = arrival;
   if (message.type === 'invalid') {
-    endpoint.service.rejected('malformed');
+    endpoint.service.metrics.rejected('malformed');
     reply.finish(errorText(message.id, message.error), message.error);
   } else if (scope === undefined) reply.finish(undefined);
   else {
@@ -52,57 +53,66 @@ export function dispatch(
 export function denialOf(
   endpoint: Endpoint,
   parsed: Message | Message[],
-  source: Source,
+  incoming: IncomingRequest,
 ): RpcError | undefined {
-  const { service, catalog } = endpoint;
-  if (!service.auth) return undefined;
+  if (incoming.caller === undefined) return undefined;
+  const catalog = endpoint.catalogOf(incoming.generation);
   const needed = [parsed].flat().flatMap((message) => {
     if (message.type !== 'request') return [];
     const handler = REQUESTS.get(message.method);
     return handler?.target?.(catalog, message.params) ?? handler?.needs?.(catalog, message.params) ?? [];
   });
-  return denialOfAll(needed, source.caller);
+  return denialOfAll(needed, incoming.caller);
 }
 
-function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Reply): Call {
+function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Reply): Call | undefined {
   const { id, method, params, meta } = request;
-  const { source, session, scope, transport } = arrival;
+  const { incoming, session, scope, transport } = arrival;
+  const catalog = endpoint.catalogOf(incoming.generation);
   const known = (id === undefined ? NOTIFICATIONS : REQUESTS).get(method);
-  const handler = known?.only === (session ? 'stateless' : 'session') ? undefined : known;
-  const target = handler?.target?.(endpoint.catalog, params);
+  const found = known?.only === (session ? 'stateless' : 'session') ? undefined : known;
+  const handler = found ?? ignored;
+  const target = handler.target?.(catalog, params);
+  const headers = transport === 'streamable' ? incoming.headers : undefined;
+  const refusal =
+    id === undefined
+      ? undefined
+      : ((session ? undefined : statelessFault(endpoint, catalog, request, target, headers)) ??
+        arrival.refusal ??
+        (found ? undefined : methodNotFound(method, session ? undefined : 404)) ??
+        (handler.needs && denialOf(endpoint, request, incoming)));
 
-  const kind = id === undefined ? 'control' : handler?.kind;
-  const call = endpoint.service.calls.begin(source, 'mcp', method, target, kind);
-  const operation = new Operation(
-    endpoint,
-    call,
-    request,
-    session,
-    scope,
-    session?.revision ?? STATELESS,
-    reply,
-  );
-  call.conversation = operation;
-  call.transport = transport;
-  call.requestText = request.text;
-  if (known === undefined) call.route = OTHER;
-  if (meta) copyMetadata(meta, call);
+  let operation: Operation | undefined;
+  endpoint.service.pipeline.run(incoming, {
+    protocol: 'mcp',
+    method,
+    route: known ? method : OTHER,
+    target,
+    kind: id === undefined ? 'control' : found?.kind,
+    refusal,
+    logged: true,
 
-  if (id !== undefined) {
-    const headers = transport === 'streamable' ? source.headers : undefined;
-    const refusal =
-      (session ? undefined : statelessFault(endpoint, request, target, headers)) ??
-      arrival.refusal ??
-      (handler ? undefined : methodNotFound(method, session ? undefined : 404)) ??
-      (handler?.needs ? denialOf(endpoint, request, source) : target?.denial(source.caller));
-    if (refusal) {
-      call.refuse(refusal);
-      reply.hold?.();
-    } else if (endpoint.config.auto_progress && call.kind === 'work') operation.keepProgressing();
-    if (scope !== undefined) endpoint.relay.track(scope, id, call);
-  }
-  void serve(operation, handler ?? ignored);
-  return call;
+    decode(call: RunningCall) {
+      const revision = session?.revision ?? STATELESS;
+      operation = new Operation(endpoint, catalog, call, request, session, scope, revision, reply);
+      call.conversation = operation;
+      call.transport = transport;
+      call.requestText = request.text;
+      if (meta) copyMetadata(meta, call);
+      if (id !== undefined) {
+        if (call.refusal) reply.hold?.();
+        else if (endpoint.config.auto_progress && call.kind === 'work') operation.keepProgressing();
+        if (scope !== undefined) endpoint.relay.track(scope, id, call);
+      }
+      return handler === callTool ? (params['arguments'] ?? {}) : params;
+    },
+    invoke: (input) => handler.run(operation!, input),
+    respond: (value) =>
+      finish(operation!, id === undefined ? undefined : resultText(id, encode(operation!, handler, value))),
+    fail: (error) =>
+      operation ? fail(operation, handler, error) : reply.finish(errorText(id, error), error),
+  });
+  return operation?.call;
 }
 
 /** A client's own text entries in `_meta`, such as `traceparent`, are the call's metadata. */
@@ -115,34 +125,25 @@ function copyMetadata(meta: Params, call: Call): void {
   }
 }
 
-async function serve(operation: Operation, handler: Handler): Promise<void> {
-  const { call, request, reply } = operation;
-  const { id, params } = request;
-  let text: string | undefined;
-  let protocolError: RpcError | undefined;
-  try {
-    const input = handler === callTool ? (params['arguments'] ?? {}) : params;
-    const value = await call.run(input, (inner) => handler.run(operation, inner));
-    if (id !== undefined) text = resultText(id, encode(operation, handler, value));
-  } catch (thrown) {
-    const error = call.fail(thrown);
-    if (error === call.aborted && error.code === Code.Cancelled) {
-      call.errorType = 'cancelled';
-    } else if (handler === callTool && isToolError(error)) {
-      call.errorType = 'tool_error';
-      text = resultText(id!, toolError(operation, error));
-    } else {
-      call.errorType = String(errorMember(error).code);
-      protocolError = error;
-      if (id !== undefined) text = errorText(id, error);
-    }
-  }
+function finish(operation: Operation, text: string | undefined, protocolError?: RpcError): void {
+  if (operation.finished) return;
   operation.finished = true;
-  call.responseText = text;
-  try {
-    reply.finish(text, protocolError);
-  } finally {
-    call.end();
+  operation.call.responseText = text;
+  operation.reply.finish(text, protocolError);
+}
+
+function fail(operation: Operation, handler: Handler, error: RpcError): void {
+  const { call } = operation;
+  const { id } = operation.request;
+  if (error === call.aborted && error.code === Code.Cancelled) {
+    call.errorType = 'cancelled';
+    finish(operation, undefined);
+  } else if (handler === callTool && isToolError(error)) {
+    call.errorType = 'tool_error';
+    finish(operation, resultText(id!, toolError(operation, error)));
+  } else {
+    call.errorType = String(errorMember(error).code);
+    finish(operation, id === undefined ? undefined : errorText(id, error), error);
   }
 }
 

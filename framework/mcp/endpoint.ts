@@ -1,4 +1,5 @@
-import type { Caller } from '../call/context.ts';
+import type { Caller } from '../auth/caller.ts';
+import type { IncomingRequest } from '../call/request.ts';
 import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import { solid } from '../runtime/text.ts';
@@ -14,7 +15,8 @@ type StreamKind = 'get' | 'sse' | 'listen' | 'call';
 /** MCP on one service: the state that its transports and its dispatcher share. */
 export class Endpoint {
   readonly config: McpConfig;
-  readonly catalog: Catalog;
+  /** The catalog of a request's generation. */
+  readonly catalogOf: (generation: IncomingRequest['generation']) => Catalog;
   readonly relay: SessionRelay;
   readonly states: RequestStates;
   readonly effectScope = new EffectScope();
@@ -26,13 +28,13 @@ export class Endpoint {
   readonly identityJson: string;
   readonly streams: Record<StreamKind, number> = { get: 0, sse: 0, listen: 0, call: 0 };
 
-  /** A function for each standing stream that ends it gracefully. */
+  /** A function for each long-lived stream that ends it gracefully. */
   readonly #heldStreams = new Set<() => void>();
   readonly #writes = new Set<Promise<unknown>>();
 
   constructor(readonly service: HostedService) {
     this.config = service.config.mcp ?? mcpSchema.parse({});
-    this.catalog = new Catalog(service);
+    this.catalogOf = service.view((generation) => Catalog.of(service, generation));
     this.relay = new SessionRelay(() => service.store, `signals:${service.name}`);
     this.states = new RequestStates(service, this.config);
     this.revisions = [...REVISIONS.values()].filter(({ name }) =>
@@ -47,15 +49,23 @@ export class Endpoint {
       service.report(['timeout'], `a call gets ${timeout} ms`, `For seconds, write ${timeout}s.`, 'warning');
     }
     for (const kind of Object.keys(this.streams) as StreamKind[]) {
-      service.metrics.sample('berth_mcp_streams', { service: service.name, kind }, () => this.streams[kind]);
+      service.app.metrics.sample(
+        'berth_mcp_streams',
+        { service: service.name, kind },
+        () => this.streams[kind],
+      );
     }
-    service.stages.push({
-      prepare: () => this.catalog.build(),
+    service.addTransport({
       drain: () => this.#heldStreams.forEach((end) => end()),
       close: async () => {
         await Promise.all(this.#writes);
       },
     });
+  }
+
+  /** The current catalog, for what belongs to no request. */
+  get catalog(): Catalog {
+    return this.catalogOf(this.service.generation);
   }
 
   get revisionNames(): string[] {
@@ -73,17 +83,18 @@ export class Endpoint {
   }
 
   /** `pushes` is whether the client has any way to be told of a change. */
-  capabilities(revision: Revision, pushes: boolean): object {
-    const { catalog } = this;
+  capabilities(catalog: Catalog, revision: Revision, pushes: boolean): object {
     const changes = pushes && this.service.changes.used;
     const list = changes ? { listChanged: true } : {};
-    const resources = catalog.has('resources') || catalog.has('resourceTemplates');
+    const resources = catalog.offersResources;
     return {
-      tools: catalog.has('tools') ? list : {},
-      prompts: catalog.has('prompts') ? list : undefined,
+      tools: catalog.offers('tools') ? list : {},
+      prompts: catalog.offers('prompts') ? list : undefined,
       resources: resources ? { ...list, ...(changes && { subscribe: true }) } : undefined,
       completions:
-        revision.completions && (catalog.has('prompts') || catalog.has('resourceTemplates')) ? {} : undefined,
+        revision.completions && (catalog.offers('prompts') || catalog.offers('resourceTemplates'))
+          ? {}
+          : undefined,
       logging: {},
     };
   }
@@ -94,12 +105,12 @@ export class Endpoint {
     void write.then(() => this.#writes.delete(write));
   }
 
-  /** Why no further standing stream may open, if none may. */
+  /** Why no further long-lived stream may open, if none may. */
   streamRefusal(): RpcError | undefined {
     const { service } = this;
-    if (service.calls.closed) return service.calls.refuseWhileClosing();
+    if (service.pipeline.closed) return service.pipeline.refuseWhileClosing();
     if (this.#heldStreams.size < this.config.max_streams) return undefined;
-    service.rejected('max_streams');
+    service.metrics.rejected('max_streams');
     return frameworkError(Code.Overload, 'Too many streams are open. Retry in 5 s.', {
       status: 503,
       retryAfter: 5000,
@@ -107,14 +118,14 @@ export class Endpoint {
   }
 
   /**
-   * Counts a standing stream until the returned function is called. `end` is called when the server stops, or when
+   * Counts a long-lived stream until the returned function is called. `end` is called when the server stops, or when
    * the token of `caller` runs out.
    */
   holdStream(kind: StreamKind, end: () => void, caller?: Caller): () => void {
-    const expiry = this.service.auth?.onExpiry(caller, end);
+    const expiry = this.service.generation.auth?.onExpiry(caller, end);
     this.#heldStreams.add(end);
     this.streams[kind]++;
-    if (this.service.calls.closed) queueMicrotask(end);
+    if (this.service.pipeline.closed) queueMicrotask(end);
     return () => {
       expiry?.cancel();
       if (this.#heldStreams.delete(end)) this.streams[kind]--;

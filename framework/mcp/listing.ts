@@ -14,7 +14,7 @@ export function wrapsOutput(schema: JsonSchema, revision: Revision): boolean {
 }
 
 export function describe(method: ServedMethod, revision: Revision): object {
-  const { title, description, icons, meta } = (method as ServedMethod<'prompt'>).options;
+  const { title, description, icons, meta } = (method as ServedMethod<'prompt'>).definition;
   const common = {
     name: method.name,
     description,
@@ -25,19 +25,19 @@ export function describe(method: ServedMethod, revision: Revision): object {
   if (method.kind === 'tool') return { ...common, ...toolMembers(method as ServedMethod<'tool'>, revision) };
   if (method.kind === 'prompt')
     return { ...common, arguments: promptArguments(method.rules.input?.json, revision) };
-  const { uri, mimeType, annotations } = (method as ServedMethod<'resource'>).options;
+  const { uri, mimeType, annotations } = (method as ServedMethod<'resource'>).definition;
   return { ...common, [uri.includes('{') ? 'uriTemplate' : 'uri']: uri, mimeType, annotations };
 }
 
-function toolMembers({ rules, options }: ServedMethod<'tool'>, revision: Revision): object {
+function toolMembers({ rules, definition }: ServedMethod<'tool'>, revision: Revision): object {
   const output = revision.structuredOutput ? rules.output?.json : undefined;
   // Before tools had titles, the annotations carried them.
-  const titled = !revision.titles && options.title !== undefined;
+  const titled = !revision.titles && definition.title !== undefined;
   return {
     inputSchema: rules.input?.json ?? NO_INPUT,
     outputSchema: output && wrapsOutput(output, revision) ? wrapOutputSchema(output) : output,
     ...(revision.toolAnnotations && {
-      annotations: titled ? { title: options.title, ...options.annotations } : options.annotations,
+      annotations: titled ? { title: definition.title, ...definition.annotations } : definition.annotations,
     }),
   };
 }

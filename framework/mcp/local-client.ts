@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { CallToolResult, GetPromptResult, ReadResourceResult, Tool } from '@modelcontextprotocol/server';
-import type { Caller } from '../call/context.ts';
+import type { Caller } from '../auth/caller.ts';
 import { RpcError } from '../errors/rpc-error.ts';
 import type { Endpoint } from './endpoint.ts';
 import { parseMessages, requestText } from './messages.ts';
@@ -161,10 +161,9 @@ export class LocalClient {
   }
 
   #send(text: string): void {
-    const { caller, headers = {} } = this.options;
-    const requestId = this.endpoint.service.shared.nextRequestId();
-    const source = { requestId, caller, headers, peer: 'local', timeout: 0, metadata: undefined };
-    this.#connection.receive(parseMessages(text, 1), source);
+    const { caller, headers } = this.options;
+    const incoming = this.endpoint.service.receive({ caller, headers, peer: 'local' });
+    this.#connection.receive(parseMessages(text, 1), incoming);
   }
 
   #receive(message: Json): void {

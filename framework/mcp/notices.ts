@@ -15,6 +15,6 @@ export function noticeOf(
       : undefined;
   }
   const list = `${change.list}s` as const;
-  const offered = catalog.has(list) || (list === 'resources' && catalog.has('resourceTemplates'));
+  const offered = list === 'resources' ? catalog.offersResources : catalog.offers(list);
   return offered ? requestText(`notifications/${list}/list_changed`, _meta && { _meta }) : undefined;
 }

@@ -3,7 +3,7 @@ import type {
   CreateMessageResultWithTools,
   Root,
 } from '@modelcontextprotocol/server';
-import type { Call } from '../call/call.ts';
+import type { RunningCall } from '../call/call.ts';
 import type {
   Answer,
   AskOptions,
@@ -14,10 +14,12 @@ import type {
   UrlQuestion,
 } from '../call/context.ts';
 import type { RpcError } from '../errors/rpc-error.ts';
+import type { ServedMethod } from '../method/served-method.ts';
 import { every } from '../runtime/timers.ts';
 import { askLive } from './asking/live.ts';
 import { elicitation, roots, sampling, type Question } from './asking/questions.ts';
 import { Round } from './asking/round.ts';
+import type { Catalog } from './catalog.ts';
 import type { Endpoint } from './endpoint.ts';
 import { isId, requestText, type Request } from './messages.ts';
 import { META, type Revision } from './revisions.ts';
@@ -57,7 +59,8 @@ export class Operation implements Conversation {
 
   constructor(
     readonly endpoint: Endpoint,
-    readonly call: Call,
+    readonly catalog: Catalog,
+    readonly call: RunningCall,
     readonly request: Request,
     /** Undefined for a stateless request. */
     readonly session: Session | undefined,
@@ -75,6 +78,35 @@ export class Operation implements Conversation {
       meta?.[META.clientInfo],
       meta?.[META.capabilities],
     ));
+  }
+
+  /** Runs a tool, resource or prompt, which may stop to ask the client. `shape` is skipped when it does. */
+  invoke(method: ServedMethod, args: unknown, shape?: (value: unknown) => unknown): Promise<unknown> {
+    const run = (): Promise<unknown> => {
+      this.inMethod = true;
+      return method.invoke(this.call, args).then(
+        (value) => {
+          this.inMethod = false;
+          return shape ? shape(value) : value;
+        },
+        (error: unknown) => {
+          this.inMethod = false;
+          throw error;
+        },
+      );
+    };
+    if (this.session) return run();
+    return new Promise((resolve, reject) => {
+      this.suspend = resolve;
+      const { requestState, inputResponses } = this.request.params;
+      if (requestState === undefined && inputResponses === undefined) return void run().then(resolve, reject);
+      Round.resume(this)
+        .then((round) => {
+          this.round = round;
+          return run();
+        })
+        .then(resolve, reject);
+    });
   }
 
   progress(progress: number, total?: number, message?: string): void {

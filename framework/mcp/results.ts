@@ -1,8 +1,7 @@
 // Turns what a method returned into the result of the revision that asked.
 import type { ContentBlock } from '@modelcontextprotocol/server';
-import { Content } from '../method/content.ts';
+import { Content, type Message } from '../method/content.ts';
 import type { ServedMethod } from '../method/served-method.ts';
-import type { Message } from '../sources/classes/decorators.ts';
 import { wrapsOutput } from './listing.ts';
 import type { Revision } from './revisions.ts';
 

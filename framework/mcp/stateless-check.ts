@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { ClientLogLevel } from '../call/context.ts';
 import { isObject } from '../codec/json.ts';
 import type { ServedMethod } from '../method/served-method.ts';
+import type { Catalog } from './catalog.ts';
 import type { Endpoint } from './endpoint.ts';
 import { headerMismatch, invalidParams, unsupportedVersion, type McpError } from './errors.ts';
 import type { Request } from './messages.ts';
@@ -19,6 +20,7 @@ const NAMED_BY: ReadonlyMap<string, string> = new Map([
 /** What is wrong with a stateless request's `_meta` or, over Streamable HTTP, with the headers that mirror it. */
 export function statelessFault(
   endpoint: Endpoint,
+  catalog: Catalog,
   { meta, method, params }: Request,
   target: ServedMethod | undefined,
   headers: IncomingHttpHeaders | undefined,
@@ -45,7 +47,7 @@ export function statelessFault(
     if (typeof name !== 'string' || decodeHeaderValue(name) !== params[member])
       return differs('Mcp-Name', `params.${member}`);
   }
-  const mirrored = target && endpoint.catalog.headerParams(target);
+  const mirrored = target && catalog.headerParams(target);
   const reason = mirrored && paramMismatch(mirrored, params['arguments'], headers);
   return reason === undefined ? undefined : headerMismatch(reason);
 }

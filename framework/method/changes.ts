@@ -1,9 +1,9 @@
-import { every } from '../runtime/timers.ts';
 import { chooseFrom } from '../errors/suggest.ts';
+import { every } from '../runtime/timers.ts';
 import { keepListening } from '../store/keep-listening.ts';
 import type { Entry, Fields, Store, Table } from '../store/store.ts';
 
-type ListKind = 'tool' | 'resource' | 'prompt';
+export type ListKind = 'tool' | 'resource' | 'prompt';
 
 /** Inject it to tell clients of changes. It reaches every service of the server, on every replica. */
 export abstract class Changes {
@@ -21,35 +21,37 @@ export type Change = StoredChange & { seq: number };
 
 const FEED = 'changes';
 const FEED_LIMITS = { ttl: 300_000, max: 1000 };
+const RETRY_DELAY = 1000;
 const SWITCHES = { ttl: 30 * 86_400_000, max: 1 };
 
 /** Carries changes between replicas, and keeps a copy of the switches so that a call never has to ask the store. */
 export class ChangeFeed extends Changes {
-  /** Whether any class can announce a change. If none can, clients are told that nothing changes. */
+  /** Whether any class or source can announce a change. If none can, clients are told that nothing changes. */
   used = false;
   /** The newest change that this replica has heard of. */
   position = 0;
   /** Goes up when a switch moves. */
   version = 0;
 
-  readonly #declared = { tool: new Set<string>(), resource: new Set<string>(), prompt: new Set<string>() };
   readonly #listeners = new Set<(change: Change) => void>();
   #off = new Set<string>();
   /** Entries that arrive while missed ones are being fetched. */
   #held: Entry[] | undefined;
   #stop: (() => Promise<void>) | undefined;
   #renewal: NodeJS.Timeout | undefined;
+  readonly #retries = new Map<ListKind, NodeJS.Timeout>();
+  #closed = false;
 
-  constructor(private readonly store: () => Store) {
+  /** `declared` returns the names that the server's services have now. */
+  constructor(
+    private readonly store: () => Store,
+    private readonly declared: (kind: ListKind) => string[],
+  ) {
     super();
   }
 
   get #switches(): Table {
     return this.store().table('switches', SWITCHES);
-  }
-
-  declare(kind: ListKind, name: string): void {
-    this.#declared[kind].add(name);
   }
 
   isOff(kind: string, name: string): boolean {
@@ -73,8 +75,20 @@ export class ChangeFeed extends Changes {
     await this.#announce({ v: 1, list });
   }
 
+  /** `listChanged` for a change that has already happened: it is tried again until the store takes it. */
+  listChangedInBackground(list: ListKind): void {
+    this.listChanged(list).catch(() => {
+      if (this.#closed || this.#retries.has(list)) return;
+      const retry = (): void => {
+        this.#retries.delete(list);
+        this.listChangedInBackground(list);
+      };
+      this.#retries.set(list, setTimeout(retry, RETRY_DELAY).unref());
+    });
+  }
+
   async setEnabled(kind: ListKind, name: string, enabled: boolean): Promise<void> {
-    const declared = this.#declared[kind];
+    const declared = new Set(this.declared(kind));
     if (!declared.has(name)) throw new Error(`No ${kind} is named "${name}". ${chooseFrom(name, declared)}`);
     await this.#switches.create('all', this.#record());
     await this.#switches.update('all', { [`${kind}:${name}`]: enabled ? undefined : 'off' });
@@ -96,7 +110,9 @@ export class ChangeFeed extends Changes {
   }
 
   async close(): Promise<void> {
+    this.#closed = true;
     clearInterval(this.#renewal);
+    for (const retry of this.#retries.values()) clearTimeout(retry);
     await this.#stop?.();
   }
 

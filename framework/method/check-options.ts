@@ -1,6 +1,6 @@
 // Users' modules are not type-checked when they load, and a misspelt `scopes` would serve a tool to everyone.
 import { chooseFrom } from '../errors/suggest.ts';
-import type { OptionsByKind } from '../sources/classes/declarations.ts';
+import type { MethodDefinition, OptionsByKind } from './definition.ts';
 
 type Options = OptionsByKind & { service: { name?: string } };
 
@@ -38,13 +38,26 @@ const CHECKS: { [K in keyof Options]: Record<keyof Options[K], Check> } = {
   resource: { ...PROMPT, uri: text, mimeType: text, annotations: checkedLater, cache: checkedLater },
 };
 
-/** Throws for an option that the decorator does not have, or of the wrong type. */
+/** Throws for an option that its kind does not have, or of the wrong type. */
 export function checkOptions(kind: keyof Options, options: object, label: string): void {
   const checks = new Map<string, Check>(Object.entries(CHECKS[kind]));
   for (const [key, value] of Object.entries(options)) {
     const check = checks.get(key);
-    if (!check) throw new TypeError(`@${label} has no option "${key}". ${chooseFrom(key, checks.keys())}`);
+    if (!check) throw new TypeError(`${label} has no option "${key}". ${chooseFrom(key, checks.keys())}`);
     const expected = value === undefined ? undefined : check(value);
-    if (expected) throw new TypeError(`The option "${key}" of @${label} must be ${expected}.`);
+    if (expected) throw new TypeError(`The option "${key}" of ${label} must be ${expected}.`);
   }
+}
+
+/** Throws for a definition that lacks a part, or whose options its decorator would refuse. */
+export function checkDefinition(definition: MethodDefinition): void {
+  const { kind, run, group: _group, origin: _origin, key: _key, ...options } = { ...definition };
+  const { name } = options;
+  if (typeof name !== 'string') throw new TypeError('Each definition needs a name.');
+  const kinds = Object.keys(CHECKS).filter((known) => known !== 'service');
+  if (!kinds.includes(kind)) throw new TypeError(`"${name}" needs a kind: one of ${kinds.join(', ')}.`);
+  const label = `The ${kind} "${name}"`;
+  if (typeof run !== 'function') throw new TypeError(`${label} needs a function run(args, ctx).`);
+  if (kind === 'resource' && !('uri' in options && options.uri)) throw new TypeError(`${label} needs a uri.`);
+  checkOptions(kind, options, `the ${kind} "${name}"`);
 }

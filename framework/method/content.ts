@@ -65,3 +65,9 @@ export class Content<Data = undefined> {
     return new Content(this.blocks, data);
   }
 }
+
+/** One message of a prompt. */
+export interface Message {
+  role: 'user' | 'assistant';
+  content: string | Content;
+}

@@ -1,78 +1,100 @@
 import { ownerOf } from '../auth/authenticator.ts';
+import type { Caller } from '../auth/caller.ts';
 import { hasScopes, scopeError } from '../auth/refusal.ts';
-import type { Call, Target } from '../call/call.ts';
-import type { Caller, Context } from '../call/context.ts';
+import type { RunningCall } from '../call/call.ts';
 import type { Filter } from '../call/filter.ts';
+import type { Invocable } from '../call/pipeline.ts';
 import type { PolicyConfig } from '../config/schema/server.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
-import type { Metrics } from '../metrics/metrics.ts';
+import { OTHER } from '../metrics/label-set.ts';
+import type { ServiceMetrics } from '../metrics/metrics.ts';
+import type { Checked, CompiledSchema, JsonSchema, Repair } from '../schema/schema.ts';
 import type { Store } from '../store/store.ts';
 import type { ChangeFeed } from './changes.ts';
 import { Content } from './content.ts';
-import type { Kind, OptionsByKind } from '../sources/classes/declarations.ts';
+import type { CompleteDefinition, Kind } from './definition.ts';
 import { interpret, refuseLossy } from './returned.ts';
-import type { Checked, CompiledSchema, Repair } from '../schema/schema.ts';
-
-/** A method as it is added to a service, from a class or from elsewhere. */
-export interface MethodDefinition<K extends Kind = Kind> {
-  kind: K;
-  name: string;
-  /** The `@Service` name. */
-  group: string;
-  /** Names it in errors, such as `Orders.get`. */
-  origin: string;
-  options: OptionsByKind[K];
-  /** The instance of its class, once the server has started. */
-  self(): unknown;
-  run(args: unknown, ctx: Context): unknown;
-}
 
 interface MethodRules {
   input: CompiledSchema | undefined;
   output: CompiledSchema | undefined;
   filters: readonly Filter[];
-  /** Empty where there is no sign-in, as over stdio. */
+  /** Empty where there is no authentication, as over stdio. */
   scopes: readonly string[];
+  /** The scopes that any method of its set needs. */
+  scopesInUse: ReadonlySet<string>;
   policy: PolicyConfig | undefined;
+  /** False once the service has had so many names that metrics count this one as `_OTHER`. */
+  labelled: boolean;
 }
 
-interface MethodEnvironment {
+/** What a method needs of its service. All of it outlives a method set. */
+export interface MethodService {
   readonly name: string;
-  readonly metrics: Metrics;
+  readonly metrics: ServiceMetrics;
   readonly store: Store;
   readonly changes: ChangeFeed;
-  readonly methods: { readonly all: readonly ServedMethod[] };
+  /** How many calls hold a part of a method's `max_concurrent`, by its RPC name. */
+  readonly concurrency: Map<string, number>;
 }
 
-/** A method that ignores its aborted signal keeps its place under `max_concurrent` for this long at most. */
+/** A method as a protocol sees it. */
+export type MethodInfo = Pick<
+  ServedMethod,
+  | 'kind'
+  | 'name'
+  | 'label'
+  | 'group'
+  | 'rpcName'
+  | 'route'
+  | 'inputSchema'
+  | 'outputSchema'
+  | 'enabled'
+  | 'oversized'
+>;
+
+/** A method that ignores its aborted signal counts against `max_concurrent` for this long at most. */
 const ABANDON_AFTER = 60_000;
 
 /** A tool, resource, prompt or RPC with its schemas and policy, the same on every protocol. */
-export class ServedMethod<K extends Kind = Kind> implements Target {
+export class ServedMethod<K extends Kind = Kind> implements Invocable {
   readonly kind: K;
   readonly name: string;
-  readonly options: OptionsByKind[K];
+  /** Its RPC service, such as the name in `@Service`. */
+  readonly group: string;
+  /** `/<group>/<name>`. */
+  readonly rpcName: string;
+  /** `name` and `rpcName` as the labels of metrics. */
+  readonly label: string;
+  readonly route: string;
+  readonly inputSchema: JsonSchema | undefined;
+  readonly outputSchema: JsonSchema | undefined;
   readonly filters: readonly Filter[];
   readonly timeout: number | undefined;
-  #running = 0;
 
   constructor(
-    readonly definition: MethodDefinition<K>,
+    readonly definition: CompleteDefinition<K>,
     readonly rules: MethodRules,
-    private readonly service: MethodEnvironment,
+    private readonly service: MethodService,
   ) {
-    ({ kind: this.kind, name: this.name, options: this.options } = definition);
+    ({ kind: this.kind, name: this.name, group: this.group } = definition);
+    this.rpcName = `/${this.group}/${this.name}`;
+    this.label = rules.labelled ? this.name : OTHER;
+    this.route = rules.labelled ? this.rpcName : OTHER;
+    this.inputSchema = rules.input?.json;
+    this.outputSchema = rules.output?.json;
     this.filters = rules.filters;
     this.timeout = rules.policy?.timeout || undefined;
   }
 
-  /** `/<@Service name>/<declared name>`. */
-  get rpcName(): string {
-    return `/${this.definition.group}/${this.name}`;
-  }
-
+  /** False while the file or `Changes` has turned it off. Callers must then not learn that it exists. */
   get enabled(): boolean {
     return this.rules.policy?.enabled !== false && !this.service.changes.isOff(this.kind, this.name);
+  }
+
+  /** Whether lists show it to `caller`. */
+  isVisibleTo(caller: Caller | undefined): boolean {
+    return this.enabled && this.allows(caller);
   }
 
   allows(caller: Caller | undefined): boolean {
@@ -80,29 +102,26 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
   }
 
   /**
-   * Counts and gives the refusal for a caller who lacks a scope. Pass it to `call.refuse` before the call runs.
+   * Counts and returns the refusal for a caller who lacks a scope.
    * `together` are the other methods that the request names, so that one challenge covers them all.
    */
   denial(caller: Caller | undefined, together: readonly ServedMethod[] = []): RpcError | undefined {
     if (this.allows(caller)) return undefined;
-    const { metrics, methods, name } = this.service;
-    metrics.rejected(name, 'scope', this.name);
+    this.service.metrics.rejected('scope', this.label);
     const needed = new Set([this, ...together].flatMap(({ rules }) => rules.scopes));
-    const held = caller?.scopes.filter((scope) =>
-      methods.all.some(({ rules }) => rules.scopes.includes(scope)),
-    );
+    const held = caller?.scopes.filter((scope) => this.rules.scopesInUse.has(scope));
     return scopeError([...needed], held ?? []);
   }
 
   /** Applies the limits, checks the arguments, runs the method and checks its result. */
-  async invoke(call: Call, args: unknown): Promise<unknown> {
+  async invoke(call: RunningCall, args: unknown): Promise<unknown> {
     const { input, output, policy } = this.rules;
     const denial = this.denial(call.caller);
     if (denial) throw denial;
     if (policy?.rate_limit) {
-      // A call that is turned away as busy costs its caller nothing.
+      // A call that is refused as busy does not count against the rate limit.
       this.#refuseIfBusy();
-      await this.#spend(call, policy.rate_limit);
+      await this.#checkRateLimit(call, policy.rate_limit);
     }
 
     let checked: Checked | Promise<Checked> = input
@@ -141,7 +160,7 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
   oversized(size: number): RpcError | undefined {
     const limit = this.rules.policy?.max_result_size;
     if (limit === undefined || size <= limit) return undefined;
-    this.service.metrics.rejected(this.service.name, 'max_result_size', this.name);
+    this.service.metrics.rejected('max_result_size', this.label);
     return frameworkError(
       Code.Encode,
       `The result of ${this.name} is ${size} bytes, over its limit of ${limit}. Ask for less.`,
@@ -149,24 +168,25 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
   }
 
   #refuseIfBusy(): void {
-    if (this.#running < (this.rules.policy?.max_concurrent ?? Infinity)) return;
-    this.service.metrics.rejected(this.service.name, 'max_concurrent', this.name);
+    if ((this.service.concurrency.get(this.rpcName) ?? 0) < (this.rules.policy?.max_concurrent ?? Infinity))
+      return;
+    this.service.metrics.rejected('max_concurrent', this.label);
     throw frameworkError(Code.Overload, `${this.name} is busy. Retry in 1 s.`, { retryAfter: 1000 });
   }
 
-  /** The place is held while the method works, or cancelling calls would be a way around the cap. */
-  async #runCapped(call: Call, args: unknown): Promise<unknown> {
+  /** A call counts until its method returns, or cancelling calls would be a way around the limit. */
+  async #runCapped(call: RunningCall, args: unknown): Promise<unknown> {
     this.#refuseIfBusy();
-    this.#running++;
+    this.#countRunning(1);
     let held = true;
     let abandon: NodeJS.Timeout | undefined;
     const release = (): void => {
-      if (held) this.#running--;
+      if (held) this.#countRunning(-1);
       held = false;
       clearTimeout(abandon);
     };
     call.onEnd(() => {
-      // A method that outlasts a call which did not fail has stopped for good at a question.
+      // If the call succeeded and the method has not returned, it was abandoned at a question and never will.
       if (held && call.error) abandon = setTimeout(release, ABANDON_AFTER).unref();
       else release();
     });
@@ -177,7 +197,14 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
     }
   }
 
-  async #spend(call: Call, { calls, per }: { calls: number; per: number }): Promise<void> {
+  #countRunning(change: 1 | -1): void {
+    const { concurrency } = this.service;
+    const count = (concurrency.get(this.rpcName) ?? 0) + change;
+    if (count > 0) concurrency.set(this.rpcName, count);
+    else concurrency.delete(this.rpcName);
+  }
+
+  async #checkRateLimit(call: RunningCall, { calls, per }: { calls: number; per: number }): Promise<void> {
     const who = call.caller ? ownerOf(call.caller) : `peer:${call.peer}`;
     const retryAfter = await this.service.store.consume(
       `${this.service.name}:${this.name}:${who}`,
@@ -185,13 +212,13 @@ export class ServedMethod<K extends Kind = Kind> implements Target {
       per,
     );
     if (retryAfter === 0) return;
-    this.service.metrics.rejected(this.service.name, 'rate_limit', this.name);
+    this.service.metrics.rejected('rate_limit', this.label);
     const message = `Too many calls of ${this.name}. Retry in ${Math.ceil(retryAfter / 1000)} s.`;
     throw frameworkError(Code.RateLimited, message, { retryAfter });
   }
 
   readonly #countRepair = (kind: Repair): void => {
-    this.service.metrics.instruments?.repairs.inc({ service: this.service.name, tool: this.name, kind });
+    this.service.metrics.repaired(this.label, kind);
   };
 }
 

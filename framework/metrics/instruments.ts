@@ -18,6 +18,9 @@ const MCP_LABELS = [
 const CALL_LABELS = ['service', 'code', 'route'] as const;
 const HTTP_LABELS = ['service', 'method', 'status', 'route'] as const;
 
+/** The `opentelemetry` plugin finds it by name. It is there without the plugin too, for the alerts that read it. */
+export const DROPPED_SPANS = 'berth_trace_dropped_spans_total';
+
 /** Metrics whose values are read when they are scraped. */
 type Sampled =
   | 'berth_running_calls'
@@ -41,7 +44,6 @@ export interface Instruments {
   rejections: Counter;
   repairs: Counter;
   droppedLines: Counter;
-  droppedSpans: Counter;
 }
 
 export function createInstruments(samples: readonly Sample[]): Instruments {
@@ -71,6 +73,7 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
 
   const counter = (name: string, help: string, labelNames: string[]): Counter =>
     new prom.Counter({ name, help, labelNames, registers });
+  counter(DROPPED_SPANS, 'Spans that did not reach the collector.', []);
 
   return {
     registry,
@@ -109,6 +112,5 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
       'logger',
       'writer',
     ]),
-    droppedSpans: counter('berth_trace_dropped_spans_total', 'Spans that did not reach the collector.', []),
   };
 }

@@ -1,3 +1,5 @@
+import type { ServerResponse } from 'node:http';
+import { messageOf } from '../errors/rpc-error.ts';
 import { createInstruments, type Instruments, type Sample } from './instruments.ts';
 import type { Registry } from './prom-client.ts';
 
@@ -23,15 +25,53 @@ export class Metrics {
   readonly #samples: Sample[] = [];
 
   get registry(): Registry {
-    this.instruments ??= createInstruments(this.#samples);
-    return this.instruments.registry;
+    return this.startRecording().registry;
+  }
+
+  startRecording(): Instruments {
+    return (this.instruments ??= createInstruments(this.#samples));
   }
 
   sample(metric: Sample['metric'], labels: Sample['labels'], read: Sample['read']): void {
     this.#samples.push({ metric, labels, read });
   }
+}
 
-  rejected(service: string, reason: Rejection, tool = ''): void {
-    this.instruments?.rejections.inc({ service, reason, tool });
+/** What one service counts beside its calls. */
+export class ServiceMetrics {
+  /** Bytes of request and response bodies. Whoever reads or writes them adds to these. */
+  bytesReceived = 0;
+  bytesSent = 0;
+
+  constructor(
+    private readonly metrics: Metrics,
+    private readonly service: string,
+  ) {
+    metrics.sample('berth_received_bytes_total', { service }, () => this.bytesReceived);
+    metrics.sample('berth_sent_bytes_total', { service }, () => this.bytesSent);
+  }
+
+  rejected(reason: Rejection, tool = ''): void {
+    this.metrics.instruments?.rejections.inc({ service: this.service, reason, tool });
+  }
+
+  repaired(tool: string, kind: string): void {
+    this.metrics.instruments?.repairs.inc({ service: this.service, tool, kind });
+  }
+
+  /** `method` and `route` become labels, so neither may be a client's own text. */
+  httpRequest(method: string, status: number, route: string, seconds: number): void {
+    this.metrics.instruments?.httpRequests.observe([this.service, method, status, route], seconds);
+  }
+}
+
+export async function sendMetrics(registry: Registry, res: ServerResponse): Promise<void> {
+  try {
+    const text = await registry.metrics();
+    res.writeHead(200, { 'content-type': registry.contentType }).end(text);
+  } catch (error) {
+    res
+      .writeHead(500, { 'content-type': 'text/plain' })
+      .end(`A metric could not be collected: ${messageOf(error)}\n`);
   }
 }

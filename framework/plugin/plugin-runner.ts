@@ -1,27 +1,30 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConfigFile, KeyPath } from '../config/config.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import { StartupError, type Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
-import type { Plugin, PluginLifecycle } from './plugin.ts';
+import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
+import { withTimeout } from '../runtime/timers.ts';
+import type { Plugin, PluginHost } from './plugin.ts';
 
-const SETUP_TIMEOUT = 3000;
+const STEP_TIMEOUT = 3000;
 
-interface Configured<Host> {
-  plugin: Plugin<Host>;
+interface Configured {
+  plugin: Plugin;
   key: KeyPath;
   config: unknown;
-  lifecycle?: PluginLifecycle;
 }
 
 /** Sets up the plugins that the file names, dependencies first and otherwise in the file's order. */
-export class PluginRunner<Host> {
-  readonly #ready: Configured<Host>[] = [];
+export class PluginRunner {
+  /** The plugins that have been set up, in that order. */
+  readonly parts: Part[] = [];
+  /** The ids of those that failed a step, or depend on one that did. */
+  readonly #failed = new Set<string>();
 
   constructor(private readonly file: ConfigFile) {}
 
   /** Of two plugins with one id, the later replaces the earlier. */
-  async setup(known: readonly Plugin<Host>[], host: Host): Promise<Problem[]> {
+  async setup(known: readonly Plugin[], host: PluginHost): Promise<Problem[]> {
     const problems: Problem[] = [];
     const configured = this.#configured(known, problems);
     const outcomes = new Map<string, boolean>();
@@ -54,40 +57,47 @@ export class PluginRunner<Host> {
     return problems;
   }
 
-  async start(): Promise<Problem[]> {
-    const problems: Problem[] = [];
-    const failed = new Set<string>();
-    for (const entry of this.#ready) {
-      const blocked = entry.plugin.options.dependsOn?.some((id) => failed.has(id));
-      const started =
-        !blocked && (await this.#step(entry, 'start', problems, async () => entry.lifecycle?.start?.()));
-      if (!started) failed.add(entry.plugin.id);
+  async #setUp(entry: Configured, host: PluginHost, problems: Problem[]): Promise<boolean> {
+    const { id, options } = entry.plugin;
+    const { dependsOn = [], timeout = STEP_TIMEOUT } = options;
+    const blame = (error: unknown, step: StartStep | 'setup'): Problem =>
+      this.file.problem(
+        entry.key,
+        `the plugin's ${step} failed: ${messageOf(error)}`,
+        'Correct its settings, or what it connects to.',
+      );
+
+    const setup = (async () => lifecycleOf(await options.setup(entry.config, host)))();
+    let own: Lifecycle;
+    try {
+      own = await withTimeout(timeout, setup);
+    } catch (error) {
+      problems.push(...(error instanceof StartupError ? error.problems : [blame(error, 'setup')]));
+      // A setup that ends after its time is up has opened things that nobody else will close.
+      setup.then((late) => late.close?.()).catch(() => undefined);
+      return false;
     }
-    return problems;
+
+    const limited = (step: StartStep) => async (): Promise<void> => {
+      this.#failed.add(id);
+      if (dependsOn.some((other) => this.#failed.has(other))) return;
+      await withTimeout(timeout, own[step]?.());
+      this.#failed.delete(id);
+    };
+    const lifecycle: Lifecycle = {
+      prepare: limited('prepare'),
+      start: limited('start'),
+      serving: limited('serving'),
+      leave: () => own.leave?.(),
+      drain: () => own.drain?.(),
+      close: () => own.close?.(),
+    };
+    this.parts.push({ name: `plugin ${id}`, lifecycle, blame });
+    return true;
   }
 
-  /** The closing steps, in the order to run them. */
-  closers(): { name: string; close: () => unknown }[] {
-    return this.#ready
-      .splice(0)
-      .reverse()
-      .map(({ plugin, lifecycle }) => ({ name: `plugin ${plugin.id}`, close: () => lifecycle?.close?.() }));
-  }
-
-  async #setUp(entry: Configured<Host>, host: Host, problems: Problem[]): Promise<boolean> {
-    const setup = (async () => (await entry.plugin.options.setup(entry.config, host)) ?? {})();
-    if (await this.#step(entry, 'setup', problems, () => setup)) {
-      entry.lifecycle = await setup;
-      this.#ready.push(entry);
-      return true;
-    }
-    // A setup that ends after its time is up has opened things that nobody else will close.
-    setup.then((lifecycle: PluginLifecycle) => lifecycle.close?.()).catch(() => undefined);
-    return false;
-  }
-
-  #configured(known: readonly Plugin<Host>[], problems: Problem[]): Map<string, Configured<Host>> {
-    const configured = new Map<string, Configured<Host>>();
+  #configured(known: readonly Plugin[], problems: Problem[]): Map<string, Configured> {
+    const configured = new Map<string, Configured>();
     const names = known.map(({ options }) => `${options.type}.${options.name}`);
     for (const [type, plugins] of Object.entries(this.file.config.plugins)) {
       // Loggers are not plugins here: they exist before any plugin and after the last has closed.
@@ -114,30 +124,11 @@ export class PluginRunner<Host> {
     }
     return configured;
   }
+}
 
-  async #step(
-    entry: Configured<Host>,
-    step: string,
-    problems: Problem[],
-    work: () => Promise<unknown>,
-  ): Promise<boolean> {
-    const timeout = Math.min(entry.plugin.options.timeout ?? SETUP_TIMEOUT, 2 ** 31 - 1);
-    const done = new AbortController();
-    const late = sleep(timeout, undefined, { signal: done.signal }).then(() => {
-      throw new Error(`it took longer than ${timeout} ms`);
-    });
-    try {
-      await Promise.race([work(), late]);
-      return true;
-    } catch (error) {
-      if (error instanceof StartupError) problems.push(...error.problems);
-      else {
-        const message = `the plugin's ${step} failed: ${messageOf(error)}`;
-        problems.push(this.file.problem(entry.key, message, 'Correct its settings, or what it connects to.'));
-      }
-      return false;
-    } finally {
-      done.abort();
-    }
-  }
+/** See `PluginLifecycle`. */
+function lifecycleOf(returned: Lifecycle | void): Lifecycle {
+  const given = returned ?? {};
+  if (Object.getPrototypeOf(given) === Object.prototype) return given;
+  return { start: () => given.start?.(), close: () => given.close?.() };
 }

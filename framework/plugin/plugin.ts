@@ -1,10 +1,47 @@
-/** What a plugin's `setup` may give back. */
-export interface PluginLifecycle {
-  /** Opens ports and connections, before the services listen. `berth check` does not call it. */
-  start?(): void | Promise<void>;
-  /** Called after the services have stopped, in reverse order of setup, even if `start` never was. */
-  close?(): void | Promise<void>;
+import type { Filter } from '../call/filter.ts';
+import type { CallObserver } from '../call/pipeline.ts';
+import type { Scheme } from '../client/scheme.ts';
+import type { Config, KeyPath } from '../config/config.ts';
+import type { Problem } from '../errors/startup-error.ts';
+import type { Logger } from '../log/logger.ts';
+import type { Registry } from '../metrics/prom-client.ts';
+import type { Lifecycle } from '../runtime/lifecycle.ts';
+import type { Store } from '../store/store.ts';
+
+/** What a plugin can use and add to. The built-in plugins use nothing else. */
+export interface PluginHost {
+  readonly config: Config;
+  /** The folder that paths in the file are relative to. */
+  readonly directory: string;
+  readonly logger: Logger;
+  /** The server's Prometheus registry. */
+  readonly registry: Registry;
+  /** False over stdio, where a plugin should open no port, since clients start several copies. */
+  readonly mayListen: boolean;
+  /** Adds a filter that the file can list, or replaces the one of that name. */
+  addFilter(name: string, filter: Filter, side?: 'server' | 'client'): void;
+  hasFilter(name: string, side?: 'server' | 'client'): boolean;
+  /** Adds a scheme for the `target` of backends. */
+  addScheme(scheme: Scheme): void;
+  /** Makes `value` what classes get when they inject `token`. */
+  provide(token: string | symbol | (abstract new (...args: any[]) => unknown), value: unknown): void;
+  /** Shows every served call to `observer`, whatever filters the file lists. */
+  observe(observer: CallObserver): void;
+  /** Keeps the state that replicas share in `store`, in place of memory. The server closes it, after the plugins. */
+  useStore(store: Store): void;
+  /** Adds an address that the plugin listens on to `server.urls`, and logs it. */
+  announce(name: string, url: string): void;
+  /** A body as the access log of that service would show it. */
+  redact(service: string, text: string): string;
+  /** A mistake at a key of the file, with its line. Throw it in a `StartupError`. */
+  problem(key: KeyPath, message: string, fix: string): Problem;
 }
+
+/**
+ * The steps that are taken from any object that `setup` returns. The rest of `Lifecycle` is taken from a plain object
+ * alone, since a library's client may have a `prepare` or a `drain` that means something else.
+ */
+export type PluginLifecycle = Pick<Lifecycle, 'start' | 'close'>;
 
 export interface PluginOptions<Host, Config> {
   /** It is configured at `plugins.<type>.<name>`, and set up only if that key is there. */
@@ -14,12 +51,15 @@ export interface PluginOptions<Host, Config> {
   dependsOn?: readonly string[];
   /** Plugins that are set up before this one if they are configured. */
   after?: readonly string[];
-  /** Milliseconds allowed for `setup`, and again for `start`. The default is 3000. */
+  /** Milliseconds allowed for `setup`, and again for each of `prepare`, `start` and `serving`. The default is 3000. */
   timeout?: number;
-  setup(config: Config, host: Host): PluginLifecycle | void | Promise<PluginLifecycle | void>;
+  setup(
+    config: Config,
+    host: Host,
+  ): Lifecycle | PluginLifecycle | void | Promise<Lifecycle | PluginLifecycle | void>;
 }
 
-export class Plugin<Host> {
+export class Plugin<Host = PluginHost> {
   readonly id: string;
 
   constructor(readonly options: PluginOptions<Host, any>) {
@@ -29,4 +69,11 @@ export class Plugin<Host> {
     }
     this.id = `${type}-${name}`;
   }
+}
+
+/** A plugin, to export from a module or pass to `createServer`. `Config` is its part of the file, unchecked. */
+export function definePlugin<Config = Record<string, unknown>>(
+  options: PluginOptions<PluginHost, Config>,
+): Plugin<PluginHost> {
+  return new Plugin(options);
 }

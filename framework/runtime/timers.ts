@@ -1,44 +1,55 @@
-import { atEndOfTurn } from './turn.ts';
-
 /** Node fires a longer timer at once. */
 export const MAX_DELAY = 2 ** 31 - 1;
 
-/**
- * A timeout of any length. Most calls end in the turn of the event loop that began them, so Node's timer is
- * made at the end of that turn, and only if it is still wanted.
- */
+/** A timeout of any length. */
 export class Timer {
-  #handle: NodeJS.Timeout | undefined;
-  #fire: (() => void) | undefined;
-  readonly #due: number;
+  #handle!: NodeJS.Timeout;
 
   constructor(delay: number, fire: () => void) {
-    this.#fire = fire;
-    this.#due = performance.now() + delay;
-    atEndOfTurn(() => this.#arm());
-  }
-
-  #arm(): void {
-    if (this.#fire === undefined) return;
-    const delay = Math.max(0, Math.ceil(this.#due - performance.now()));
-    this.#handle =
-      delay <= MAX_DELAY ? setTimeout(this.#fire, delay) : setTimeout(() => this.#arm(), MAX_DELAY);
+    this.#arm(Math.ceil(delay), fire);
   }
 
   cancel(): void {
-    this.#fire = undefined;
-    if (this.#handle) clearTimeout(this.#handle);
+    clearTimeout(this.#handle);
+  }
+
+  #arm(delay: number, fire: () => void): void {
+    this.#handle =
+      delay <= MAX_DELAY
+        ? setTimeout(fire, Math.max(0, delay))
+        : setTimeout(() => this.#arm(delay - MAX_DELAY, fire), MAX_DELAY);
   }
 }
 
-/** Waits for `work`, but no longer than `delay`. Gives whether it finished. */
+/** Waits for `work`, but no longer than `delay`. Returns whether it finished. */
 export function within(delay: number, work: unknown): Promise<boolean> {
   return new Promise((resolve, reject) => {
-    const timer = new Timer(Math.max(0, delay), () => resolve(false));
+    const timer = new Timer(delay, () => resolve(false));
     Promise.resolve(work)
       .then(() => resolve(true), reject)
       .finally(() => timer.cancel());
   });
+}
+
+/** Settles as `work` does, or rejects once `delay` has passed. */
+export async function withTimeout<T>(delay: number, work: T | Promise<T>): Promise<T> {
+  if (await within(delay, work)) return work;
+  throw new Error(`it took longer than ${delay} ms`);
+}
+
+let turn: Promise<void> | undefined;
+
+/**
+ * Resolves when this turn of the event loop has read all that has arrived. It is a promise, not a queue of callbacks,
+ * so whoever waits goes on in its own async context.
+ */
+export function endOfTurn(): Promise<void> {
+  return (turn ??= new Promise((resolve) =>
+    setImmediate(() => {
+      turn = undefined;
+      resolve();
+    }),
+  ));
 }
 
 /** Repeats in the background, without keeping the process alive. */

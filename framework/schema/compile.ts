@@ -24,11 +24,11 @@ export function refusingUnknownKeys(schema: JsonSchema): JsonSchema {
 }
 
 /** Rejects, naming the field and the cause, when the schema cannot be put to this use. */
-export function compileSchema(validator: Schema, use: Use): Promise<CompiledSchema> {
-  if (Object(validator) !== validator) return compile(validator, use);
-  const uses = compiled.get(validator) ?? {};
-  compiled.set(validator, uses);
-  return (uses[use] ??= compile(validator, use));
+export function compileSchema(schema: Schema, use: Use): Promise<CompiledSchema> {
+  if (Object(schema) !== schema) return compile(schema, use);
+  const uses = compiled.get(schema) ?? {};
+  compiled.set(schema, uses);
+  return (uses[use] ??= compile(schema, use));
 }
 
 async function compile(given: Schema, use: Use): Promise<CompiledSchema> {

@@ -1,62 +1,74 @@
 import type { ContainerModule } from 'inversify';
+import { AdminPort } from '../admin/admin-port.ts';
 import { Admin } from '../admin/admin.ts';
+import { builtIns } from '../builtins/index.ts';
 import { callMetrics } from '../call/call-metrics.ts';
-import type { CallObserver } from '../call/pipeline.ts';
 import { NamedFilter, type Filter } from '../call/filter.ts';
-import { requestIds } from '../call/request-id.ts';
+import type { CallObserver } from '../call/pipeline.ts';
+import { requestIds } from '../call/request.ts';
+import { backendsLifecycle, provideBackend } from '../client/backends.ts';
+import type { Client } from '../client/client.ts';
 import { Scheme } from '../client/scheme.ts';
-import type { ConfigFile } from '../config/config.ts';
+import type { ConfigFile, KeyPath, ServiceConfig } from '../config/config.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import type { Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
-import { builtInFilters } from '../builtins/filters.ts';
-import { AccessLog } from '../log/access-log.ts';
 import { Logger } from '../log/logger.ts';
 import { Logs } from '../log/logs.ts';
+import { McpMount } from '../mcp/mount.ts';
+import { ChangeFeed, Changes } from '../method/changes.ts';
 import { Metrics } from '../metrics/metrics.ts';
 import { promClient } from '../metrics/prom-client.ts';
 import { PluginRunner } from '../plugin/plugin-runner.ts';
 import { Plugin } from '../plugin/plugin.ts';
-import { BUILT_IN_PLUGINS } from '../builtins/index.ts';
-import type { BuiltInHost, PluginHost } from '../plugin/host.ts';
-import { Protocol } from '../transport/protocol.ts';
-import { ChangeFeed, Changes } from '../method/changes.ts';
-import { HostedService, type Shared, type Stages } from '../service/hosted-service.ts';
+import type { Lifecycle, Part } from '../runtime/lifecycle.ts';
+import type { Application } from '../service/application.ts';
+import { HostedService } from '../service/hosted-service.ts';
+import { NamedSource } from '../service/source.ts';
+import { ClassSource } from '../sources/classes/class-source.ts';
 import { Injector } from '../sources/classes/injector.ts';
 import { isContainerModule } from '../sources/classes/watch-bindings.ts';
 import { MemoryStore } from '../store/memory-store.ts';
 import type { Store } from '../store/store.ts';
-import { attachAdmin } from './admin.ts';
-import { attachBackends } from '../client/backends.ts';
-import { loadModules, type Loaded } from './modules.ts';
-import { BoundService } from './named-service.ts';
-import { BUILT_IN_PROTOCOLS } from './protocols.ts';
+import { Protocol } from '../transport/protocol.ts';
+import { loadModules, type LoadedModule } from './modules.ts';
+import { namedService, type NamedService } from './named-service.ts';
+import { pluginHost } from './plugin-host.ts';
+import { version } from './version.ts';
 
-/** What `defineFilter`, `definePlugin` and `defineProtocol` give, or an inversify module of bindings. */
-export type Extension = NamedFilter | Plugin<PluginHost> | Protocol | Scheme | ContainerModule;
+/** What `defineFilter`, `definePlugin` and `defineProtocol` return, or an inversify module of bindings. */
+export type Extension = NamedFilter | Plugin | Protocol | Scheme | ContainerModule;
+
+const CORRECT_IT = 'Correct its settings, or what it connects to.';
 
 /** The parts of one server, made from its file. Nothing here opens a port or makes a user's class. */
-export class Assembly implements Shared {
+export class Assembly implements Application {
   readonly logs: Logs;
   readonly metrics = new Metrics();
   store: Store = new MemoryStore();
-  readonly changes = new ChangeFeed(() => this.store);
+  readonly changes: ChangeFeed = new ChangeFeed(
+    () => this.store,
+    (kind) =>
+      this.services.flatMap(({ generation }) => generation.methods.ofKind(kind).map(({ name }) => name)),
+  );
   readonly injector = new Injector();
   readonly observers: CallObserver[] = [callMetrics(this.metrics)];
   readonly filters = { server: new Map<string, Filter>(), client: new Map<string, Filter>() };
   readonly schemes = new Map<string, Scheme>();
+  readonly backends = new Map<string, Client>();
   readonly problems: Problem[];
   readonly nextRequestId = requestIds();
-  readonly plugins: PluginRunner<BuiltInHost>;
-  readonly services: BoundService[] = [];
-  readonly admin: Admin;
-  /** Parts of the whole server, such as the admin port. They are prepared and started before the services, and closed after them. */
-  readonly stages: (Stages & { serving?(): void })[] = [];
+  readonly services: HostedService[] = [];
+  /** The public forms of `services`, in the same order. */
+  readonly named: NamedService[] = [];
+  readonly admin: AdminPort;
   /** The URLs of listeners that are not services, by name. */
   readonly urls: Record<string, string> = {};
 
+  readonly #plugins: PluginRunner;
+  readonly #mcp = new Map<HostedService, McpMount>();
   readonly #protocols = new Map<string, Protocol>();
-  readonly #knownPlugins: Plugin<BuiltInHost>[] = [];
+  readonly #knownPlugins: Plugin[] = [];
   readonly #taken = new Set<unknown>();
 
   /** `stdioService` is the index of the one service to serve, over stdio. */
@@ -68,17 +80,57 @@ export class Assembly implements Shared {
     this.problems = file.problems.filter(
       ({ key = '' }) => stdioService === undefined || mattersOverStdio(key, stdioService),
     );
-    this.plugins = new PluginRunner(file);
+    this.#plugins = new PluginRunner(file);
     const onDrop = (logger: string, writer: string, lines: number): void =>
       this.metrics.instruments?.droppedLines.inc({ logger, writer }, lines);
     this.logs = new Logs({ console, secrets: file.secrets, onDrop });
     this.metrics.sample('berth_store_up', {}, () => Number(this.store.healthy));
     this.#configureLogs();
-    this.admin = attachAdmin(this);
+    this.admin = new AdminPort({
+      app: this,
+      services: this.services,
+      mcpUrl: (service) => this.mcpOf(service).url,
+      version,
+      announce: (url) => (this.urls['admin'] = url),
+    });
   }
 
   get overStdio(): boolean {
     return this.stdioService !== undefined;
+  }
+
+  /** What the classes rely on, in the order of starting. */
+  get infrastructure(): Part[] {
+    return [
+      this.#part('the store', ['plugins', 'store'], CORRECT_IT, { close: () => this.store.close() }),
+      // The logs are closed after everything else, by the shutdown itself.
+      this.#part('the logs', ['plugins', 'log'], 'Give a file that this process may write.', {
+        start: () => this.logs.open(),
+      }),
+      ...this.#plugins.parts,
+      this.#part('the admin port', ['server'], 'Correct its settings.', this.admin.lifecycle() ?? {}),
+      this.#part('the backends', ['client'], CORRECT_IT, backendsLifecycle(this)),
+    ];
+  }
+
+  /** The instances of users' classes, then the change feed, which runs if one of them has injected it. */
+  get instances(): Part[] {
+    const fix = 'Correct the class, or what it connects to.';
+    return [
+      ...this.injector.instances.map(({ name, lifecycle }) =>
+        this.#part(name, ['server', 'service'], fix, lifecycle),
+      ),
+      this.#part('the change feed', ['plugins', 'store'], CORRECT_IT, this.changes),
+    ];
+  }
+
+  /** The sources and transports of every service. They start last. */
+  get serviceParts(): Part[] {
+    return this.services.flatMap(({ parts }) => parts);
+  }
+
+  mcpOf(service: HostedService): McpMount {
+    return this.#mcp.get(service)!;
   }
 
   /** Loads the modules, sets up the plugins and makes the services. Of extensions with one name, the last wins. */
@@ -89,17 +141,13 @@ export class Assembly implements Shared {
       ([index]) => (this.stdioService ?? index) === index,
     );
     const own = await loadModules(file, ['server', 'modules'], server.modules, problems);
-    const perService: Loaded[][] = [];
+    const perService: LoadedModule[][] = [];
     for (const [index, { modules }] of declared) {
       perService.push(await loadModules(file, ['server', 'service', index, 'modules'], modules, problems));
     }
 
-    const builtIn = [
-      ...builtInFilters(file.config, this.metrics, this.#show),
-      ...BUILT_IN_PLUGINS,
-      ...BUILT_IN_PROTOCOLS,
-    ];
-    for (const value of [...builtIn, ...[own, ...perService].flat().flatMap(({ exports }) => exports)])
+    const host = pluginHost(this);
+    for (const value of [...builtIns(host), ...[own, ...perService].flat().flatMap(({ exports }) => exports)])
       await this.#take(value);
     for (const extension of extensions) {
       if (await this.#take(extension)) continue;
@@ -108,49 +156,53 @@ export class Assembly implements Shared {
       );
     }
     this.#offerOwnTokens();
-    await attachBackends(this);
-    problems.push(...(await this.plugins.setup(this.#knownPlugins, this.#pluginHost())));
+    problems.push(...(await this.#plugins.setup(this.#knownPlugins, host)));
+    for (const [i, [index, config]] of declared.entries())
+      await this.#addService(config, index, perService[i]!);
+  }
 
-    for (const [i, [index, config]] of declared.entries()) {
-      const service = new BoundService(new HostedService(config, index, this), this.#protocols);
-      this.services.push(service);
-      this.#register(service, perService[i]!);
-      if (this.logs.names.includes(config.access_log.logger)) continue;
-      const { logger } = config.access_log;
-      service.hosted.report(
+  async #addService(config: ServiceConfig, index: number, modules: readonly LoadedModule[]): Promise<void> {
+    const service = new HostedService(config, index, this, this.#protocols);
+    const classes = new ClassSource(service, this.injector);
+    const mcp = new McpMount(service);
+    this.services.push(service);
+    this.named.push(namedService(service, classes, mcp));
+    this.#mcp.set(service, mcp);
+
+    if (config.mcp?.expose.length)
+      service.addSource((await import('../sources/proto/expose.ts')).exposedMethods, ['mcp', 'expose']);
+    const unused = new Set(modules.map((module) => module.index));
+    for (const { index: entry, exports } of modules) {
+      const key = ['modules', entry];
+      const hasClasses = classes.addExports(exports, key);
+      const sources = exports.filter((value) => value instanceof NamedSource);
+      for (const source of sources) service.addSource(source, key);
+      if (hasClasses || sources.length > 0 || exports.some((value) => this.#taken.has(value)))
+        unused.delete(entry);
+    }
+    for (const entry of unused)
+      service.report(
+        ['modules', entry],
+        'it exports no @Service class',
+        'Export the class, and mark it with @Service().',
+      );
+
+    const { logger } = config.access_log;
+    if (!this.logs.names.includes(logger))
+      service.report(
         ['access_log', 'logger'],
         `no logger is named "${logger}"`,
         chooseFrom(logger, this.logs.names),
       );
-    }
   }
 
-  #register(service: BoundService, modules: readonly Loaded[]): void {
-    const useful = new Set<number>();
-    for (const { index, exports } of modules) {
-      if (
-        service.registerExports(exports, ['modules', index]) ||
-        exports.some((value) => this.#taken.has(value))
-      )
-        useful.add(index);
-    }
-    for (const index of new Set(modules.map((module) => module.index))) {
-      if (useful.has(index)) continue;
-      service.hosted.report(
-        ['modules', index],
-        'it exports no @Service class',
-        'Export the class, and mark it with @Service().',
-      );
-    }
-  }
-
-  /** Gives whether the value is an extension. */
+  /** Returns whether the value is an extension. */
   async #take(value: unknown): Promise<boolean> {
     if (this.#taken.has(value)) return true;
     if (value instanceof NamedFilter) this.filters[value.side].set(value.name, value.filter);
     else if (value instanceof Protocol) this.#protocols.set(value.name, value);
     else if (value instanceof Scheme) this.schemes.set(value.name, value);
-    else if (value instanceof Plugin) this.#knownPlugins.push(value as Plugin<BuiltInHost>);
+    else if (value instanceof Plugin) this.#knownPlugins.push(value as Plugin);
     else if (isContainerModule(value)) {
       await this.injector.load(value).catch((error: unknown) => {
         const message = `a ContainerModule cannot be loaded: ${messageOf(error)}`;
@@ -185,40 +237,15 @@ export class Assembly implements Shared {
     });
     // Naming the token loads prom-client, so that waits until a class asks for something unknown.
     injector.provide((token) => (token === promClient().Registry ? this.metrics.registry : undefined));
+    injector.provide((token) => provideBackend(this, token));
   }
 
-  #pluginHost(): BuiltInHost {
-    const { metrics } = this;
-    return {
-      shared: this,
-      config: this.file.config,
-      logger: this.logs.logger(),
-      mayListen: !this.overStdio,
-      get registry() {
-        return metrics.registry;
-      },
-      addFilter: (name, filter, side = 'server') => void this.filters[side].set(name, filter),
-      provide: (token, value) => this.injector.offer(token, () => value),
-      addScheme: (scheme) => void this.schemes.set(scheme.name, scheme),
-      useStore: (store) => (this.store = store),
-      announce: (name, url) => (this.urls[name] = url),
-    };
+  #part(name: string, key: KeyPath, fix: string, lifecycle: Lifecycle): Part {
+    return { name, lifecycle, blame: (error) => this.file.problem(key, messageOf(error), fix) };
   }
-
-  readonly #show = (service: string, value: unknown, indent: number): string => {
-    const accessLog =
-      this.services.find(({ name }) => name === service)?.hosted.accessLog ??
-      new AccessLog(this.logs, service, this.file.config.server.access_log);
-    try {
-      const text = JSON.stringify(value, undefined, indent) ?? '';
-      return accessLog.redact({ text, size: Buffer.byteLength(text) });
-    } catch {
-      return '[not JSON]';
-    }
-  };
 }
 
-/** Desktop clients start the server without the variables that its addresses and sign-in need. */
+/** Desktop clients start the server without the variables that its addresses and authentication need. */
 function mattersOverStdio(key: string, served: number): boolean {
   const [, index, member = ''] = /^server\.service\[(\d+)](?:\.(\w+))?/.exec(key) ?? [];
   if (index === undefined) return !/^server\.admin\b/.test(key);

@@ -7,7 +7,7 @@ import type { Problem } from '../errors/startup-error.ts';
 
 const NOT_A_MODULE = /\.(d|test|spec)\.\w+$|(^|[/\\])node_modules[/\\]/;
 
-export interface Loaded {
+export interface LoadedModule {
   /** The entry of `modules` that named the file. */
   index: number;
   exports: unknown[];
@@ -19,8 +19,8 @@ export async function loadModules(
   key: KeyPath,
   patterns: readonly string[],
   problems: Problem[],
-): Promise<Loaded[]> {
-  const loaded: Loaded[] = [];
+): Promise<LoadedModule[]> {
+  const loaded: LoadedModule[] = [];
   for (const [index, pattern] of patterns.entries()) {
     const report = (message: string, fix: string): void =>
       void problems.push(file.problem([...key, index], message, fix));

@@ -1,12 +1,15 @@
 import type { Admin } from '../admin/admin.ts';
-import { within } from '../runtime/timers.ts';
 import type { Config, ConfigFile } from '../config/config.ts';
 import { readConfig } from '../config/read-config.ts';
-import { messageOf } from '../errors/rpc-error.ts';
-import { formatProblem, StartupError, type Problem } from '../errors/startup-error.ts';
+import { formatProblem, hasErrors, StartupError, type Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import type { Logger } from '../log/logger.ts';
+import type { Endpoint } from '../mcp/endpoint.ts';
 import type { Registry } from '../metrics/prom-client.ts';
+import { NoProtocolServer } from '../protocols/http_no_protocol/no-protocol-server.ts';
+import { advance } from '../runtime/lifecycle.ts';
+import { within } from '../runtime/timers.ts';
+import type { HostedService } from '../service/hosted-service.ts';
 import { Assembly, type Extension } from './assembly.ts';
 import type { NamedService } from './named-service.ts';
 import { shutDown } from './shutdown.ts';
@@ -108,19 +111,26 @@ export class RunningServer implements Server {
     return this.assembly.urls;
   }
 
+  /** MCP on the one service of a server that serves over stdio, once it does. */
+  get stdioEndpoint(): Endpoint {
+    return this.assembly.mcpOf(this.assembly.services[0]!).endpoint!;
+  }
+
   /** In the order of the file, and each once although several services inherit it. */
   get problems(): Problem[] {
-    const distinct = new Map(this.assembly.problems.map((problem) => [formatProblem(problem), problem]));
+    const { problems, services } = this.assembly;
+    const all = [...problems, ...services.flatMap(({ generation }) => generation.problems)];
+    const distinct = new Map(all.map((problem) => [formatProblem(problem), problem]));
     return [...distinct.values()].sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
   }
 
   service(name: string): NamedService {
-    const { services, file } = this.assembly;
-    const service = services.find((candidate) => candidate.name === name);
+    const { named, file } = this.assembly;
+    const service = named.find((candidate) => candidate.name === name);
     if (service) return service;
     const fix = chooseFrom(
       name,
-      services.map((candidate) => candidate.name),
+      named.map((candidate) => candidate.name),
     );
     throw new StartupError([file.problem(['server', 'service'], `no service is named "${name}"`, fix)]);
   }
@@ -155,7 +165,7 @@ export class RunningServer implements Server {
   }
 
   get #hasErrors(): boolean {
-    return this.assembly.problems.some(({ severity }) => severity === 'error');
+    return hasErrors(this.problems);
   }
 
   /** With `probe`, the addresses that are in use are reported beside the other mistakes. */
@@ -176,51 +186,48 @@ export class RunningServer implements Server {
 
   #prepare(): Promise<void> {
     return (this.#preparing ??= (async () => {
-      for (const part of this.assembly.stages) await part.prepare?.();
-      for (const service of this.assembly.services) await service.prepare();
+      const { assembly } = this;
+      await advance(assembly.infrastructure, 'prepare', assembly.problems);
+      for (const service of assembly.services) {
+        assembly.mcpOf(service).attach();
+        await service.prepare();
+      }
     })());
   }
 
   async #start(listen: boolean): Promise<void> {
     const { assembly } = this;
-    const { file, problems, services } = assembly;
-    const attempt = async (key: string[], fix: string, work: () => unknown): Promise<void> => {
-      try {
-        await work();
-      } catch (error) {
-        problems.push(
-          ...(error instanceof StartupError ? error.problems : [file.problem(key, messageOf(error), fix)]),
-        );
-      }
-    };
+    const { problems, services } = assembly;
+    const notClosing = (): boolean => this.#closing === undefined;
     await this.#prepare();
     await this.#refuseIfErrors(listen);
-    await attempt(['plugins', 'log'], 'Give a file that this process may write.', () => assembly.logs.open());
-    problems.push(...(await assembly.plugins.start()));
-    for (const part of assembly.stages)
-      await attempt(['server'], 'Correct its settings.', () => part.start?.());
-    if (!this.#hasErrors) {
-      await attempt(['server', 'service'], 'Correct the class, or what it connects to.', () =>
-        assembly.injector.start(),
-      );
-      if (this.#closing) return;
-      await attempt(['plugins', 'store'], 'Correct its settings, or what it connects to.', () =>
-        assembly.changes.start(),
-      );
-      for (const { hosted } of services) {
-        for (const part of hosted.stages)
-          await attempt(['server', 'service'], 'Correct its settings.', () => part.start?.());
-      }
-    }
+
+    const { infrastructure, instances, serviceParts } = assembly;
+    await advance(infrastructure, 'start', problems, notClosing);
+    // Users' classes may rely on all that came before them, so none starts after a failure.
+    await advance(instances, 'start', problems, () => notClosing() && !hasErrors(problems));
+    if (!hasErrors(problems)) await advance(serviceParts, 'start', problems, notClosing);
     await this.#refuseIfErrors(listen);
     if (this.#closing) return;
     if (listen) for (const service of services) await service.listen();
     await this.#refuseIfErrors(false);
 
     this.#serving = true;
+    await advance([...infrastructure, ...serviceParts], 'serving', problems, notClosing);
+    await this.#refuseIfErrors(false);
     for (const problem of this.problems) this.logger.warn(formatProblem(problem).replace('\n ', ';'));
-    for (const service of services) service.announce();
+    for (const service of services) this.#announce(service);
     for (const [name, url] of Object.entries(assembly.urls)) this.logger.info(`${name}: ${url}`);
-    for (const part of assembly.stages) part.serving?.();
+  }
+
+  /** Logs where a service can be reached. */
+  #announce(service: HostedService): void {
+    const { name, url, config, protocol } = service;
+    if (url === undefined) return;
+    const mcp = this.assembly.mcpOf(service);
+    this.logger.info(`${name} is listening on ${url} (${config.protocol})`);
+    for (const line of mcp.announcements()) this.logger.info(`  ${line}`);
+    const empty = protocol instanceof NoProtocolServer ? protocol.isEmpty : !service.hasSources;
+    if (empty && !mcp.isInUsersApp) this.logger.warn(`${name} has nothing registered on it`);
   }
 }

@@ -47,8 +47,6 @@ export async function startStdioServer(
 ): Promise<RunningServer> {
   const server = await RunningServer.create(file, options, pickMcpService(file, options.service));
   await server.serve({ signals: options.signals, listen: false });
-  void serveStdio(server.assembly.services[0]!.endpoint!, options.input, options.output).then(() =>
-    server.close(LAST_CALLS),
-  );
+  void serveStdio(server.stdioEndpoint, options.input, options.output).then(() => server.close(LAST_CALLS));
   return server;
 }

@@ -2,12 +2,12 @@
 import { BindError, endpointOf, isLoopback, type Listener } from '../transport/listener.ts';
 import type { HostedService } from './hosted-service.ts';
 
-/** Reports an address that is malformed, repeated, or open to the network with no sign-in. It opens nothing. */
-export function checkAddress(hosted: HostedService): void {
-  const { config } = hosted;
+/** Reports an address that is malformed, repeated, or open to the network with no authentication. It opens nothing. */
+export function checkAddress(service: HostedService): void {
+  const { config } = service;
   try {
     const { host } = endpointOf(config.network, config.address);
-    const owner = earlierOwner(hosted);
+    const owner = earlierOwner(service);
     if (owner !== undefined)
       throw new BindError(
         'port',
@@ -15,43 +15,43 @@ export function checkAddress(hosted: HostedService): void {
         'Give each service its own address.',
       );
     if (host === undefined || isLoopback(host) || config.auth || config.ca_cert) return;
-    hosted.report(
+    service.report(
       ['ip'],
       `anyone who can reach ${config.address} can call this service`,
       'Add auth, or listen on 127.0.0.1.',
       'warning',
     );
   } catch (error) {
-    report(hosted, error);
+    report(service, error);
   }
 }
 
 /** Gives `host:port` or the socket's path, or nothing after reporting why. */
-export async function bindAddress(hosted: HostedService, listener: Listener): Promise<string | undefined> {
-  const { network, address } = hosted.config;
+export async function bindAddress(service: HostedService, listener: Listener): Promise<string | undefined> {
+  const { network, address } = service.config;
   try {
-    const onError = (error: Error): void => hosted.logger.error('the listener failed', { error });
+    const onError = (error: Error): void => service.logger.error('the listener failed', { error });
     return await listener.bind(endpointOf(network, address), onError);
   } catch (error) {
-    report(hosted, error);
+    report(service, error);
     return undefined;
   }
 }
 
 /** The name of an earlier service of the file with the very same address. */
-export function earlierOwner({ config, shared }: HostedService): string | undefined {
+export function earlierOwner({ config, app }: HostedService): string | undefined {
   const { network, address } = config;
   if (address.endsWith(':0')) return undefined;
-  const first = shared.file.config.server.service.find(
+  const first = app.file.config.server.service.find(
     (other) => other.network === network && other.address === address,
   );
   return first === config ? undefined : first?.name;
 }
 
-function report(hosted: HostedService, error: unknown): void {
+function report(service: HostedService, error: unknown): void {
   if (!(error instanceof BindError)) throw error;
-  const { ip, port, address } = hosted.config;
+  const { ip, port, address } = service.config;
   const byParts =
     error.key === 'network' || (ip !== undefined && address.endsWith(`:${port}`) && address.includes(ip));
-  hosted.report([byParts ? error.key : 'address'], error.message, error.fix);
+  service.report([byParts ? error.key : 'address'], error.message, error.fix);
 }

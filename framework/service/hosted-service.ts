@@ -1,129 +1,124 @@
-import type { IncomingMessage } from 'node:http';
+import { createServer } from 'node:net';
 import type { TlsOptions } from 'node:tls';
 import { Authenticator } from '../auth/authenticator.ts';
-import { AuthError } from '../auth/refusal.ts';
-import { Calls, type CallObserver } from '../call/pipeline.ts';
-import type { Caller } from '../call/context.ts';
 import type { Filter } from '../call/filter.ts';
-import type { ConfigFile, KeyPath, ServiceConfig } from '../config/config.ts';
-import type { Problem } from '../errors/startup-error.ts';
+import { Pipeline } from '../call/pipeline.ts';
+import { incomingRequest, type IncomingRequest, type RequestOptions } from '../call/request.ts';
+import type { KeyPath, Report, ServiceConfig } from '../config/config.ts';
+import { Code, frameworkError, messageOf } from '../errors/rpc-error.ts';
+import { hasErrors, StartupError, type Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
-import { AccessLog } from '../log/access-log.ts';
+import type { AccessLog } from '../log/access-log.ts';
 import type { Logger } from '../log/logger.ts';
-import type { Logs } from '../log/logs.ts';
-import { LabelSet } from '../metrics/label-set.ts';
-import type { Metrics, Rejection } from '../metrics/metrics.ts';
-import type { Store } from '../store/store.ts';
 import type { ChangeFeed } from '../method/changes.ts';
-import type { Injector, Scope } from '../sources/classes/injector.ts';
-import { MethodTable } from '../method/method-set.ts';
+import type { MethodService } from '../method/served-method.ts';
+import { ServiceMetrics } from '../metrics/metrics.ts';
+import { advance, type Lifecycle, type Part } from '../runtime/lifecycle.ts';
+import type { Store } from '../store/store.ts';
+import { Listener } from '../transport/listener.ts';
+import type { Protocol, ProtocolServer, ProtocolService } from '../transport/protocol.ts';
+import { readTls } from '../transport/tls.ts';
+import { bindAddress, checkAddress, earlierOwner } from './address.ts';
+import type { Application } from './application.ts';
+import { Generation, type Loaded, type ViewBuilder } from './generation.ts';
+import { protocolService } from './protocol-service.ts';
+import { SourceLoader } from './source-loader.ts';
+import type { NamedSource } from './source.ts';
 
-/** What the services of one server share. */
-export interface Shared {
-  readonly file: ConfigFile;
-  readonly logs: Logs;
-  readonly metrics: Metrics;
-  readonly store: Store;
-  readonly changes: ChangeFeed;
-  readonly injector: Injector;
-  readonly observers: CallObserver[];
-  readonly filters: Record<'server' | 'client', Map<string, Filter>>;
-  /** Mistakes and warnings found so far. */
-  readonly problems: Problem[];
-  readonly overStdio: boolean;
-  nextRequestId(): string;
-}
-
-/** The steps of a server's life, for whatever serves a service's calls. */
-export interface Stages {
-  /** The methods are known. Report mistakes here: `berth check` goes no further. */
-  prepare?(): void | Promise<void>;
-  /** The classes are running, and the service is about to listen. */
-  start?(): void | Promise<void>;
-  /** The server is going to stop, and keeps serving for now: steer clients away. */
-  leave?(): void;
-  /** Take no more work, and end standing streams. Running calls go on. */
-  drain?(): void | Promise<void>;
-  /** The calls have been answered. Close connections and release the rest. */
-  close?(): void | Promise<void>;
-}
-
-/** One entry of `server.service`, at run time. It knows no wire format. */
-export class HostedService {
+/**
+ * One entry of `server.service`, at run time. It keeps what lasts: the socket, the running calls, its sources and its
+ * protocol. What can be replaced is in its current `generation`.
+ */
+export class HostedService implements MethodService {
   readonly name: string;
   readonly logger: Logger;
-  readonly accessLog: AccessLog;
-  readonly calls: Calls;
-  readonly methods: MethodTable;
-  readonly auth: Authenticator | undefined;
-  readonly scope: Scope;
-  readonly stages: Stages[] = [];
-  /** Bounds the method names of users' protocols as a metric's label. */
-  readonly routes = new LabelSet(200);
-  /** The key that injection mistakes are reported at. */
-  scopeKey: KeyPath = [];
-  tls: TlsOptions | undefined;
+  readonly metrics: ServiceMetrics;
+  readonly pipeline: Pipeline;
+  readonly tls: TlsOptions | undefined;
+  /** The public form of this service that its protocol was given. */
+  readonly forProtocol: ProtocolService;
+  readonly concurrency = new Map<string, number>();
+  /** Undefined over stdio, and after a mistake in `protocol:`. */
+  readonly protocol: ProtocolServer | undefined;
+  generation: Generation;
+  listener: Listener | undefined;
   /** Where it listens, once it does. */
   url: string | undefined;
-  /** Where an OAuth client finds the protected-resource metadata, if the service publishes any. */
-  metadataUrl: ((req: IncomingMessage) => string) | undefined;
-  bytesReceived = 0;
-  bytesSent = 0;
+
+  readonly #sources: SourceLoader[] = [];
+  /** Its protocol, and what serves on that, such as MCP's transports. */
+  readonly #transports: Part[] = [];
+  readonly #views: ViewBuilder<unknown>[] = [];
+  readonly #addedFilters: Filter[] = [];
+  #prepared = false;
+  /** The latest replacement of the generation. They run one at a time. */
+  #replacing: Promise<Generation> | undefined;
 
   constructor(
-    readonly config: ServiceConfig,
+    config: ServiceConfig,
     private readonly index: number,
-    readonly shared: Shared,
+    readonly app: Application,
+    protocols: ReadonlyMap<string, Protocol>,
   ) {
     const service = (this.name = config.name);
-    this.logger = shared.logs.logger().child({ service });
-    this.accessLog = new AccessLog(shared.logs, service, config.access_log);
-    this.calls = new Calls(config, this.logger, shared.metrics, shared.observers);
-    this.methods = new MethodTable(this);
-    this.auth =
-      config.auth && !shared.overStdio
+    this.logger = app.logs.logger().child({ service });
+    this.metrics = new ServiceMetrics(app.metrics, service);
+    this.pipeline = new Pipeline(this, app.observers);
+    app.metrics.sample('berth_running_calls', { service }, () => this.pipeline.running);
+    const auth =
+      config.auth && !app.overStdio
         ? new Authenticator(config.auth, config.mcp?.public_url, this.logger)
         : undefined;
-    this.scope = shared.injector.scope(config.settings, (message, fix, path) =>
-      this.report(path ? ['settings', ...path] : this.scopeKey, message, fix),
-    );
-    shared.metrics.sample('berth_received_bytes_total', { service }, () => this.bytesReceived);
-    shared.metrics.sample('berth_sent_bytes_total', { service }, () => this.bytesSent);
+    this.generation = new Generation(this, { config, filters: [], auth, backends: app.backends });
+    this.tls = app.overStdio ? undefined : readTls(config, app.file.directory, this.report);
+    this.forProtocol = protocolService(this);
+    this.protocol = app.overStdio ? undefined : this.#createProtocol(protocols);
   }
 
-  get metrics(): Metrics {
-    return this.shared.metrics;
+  get config(): ServiceConfig {
+    return this.generation.config;
+  }
+  get accessLog(): AccessLog {
+    return this.generation.accessLog;
   }
   get store(): Store {
-    return this.shared.store;
+    return this.app.store;
   }
   get changes(): ChangeFeed {
-    return this.shared.changes;
+    return this.app.changes;
   }
-  get injector(): Injector {
-    return this.shared.injector;
+  get parts(): Part[] {
+    return [...this.#sources, ...this.#transports];
   }
-  get overStdio(): boolean {
-    return this.shared.overStdio;
+  get hasSources(): boolean {
+    return this.#sources.length > 0;
   }
-
-  /** Records a mistake at `key`, which is below this service in the file. */
-  report(key: KeyPath, message: string, fix: string, severity?: Problem['severity']): void {
-    this.shared.problems.push(
-      this.shared.file.problem(['server', 'service', this.index, ...key], message, fix, severity),
-    );
+  /** Whether a source may replace its methods while the service runs. */
+  get mayChange(): boolean {
+    return this.#sources.some((source) => source.mayChange);
   }
 
-  rejected(reason: Rejection): void {
-    this.metrics.rejected(this.name, reason);
+  /** A mistake at `key`, which is below this service in the file. */
+  problem(key: KeyPath, message: string, fix: string, severity?: Problem['severity']): Problem {
+    return this.app.file.problem(['server', 'service', this.index, ...key], message, fix, severity);
+  }
+
+  /** Records a mistake that is found at startup. */
+  readonly report: Report = (...problem) => void this.app.problems.push(this.problem(...problem));
+
+  /** The mistakes behind something that the service's protocol threw. */
+  protocolProblems(error: unknown): readonly Problem[] {
+    if (error instanceof StartupError) return error.problems;
+    const message = `the protocol "${this.config.protocol}" cannot serve it: ${messageOf(error)}`;
+    return [this.problem(['protocol'], message, "Correct the service's settings, or the protocol.")];
   }
 
   /** The filter of that name, or none after reporting it. */
-  resolveFilter(name: string, key: KeyPath): Filter[] {
-    const known = this.shared.filters.server;
+  resolveFilter(name: string, key: KeyPath, report: Report): Filter[] {
+    const known = this.app.filters.server;
     const filter = known.get(name);
     if (filter) return [filter];
-    this.report(
+    report(
       key,
       `unknown filter "${name}"`,
       `${chooseFrom(name, known.keys())} Or export it from a file in server.modules.`,
@@ -131,13 +126,109 @@ export class HostedService {
     return [];
   }
 
-  /** The caller behind an `Authorization` value. Undefined where the service has no `auth`. */
-  async authenticate(authorization: string | undefined): Promise<Caller | undefined> {
+  mustBeUnprepared(): void {
+    if (this.#prepared)
+      throw new Error(`${this.name} is already being served. Register on it before serve().`);
+  }
+
+  addFilter(filter: Filter): void {
+    this.#addedFilters.push(filter);
+  }
+
+  /** `key` is where the file brings the source in, below this service. Adding it again does nothing. */
+  addSource(source: NamedSource, key: KeyPath): void {
+    if (!this.#sources.some((loader) => loader.source === source))
+      this.#sources.push(new SourceLoader(this, source, key));
+  }
+
+  addTransport(lifecycle: Lifecycle): void {
+    this.#transports.push({ name: this.name, lifecycle, blame: (error) => this.protocolProblems(error)[0]! });
+  }
+
+  /** Has `build` run for each generation. Returns a function that finds what it made for one. */
+  view<T>(build: ViewBuilder<T>): (generation: IncomingRequest['generation']) => T {
+    if (this.#prepared) throw new Error('Call view() when the protocol is created, before prepare().');
+    this.#views.push(build);
+    return (generation) => {
+      const { views } = generation as Generation;
+      const view = views.get(build);
+      if (view !== undefined || views.has(build)) return view as T;
+      // An app that has mounted the service's handler may take requests before serve().
+      throw frameworkError(Code.Overload, 'The server is starting. Retry in 1 s.', {
+        status: 503,
+        retryAfter: 1000,
+      });
+    };
+  }
+
+  receive(options: RequestOptions): IncomingRequest {
+    return incomingRequest(this.generation, options.requestId ?? this.app.nextRequestId(), options);
+  }
+
+  /** Builds the generation that it starts with. Mistakes are reported, not thrown. */
+  async prepare(): Promise<void> {
+    const { config, auth, backends } = this.generation;
+    const { problems } = this.app;
+    this.#prepared = true;
+    const listed = config.filter.flatMap((name, i) => this.resolveFilter(name, ['filter', i], this.report));
+    const configuration = { config, filters: [...listed, ...this.#addedFilters], auth, backends };
+
+    await advance(this.#sources, 'prepare', problems);
+    if (this.mayChange) this.changes.used = true;
+    const loaded = new Map<object, Loaded>();
+    for (const source of this.#sources) loaded.set(source, await source.load());
+    this.generation = await new Generation(this, configuration, loaded).build(this.#views, undefined);
+    await advance(this.#transports, 'prepare', problems);
+    if (this.protocol?.server) checkAddress(this);
+  }
+
+  /** Builds a generation in which `source` has these methods, and serves it unless it has errors. */
+  replaceMethods(source: SourceLoader, loaded: Loaded): Promise<Generation> {
+    return (this.#replacing = Promise.resolve(this.#replacing).then(async () => {
+      const current = this.generation;
+      const next = new Generation(this, current, new Map(current.loaded).set(source, loaded));
+      await next.build(this.#views, current);
+      if (!hasErrors(next.problems)) this.generation = next;
+      return next;
+    }));
+  }
+
+  async listen(): Promise<void> {
+    const { protocol, config } = this;
+    if (protocol?.server === undefined) return;
+    this.listener = new Listener(protocol.server);
+    const address = await bindAddress(this, this.listener);
+    this.url =
+      address &&
+      `${config.network === 'unix' ? 'unix' : (protocol.urlScheme ?? config.protocol)}://${address}`;
+  }
+
+  /** Binds the address with a socket that serves nothing, to report it if it is taken. */
+  async probe(): Promise<void> {
+    if (this.app.overStdio || earlierOwner(this) || (this.protocol && !this.protocol.server)) return;
+    this.listener = new Listener(createServer((socket) => socket.destroy()));
+    await bindAddress(this, this.listener);
+  }
+
+  #createProtocol(protocols: ReadonlyMap<string, Protocol>): ProtocolServer | undefined {
+    const name = this.config.protocol;
+    const known = protocols.get(name);
+    if (known === undefined) {
+      if (name === 'restful') {
+        const fix = 'Use http, which serves POST /<service>/<method>, or write routes on http_no_protocol.';
+        this.report(['protocol'], 'the protocol "restful" is not supported', fix);
+      } else this.report(['protocol'], `unknown protocol "${name}"`, chooseFrom(name, protocols.keys()));
+      return undefined;
+    }
     try {
-      return await this.auth?.authenticate(authorization);
+      const made = known.create(this.forProtocol);
+      if (typeof made !== 'object' || 'then' in made)
+        throw new Error('it must return an object, such as { server }');
+      this.addTransport(made);
+      return made;
     } catch (error) {
-      if (error instanceof AuthError) this.rejected(error.status === 403 ? 'scope' : 'unauthenticated');
-      throw error;
+      this.app.problems.push(...this.protocolProblems(error));
+      return undefined;
     }
   }
 }

@@ -1,25 +1,23 @@
-import type { IncomingHttpHeaders } from 'node:http';
+// The contract between a service and its protocol. The built-in protocols use nothing else.
 import type { Server } from 'node:net';
 import type { TlsOptions } from 'node:tls';
-import type { Context, Metadata } from '../call/context.ts';
-import type { ServiceConfig } from '../config/config.ts';
-import { Code, frameworkError, publicError } from '../errors/rpc-error.ts';
+import type { Context } from '../call/context.ts';
+import type { CallHandler } from '../call/pipeline.ts';
+import type { CallOptions, IncomingRequest, RequestOptions } from '../call/request.ts';
+import type { KeyPath, ServiceConfig } from '../config/config.ts';
+import type { Problem } from '../errors/startup-error.ts';
+import type { AccessLog } from '../log/access-log.ts';
 import type { Logger } from '../log/logger.ts';
-import type { HostedService, Stages } from '../service/hosted-service.ts';
+import type { MethodInfo } from '../method/served-method.ts';
+import type { ServiceMetrics } from '../metrics/metrics.ts';
+import type { Lifecycle } from '../runtime/lifecycle.ts';
 
 /** What serves one service's address. */
-export interface ProtocolServer extends Stages {
+export interface ProtocolServer extends Lifecycle {
   /** Not yet listening: the framework binds it. A protocol with no socket of its own leaves it out. */
   readonly server?: Server;
-}
-
-export interface CallOptions {
-  /** For a service with `auth`, `authorization` carries the bearer token. */
-  headers?: IncomingHttpHeaders;
-  metadata?: Metadata;
-  peer?: string;
-  /** The milliseconds that the caller will wait. */
-  timeout?: number;
+  /** The start of the service's URL. Defaults to the protocol's name. */
+  readonly urlScheme?: string;
 }
 
 /** A service as a protocol sees it. */
@@ -28,9 +26,13 @@ export interface ProtocolService {
   readonly logger: Logger;
   /** From `tls_cert`, `tls_key` and `ca_cert`. */
   readonly tls: TlsOptions | undefined;
+  /** For what the pipeline does not log: traffic that is no call, and calls whose handler says `logged`. */
+  readonly accessLog: Pick<AccessLog, 'enabled' | 'maxBody' | 'request' | 'response' | 'event' | 'message'>;
+  readonly metrics: Pick<ServiceMetrics, 'bytesReceived' | 'bytesSent' | 'rejected' | 'httpRequest'>;
+
   /**
-   * Runs one call with sign-in, filters, timeout, metrics and draining, and rejects with an `RpcError` that is safe
-   * to send. Without `handler`, `method` is the name or RPC name of a `@Tool` or `@Method` of the service.
+   * Runs one call through the pipeline, and rejects with an `RpcError` that is safe to send. Without `handler`,
+   * `method` is the name or RPC name of a `@Tool` or `@Method` of the service.
    */
   call(
     method: string,
@@ -38,13 +40,40 @@ export interface ProtocolService {
     options?: CallOptions,
     handler?: (request: unknown, ctx: Context) => unknown,
   ): Promise<unknown>;
+
+  /** Starts a request under the configuration and methods that the service has now. */
+  receive(options?: RequestOptions): IncomingRequest;
+  /** Sets the request's caller, or rejects. `run` does it too; do it earlier to read no body for a stranger. */
+  authenticate(request: IncomingRequest, authorization?: string): Promise<void>;
+  /** Runs one call through the pipeline, with the protocol's own decoding and encoding inside it. */
+  run(request: IncomingRequest, handler: CallHandler): void;
+  /**
+   * Has `build` make something from each set of methods before that set is served, such as a table of routes.
+   * Returns a function that finds what was made for a request. Call it when the protocol is created.
+   */
+  view<T>(build: (input: ViewInput) => T | Promise<T>): (request: IncomingRequest) => T;
+}
+
+/** What a view is built from. */
+export interface ViewInput {
+  readonly config: ServiceConfig;
+  /** The folder that paths in the file are relative to. */
+  readonly directory: string;
+  readonly methods: { readonly all: readonly MethodInfo[]; readonly callable: readonly MethodInfo[] };
+  /** Records a mistake in a method, or at a key below the service. A set with an error is not served. */
+  readonly report: (
+    at: MethodInfo | KeyPath,
+    message: string,
+    fix: string,
+    severity?: Problem['severity'],
+  ) => void;
 }
 
 /** A value of `protocol:`. */
 export class Protocol {
   constructor(
     readonly name: string,
-    readonly create: (service: HostedService) => ProtocolServer,
+    readonly create: (service: ProtocolService) => ProtocolServer,
   ) {}
 }
 
@@ -52,35 +81,5 @@ export function defineProtocol(name: string, create: (service: ProtocolService) 
   if (typeof name !== 'string' || typeof create !== 'function') {
     throw new TypeError('defineProtocol takes a name, then a function of the service.');
   }
-  return new Protocol(name, (service) => create(protocolService(service)));
-}
-
-function protocolService(service: HostedService): ProtocolService {
-  const { config, logger, tls } = service;
-  return {
-    config,
-    logger,
-    tls,
-    async call(method, request, { headers = {}, metadata, peer = '', timeout = 0 } = {}, handler) {
-      const requestId = service.shared.nextRequestId();
-      const caller = await service.authenticate(headers.authorization).catch((error: unknown) => {
-        throw publicError(error, requestId);
-      });
-      const target = handler ? undefined : service.methods.callable(method);
-      if (!handler && !target?.enabled)
-        throw frameworkError(Code.NoMethod, `No method is named ${method.slice(0, 200)}.`);
-      const source = { requestId, headers, metadata, peer, timeout, caller };
-      const call = service.calls.begin(source, config.protocol, method, target);
-      call.route = target?.rpcName ?? service.routes.admit(method);
-      call.refuse(target?.denial(caller));
-      try {
-        return await call.run(request, (inner) =>
-          handler ? handler(inner, call) : target!.invoke(call, inner),
-        );
-      } finally {
-        // The protocol writes its answer when this promise settles, and a drain must wait for that.
-        setImmediate(() => call.end());
-      }
-    },
-  };
+  return new Protocol(name, create);
 }

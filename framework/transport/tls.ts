@@ -2,25 +2,24 @@ import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { createSecureContext, type TlsOptions } from 'node:tls';
+import type { Report, ServiceConfig } from '../config/config.ts';
 import { messageOf } from '../errors/rpc-error.ts';
-import type { HostedService } from '../service/hosted-service.ts';
 
-/** Reads a service's certificate files, and reports to it those that cannot be used. */
-export function readTls(service: HostedService): TlsOptions | undefined {
-  const { config } = service;
+/** Reads a service's certificate files, and reports those that cannot be used. */
+export function readTls(config: ServiceConfig, directory: string, report: Report): TlsOptions | undefined {
   if (config.tls_cert === undefined || config.tls_key === undefined) return undefined;
   let faulty = false;
   const read = (key: 'tls_cert' | 'tls_key' | 'ca_cert'): Buffer[] => {
     const files = key === 'ca_cert' ? (config.ca_cert?.split(':') ?? []) : [config[key]!];
     try {
-      const contents = files.map((file) => readFileSync(resolve(service.shared.file.directory, file)));
+      const contents = files.map((file) => readFileSync(resolve(directory, file)));
       if (key !== 'tls_key') contents.forEach((pem) => new X509Certificate(pem));
       return contents;
     } catch (error) {
       faulty = true;
       // The value is not quoted, since a key may have been pasted where its path belongs.
       const cause = (error as NodeJS.ErrnoException).code ?? 'unreadable';
-      service.report(
+      report(
         [key],
         `the file cannot be used (${cause})`,
         'Give the path of a PEM file, relative to this file.',
@@ -36,7 +35,7 @@ export function readTls(service: HostedService): TlsOptions | undefined {
     createSecureContext(options);
     return options;
   } catch (error) {
-    service.report(
+    report(
       ['tls_key'],
       `the key cannot be used: ${messageOf(error)}`,
       'Give the unencrypted key of tls_cert.',

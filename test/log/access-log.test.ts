@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { bodyOf } from '../../framework/log/access-log.ts';
+import { bodyOf } from '../../framework/log/body.ts';
 import { body, setUp } from './support.ts';
 
 const request = (more = {}) => ({

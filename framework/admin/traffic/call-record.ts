@@ -1,6 +1,6 @@
 import type { Call } from '../../call/call.ts';
+import type { HttpSummary } from '../../call/request.ts';
 import { messageOf, type RpcError } from '../../errors/rpc-error.ts';
-import { Exchange } from '../../transport/http/exchange.ts';
 import { keep, keepWhole, MAX_NAME, MAX_TEXT } from './kept-text.ts';
 import type { Series } from './series.ts';
 
@@ -39,21 +39,21 @@ export class CallRecord {
     call: Call,
     bodyLimit: number,
   ) {
-    const { source, client, error } = call;
+    const { incoming, client, error } = call;
     this.started = call.started;
     this.duration = call.duration;
-    this.requestId = source.requestId;
-    this.traceId = source.traceId;
+    this.requestId = incoming.requestId;
+    this.traceId = incoming.traceId;
     this.protocol = call.protocol;
     this.transport = call.transport;
     this.method = call.method === call.route ? call.route : keep(call.method, MAX_NAME);
-    this.peer = source.peer;
-    this.caller = keepWhole(source.caller?.id, MAX_NAME);
-    this.client = keepWhole(client?.name ?? source.callerService, MAX_NAME);
+    this.peer = incoming.peer;
+    this.caller = keepWhole(incoming.caller?.id, MAX_NAME);
+    this.client = keepWhole(client?.name ?? incoming.callerService, MAX_NAME);
     this.revision = client?.revision;
     this.request = keepWhole(call.requestText, bodyLimit);
     this.response = keepWhole(call.responseText, bodyLimit);
-    this.http = call.protocol !== 'mcp' && source instanceof Exchange ? httpOf(source) : undefined;
+    this.http = call.protocol === 'mcp' ? undefined : incoming.http && httpOf(incoming.http);
     this.failure = error && {
       code: error.code,
       type: error.type,
@@ -64,12 +64,8 @@ export class CallRecord {
   }
 }
 
-function httpOf({ req, res, url }: Exchange): CallRecord['http'] {
-  return {
-    method: req.method!,
-    url: keep(url, MAX_TEXT),
-    status: res.headersSent ? res.statusCode : undefined,
-  };
+function httpOf({ method, url, status }: HttpSummary): CallRecord['http'] {
+  return { method, url: keep(url, MAX_TEXT), status };
 }
 
 function causesOf(error: RpcError): string[] {

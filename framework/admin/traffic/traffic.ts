@@ -2,7 +2,6 @@ import type { Call } from '../../call/call.ts';
 import type { CallObserver } from '../../call/pipeline.ts';
 import type { Config } from '../../config/config.ts';
 import { Code } from '../../errors/rpc-error.ts';
-import { Exchange } from '../../transport/http/exchange.ts';
 import { CallRecord } from './call-record.ts';
 import { Clients } from './clients.ts';
 import { RecentCalls } from './recent-calls.ts';
@@ -58,9 +57,9 @@ export class Traffic implements CallObserver {
   ended(call: Call): void {
     const { service, target, duration, error, client } = call;
     // A stream's length is no latency, and a client's leaving is how it normally ends.
-    if (isStanding(call) && (error === undefined || error.code === Code.Cancelled)) return;
+    if (isLongLived(call) && (error === undefined || error.code === Code.Cancelled)) return;
     const time = call.started + duration;
-    const series = this.seriesOf(service, target?.kind ?? 'route', target?.name ?? call.route);
+    const series = this.seriesOf(service, target?.kind ?? 'route', target?.label ?? call.route);
     series.add(time, duration, error !== undefined);
     if (client) this.clients.add(client, call.transport, time, error !== undefined);
     if (this.recent.capacity > 0)
@@ -68,7 +67,6 @@ export class Traffic implements CallObserver {
   }
 }
 
-function isStanding({ kind, protocol, source }: Call): boolean {
-  if (protocol === 'mcp') return kind === 'long-lived';
-  return source instanceof Exchange && source.tap.isEventStream && source.req.method === 'GET';
+function isLongLived({ kind, protocol, incoming }: Call): boolean {
+  return kind === 'long-lived' || (protocol !== 'mcp' && incoming.http?.isLongLived === true);
 }

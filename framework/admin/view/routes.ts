@@ -1,7 +1,6 @@
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import express, { Router, type Request, type Response } from 'express';
 import type { Health } from '../health.ts';
 import type { AdminHost } from '../host.ts';
 import { fail, field, succeed } from '../reply.ts';
@@ -9,6 +8,7 @@ import type { Traffic } from '../traffic/traffic.ts';
 import { listCalls, showCall } from './calls.ts';
 import { Overview } from './overview.ts';
 import { Scrubber } from './scrubber.ts';
+import express, { Router, type Request, type Response } from 'express';
 
 const POLICY = [
   "default-src 'none'",
@@ -39,8 +39,7 @@ export function pageFiles(): Router {
 
 /** What the page reads. */
 export function pageData(host: AdminHost, health: Health, traffic: Traffic): Router {
-  const scrubber = new Scrubber(host);
-  const overview = new Overview(host, health, traffic, scrubber);
+  const overview = new Overview(host, health, traffic);
   return Router()
     .get('/ui/api/overview', async (req, res) => {
       const span = field(req.query, 'span') === '1h' ? '1h' : '5m';
@@ -53,10 +52,14 @@ export function pageData(host: AdminHost, health: Health, traffic: Traffic): Rou
         slower: numberIn(req, 'slower') ?? 0,
         id: field(req.query, 'id'),
       };
-      succeed(res, listCalls(traffic, scrubber, filter));
+      succeed(res, listCalls(traffic, new Scrubber(host), filter));
     })
     .get('/ui/api/calls/:id', (req, res) =>
-      answer(res, showCall(traffic, scrubber, Number(req.params.id)), 'This call is no longer kept.'),
+      answer(
+        res,
+        showCall(traffic, new Scrubber(host), Number(req.params.id)),
+        'This call is no longer kept.',
+      ),
     )
     .get('/ui/api/methods/:id', (req, res) =>
       answer(res, overview.declaration(Number(req.params.id)), 'There is no such method.'),

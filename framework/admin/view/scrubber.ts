@@ -8,20 +8,20 @@ interface ShownBody {
   cut: boolean;
 }
 
-/** Every text that a caller or an error supplied passes through here on its way to the page. */
+/** Every text that a caller or an error supplied passes through here on its way to the page. Make one for each read. */
 export class Scrubber {
   readonly #services: Map<string, HostedService>;
   /** Hides what any service hides. The access log's own would cut an error to `max_body`, which may be 0. */
   readonly #redactor: Redactor;
 
   constructor(host: AdminHost) {
-    const services = host.services();
+    const { services } = host;
     this.#services = new Map(services.map((service) => [service.name, service]));
-    const redact = services.flatMap(({ config, methods }) => [
+    const redact = services.flatMap(({ config, generation }) => [
       ...config.access_log.redact,
-      ...methods.all.flatMap(({ options }) => options.redact ?? []),
+      ...generation.markedFields,
     ]);
-    this.#redactor = new Redactor(host.shared.logs.channel('default').redactor.secrets, { redact });
+    this.#redactor = new Redactor(host.app.logs.channel('default').redactor.secrets, { redact });
   }
 
   /** `limit` is the one that the text was kept with. */

@@ -1,5 +1,5 @@
-import { within } from '../../runtime/timers.ts';
 import type { Registry } from '../../metrics/prom-client.ts';
+import { within } from '../../runtime/timers.ts';
 import type { AdminHost } from '../host.ts';
 
 /** Sessions are counted in the store, and the page is needed most when that is slow. */
@@ -11,22 +11,22 @@ interface Value {
 }
 
 export async function describeServices(host: AdminHost): Promise<object[]> {
-  const { registry } = host.shared.metrics;
+  const { registry } = host.app.metrics;
   const [sessions, streams, rejections] = await Promise.all([
     read(registry, 'berth_mcp_sessions'),
     read(registry, 'berth_mcp_streams'),
     read(registry, 'berth_rejections_total'),
   ]);
-  return host.services().map(({ name, config, url, auth, calls }) => ({
-    name,
-    protocol: config.protocol,
-    url,
-    mcp: host.mcpUrl(name),
-    auth: auth !== undefined,
-    running: calls.running,
-    sessions: sumBy('transport', sessions, name),
-    streams: sumBy('kind', streams, name),
-    refused: sumBy('reason', rejections, name),
+  return host.services.map((service) => ({
+    name: service.name,
+    protocol: service.config.protocol,
+    url: service.url,
+    mcp: host.mcpUrl(service),
+    auth: service.generation.auth !== undefined,
+    running: service.pipeline.running,
+    sessions: sumBy('transport', sessions, service.name),
+    streams: sumBy('kind', streams, service.name),
+    refused: sumBy('reason', rejections, service.name),
   }));
 }
 

@@ -12,10 +12,12 @@ import {
   type SpanExporter,
   type SpanProcessor,
 } from '@opentelemetry/sdk-trace-base';
-import { within } from '../../runtime/timers.ts';
 import type { OpenTelemetryConfig } from '../../config/schema/plugins.ts';
 import { messageOf } from '../../errors/rpc-error.ts';
-import type { BuiltInHost } from '../../plugin/host.ts';
+import { DROPPED_SPANS } from '../../metrics/instruments.ts';
+import type { Counter } from '../../metrics/prom-client.ts';
+import type { PluginHost } from '../../plugin/plugin.ts';
+import { within } from '../../runtime/timers.ts';
 
 const MAX_QUEUE = 4096;
 const BATCH = 512;
@@ -24,13 +26,13 @@ const BATCH_DELAY = 1000;
 const EXPORT_TIMEOUT = 5000;
 const CLOSE_TIMEOUT = 2000;
 
-interface Pipeline {
+interface Exporter {
   readonly tracer: Tracer;
   /** Sends the waiting spans, but does not wait long for a collector that is down. */
   readonly close: () => Promise<void>;
 }
 
-export function openPipeline(url: URL, config: OpenTelemetryConfig, host: BuiltInHost): Pipeline {
+export function openExporter(url: URL, config: OpenTelemetryConfig, host: PluginHost): Exporter {
   const { app, server } = host.config.server;
   const exporter = new OTLPTraceExporter({
     url: url.href,
@@ -60,8 +62,10 @@ export function openPipeline(url: URL, config: OpenTelemetryConfig, host: BuiltI
 }
 
 /** The SDK reports losses to its process-wide logger alone, so they are counted and logged around it. */
-function accountedBatches(exporter: SpanExporter, { logger, shared }: BuiltInHost): SpanProcessor {
-  const lose = (spans: number): void => shared.metrics.instruments?.droppedSpans.inc(spans);
+function accountedBatches(exporter: SpanExporter, host: PluginHost): SpanProcessor {
+  const { logger } = host;
+  const lose = (spans: number): void =>
+    (host.registry.getSingleMetric(DROPPED_SPANS) as Counter | undefined)?.inc(spans);
   let queued = 0;
   let failing = false;
 

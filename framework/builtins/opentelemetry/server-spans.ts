@@ -19,8 +19,8 @@ export function serverSpans(tracer: Tracer): CallObserver {
       const span = tracer.startSpan('call', { kind: SpanKind.SERVER, links }, under(own ?? ambient));
       if (span.isRecording()) spans.set(call, span);
       writeTraceContext(span.spanContext(), call.metadata);
-      call.source.traceId = span.spanContext().traceId;
-      // The logger takes the id when it is first asked for, and the calls of a batch share their source.
+      call.incoming.traceId = span.spanContext().traceId;
+      // The logger takes the id when it is first asked for, and the calls of a batch share their request.
       // oxlint-disable-next-line typescript/no-meaningless-void-operator
       void call.logger;
     },

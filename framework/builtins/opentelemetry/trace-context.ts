@@ -1,7 +1,7 @@
 // W3C trace context in a call's metadata or headers.
 import { ROOT_CONTEXT, trace, type Context, type SpanContext } from '@opentelemetry/api';
 import { W3CTraceContextPropagator } from '@opentelemetry/core';
-import type { Metadata } from '../../call/context.ts';
+import type { Metadata } from '../../codec/metadata.ts';
 
 const propagator = new W3CTraceContextPropagator();
 

@@ -1,25 +1,23 @@
-import { createServer, type ServerResponse } from 'node:http';
+import { createServer } from 'node:http';
 import type { PrometheusConfig } from '../../config/schema/plugins.ts';
-import { messageOf } from '../../errors/rpc-error.ts';
 import { StartupError } from '../../errors/startup-error.ts';
-import type { Registry } from '../../metrics/prom-client.ts';
-import { BindError, Listener } from '../../transport/listener.ts';
+import { sendMetrics } from '../../metrics/metrics.ts';
+import { definePlugin } from '../../plugin/plugin.ts';
 import { pathOf } from '../../transport/http/web-server.ts';
-import { builtInPlugin } from '../../plugin/host.ts';
+import { BindError, Listener } from '../../transport/listener.ts';
 import { httpUrl } from '../http-url.ts';
 import { Pusher } from './pushgateway.ts';
 
 const KEY = ['plugins', 'metrics', 'prometheus'];
 
 /** `plugins.metrics.prometheus`: a listener of its own for scrapes, and optionally a push to a Pushgateway. */
-export const prometheusPlugin = builtInPlugin<PrometheusConfig>({
+export const prometheusPlugin = definePlugin<PrometheusConfig>({
   type: 'metrics',
   name: 'prometheus',
   setup(config, host) {
-    const { file } = host.shared;
     if (config.enablepush && (!config.gateway || !config.job)) {
       throw new StartupError([
-        file.problem([...KEY, 'enablepush'], 'pushing needs a gateway and a job', 'Set both keys.'),
+        host.problem([...KEY, 'enablepush'], 'pushing needs a gateway and a job', 'Set both keys.'),
       ]);
     }
     if (!host.mayListen && !config.enablepush) return;
@@ -32,7 +30,7 @@ export const prometheusPlugin = builtInPlugin<PrometheusConfig>({
       }),
     );
     const pusher = config.enablepush
-      ? new Pusher(httpUrl(config.gateway!, file, [...KEY, 'gateway']), config, registry, logger)
+      ? new Pusher(httpUrl(config.gateway!, host, [...KEY, 'gateway']), config, registry, logger)
       : undefined;
     return {
       async start() {
@@ -46,7 +44,7 @@ export const prometheusPlugin = builtInPlugin<PrometheusConfig>({
           );
         } catch (error) {
           if (!(error instanceof BindError)) throw error;
-          throw new StartupError([file.problem([...KEY, error.key], error.message, error.fix)]);
+          throw new StartupError([host.problem([...KEY, error.key], error.message, error.fix)]);
         }
       },
       close() {
@@ -56,14 +54,3 @@ export const prometheusPlugin = builtInPlugin<PrometheusConfig>({
     };
   },
 });
-
-export async function sendMetrics(registry: Registry, res: ServerResponse): Promise<void> {
-  try {
-    const text = await registry.metrics();
-    res.writeHead(200, { 'content-type': registry.contentType }).end(text);
-  } catch (error) {
-    res
-      .writeHead(500, { 'content-type': 'text/plain' })
-      .end(`A metric could not be collected: ${messageOf(error)}\n`);
-  }
-}

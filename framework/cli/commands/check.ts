@@ -37,11 +37,11 @@ async function inspect(conf: string | undefined): Promise<Report> {
     await server.check();
     await server.close();
     warnOfNoMcp(server);
-    const services = server.assembly.services.map(({ name, config: { protocol, address }, hosted }) => ({
+    const services = server.assembly.services.map(({ name, config: { protocol, address }, generation }) => ({
       name,
       protocol,
       address,
-      methods: hosted.methods.all.map((method) => ({ kind: method.kind, name: method.name })),
+      methods: generation.methods.all.map((method) => ({ kind: method.kind, name: method.name })),
     }));
     return { problems: server.problems, services };
   } catch (error) {
@@ -51,12 +51,11 @@ async function inspect(conf: string | undefined): Promise<Report> {
 }
 
 /** `protocol` defaults to trpc, which surprises whoever came for MCP. */
-function warnOfNoMcp({ assembly: { services } }: RunningServer): void {
-  if (services.some(({ endpoint }) => endpoint)) return;
-  for (const { hosted, config } of services.filter(
-    (service) => service.hosted.methods.ofKind('tool').length > 0,
-  )) {
+function warnOfNoMcp({ assembly }: RunningServer): void {
+  if (assembly.services.some((service) => assembly.mcpOf(service).endpoint)) return;
+  for (const { generation, config, report } of assembly.services) {
+    if (generation.methods.ofKind('tool').length === 0) continue;
     const message = `its tools are served as ${config.protocol} RPCs, and no service speaks MCP`;
-    hosted.report(['protocol'], message, 'For MCP, set protocol: http_no_protocol.', 'warning');
+    report(['protocol'], message, 'For MCP, set protocol: http_no_protocol.', 'warning');
   }
 }

@@ -1,9 +1,7 @@
 import { resolve } from 'node:path';
-import type { KeyPath } from '../../config/config.ts';
+import type { Report } from '../../config/config.ts';
 import { StartupError } from '../../errors/startup-error.ts';
 import type { Protos } from './message-type.ts';
-
-export type Report = (key: KeyPath, message: string, fix: string, severity?: 'error' | 'warning') => void;
 
 /** Reads the `proto` of a service or a backend. Undefined if there is none, and after reporting mistakes. */
 export async function protosOf(

@@ -9,7 +9,7 @@ import type { Question } from './questions.ts';
 /** Before 2026-07-28, a question is a request to the client, and the method waits for its response. */
 export async function askLive(operation: Operation, pending: Promise<Question>): Promise<unknown> {
   const question = await pending;
-  const { result, error } = await operation.call.offTheClock(exchange(operation, question));
+  const { result, error } = await operation.call.pauseDeadline(exchange(operation, question));
   if (!isObject(result)) {
     const reason = quoted(isObject(error) ? error['message'] : undefined);
     throw frameworkError(Code.Validation, `The client refused ${question.method}: ${reason}`);

@@ -9,7 +9,9 @@ const MAX_VALUES = 100;
 export const complete: Handler = {
   target(catalog, { ref }) {
     if (!isObject(ref)) return undefined;
-    return ref['type'] === 'ref/prompt' ? catalog.prompt(ref['name']) : catalog.declaredResource(ref['uri']);
+    return ref['type'] === 'ref/prompt'
+      ? catalog.methods.find('prompt', ref['name'])
+      : catalog.declaredResource(ref['uri']);
   },
   async run({ call }, { ref, argument, context }: Params) {
     if (!isObject(ref) || !isObject(argument) || typeof argument['name'] !== 'string') {
@@ -19,7 +21,7 @@ export const complete: Handler = {
     if (method === undefined) throw unknownName('prompt or resource', ref['name'] ?? ref['uri']);
     const { name, value } = argument;
     const typed = typeof value === 'string' ? value : '';
-    const declared = method.options.complete ?? {};
+    const declared = method.definition.complete ?? {};
     // Without a completer, the choices in the argument's schema serve.
     const field = (
       method.rules.input?.json['properties'] as Record<string, { enum?: unknown[] }> | undefined
@@ -34,7 +36,7 @@ export const complete: Handler = {
         string,
         string
       >;
-      values = await completer(method.definition.self() as never, typed, others, call);
+      values = await completer(method.definition as never, typed, others, call);
     } else values = completer.filter((candidate) => candidate.toLowerCase().startsWith(typed.toLowerCase()));
     return {
       completion: {

@@ -17,7 +17,7 @@ export const initialize: Handler = {
     await session!.initialize(revision, compact(describeClient(revision, clientInfo, capabilities)));
     return {
       protocolVersion: revision.name,
-      capabilities: endpoint.capabilities(revision, session!.scope !== undefined),
+      capabilities: endpoint.capabilities(operation.catalog, revision, session!.scope !== undefined),
       serverInfo: endpoint.identity(revision),
       instructions: endpoint.config.instructions,
     };
@@ -26,9 +26,9 @@ export const initialize: Handler = {
 
 export const discover: Handler = {
   only: 'stateless',
-  run: ({ endpoint, revision }) => ({
+  run: ({ endpoint, catalog, revision }) => ({
     supportedVersions: endpoint.revisionNames,
-    capabilities: endpoint.capabilities(revision, true),
+    capabilities: endpoint.capabilities(catalog, revision, true),
     instructions: endpoint.config.instructions,
     ...cacheHints(endpoint, endpoint.config.cache),
     _meta: { 'io.modelcontextprotocol/serverInfo': endpoint.identity(revision) },

@@ -54,8 +54,8 @@ export const listen: Handler = {
 };
 
 /** The part of a request that can ever be delivered. */
-function honour({ endpoint, call }: Operation, wanted: Params): Honoured {
-  const { catalog, service } = endpoint;
+function honour({ endpoint, catalog, call }: Operation, wanted: Params): Honoured {
+  const { service } = endpoint;
   const asked = wanted['resourceSubscriptions'] ?? [];
   if (!Array.isArray(asked)) throw invalidParams('resourceSubscriptions must be a list of URIs.');
   refuseMoreSubscriptions(asked.length - 1);
@@ -66,10 +66,10 @@ function honour({ endpoint, call }: Operation, wanted: Params): Honoured {
     return resource !== undefined;
   });
   if (!service.changes.used) return {};
-  const resources = catalog.has('resources') || catalog.has('resourceTemplates');
+  const resources = catalog.offersResources;
   return {
-    ...(wanted['toolsListChanged'] === true && catalog.has('tools') && { toolsListChanged: true }),
-    ...(wanted['promptsListChanged'] === true && catalog.has('prompts') && { promptsListChanged: true }),
+    ...(wanted['toolsListChanged'] === true && catalog.offers('tools') && { toolsListChanged: true }),
+    ...(wanted['promptsListChanged'] === true && catalog.offers('prompts') && { promptsListChanged: true }),
     ...(wanted['resourcesListChanged'] === true && resources && { resourcesListChanged: true }),
     ...(uris.length > 0 && { resourceSubscriptions: uris }),
   };

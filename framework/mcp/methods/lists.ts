@@ -4,14 +4,14 @@ import type { ListName } from '../listing.ts';
 import type { Params } from '../messages.ts';
 import type { Handler } from './handler.ts';
 
-/** What depends on who signed in is never public. */
+/** What depends on the caller is never public. */
 export function cacheHints(
   { service }: Endpoint,
   cache: { ttl: number; scope?: 'private' | 'public' } | undefined,
 ): { ttlMs: number; cacheScope: string } {
   return {
     ttlMs: Math.max(0, Math.round(cache?.ttl ?? 0)),
-    cacheScope: (!service.auth && cache?.scope) || 'private',
+    cacheScope: (!service.generation.auth && cache?.scope) || 'private',
   };
 }
 
@@ -19,8 +19,8 @@ export function list(name: ListName): Handler {
   /** The catalog's unchanging lists are serialized once. */
   const serialized = new WeakMap<object, string>();
   return {
-    run({ endpoint, revision, call }, { cursor }: Params) {
-      const entries = endpoint.catalog.list(name, revision, call.caller);
+    run({ endpoint, catalog, revision, call }, { cursor }: Params) {
+      const entries = catalog.list(name, revision, call.caller);
       const size = endpoint.config.page_size;
       const start = startOf(cursor, revision.stateless, size);
       const end = size === 0 ? entries.length : start + size;

@@ -4,7 +4,7 @@ import { invalidParams, McpError, quoted } from '../errors.ts';
 import type { Params } from '../messages.ts';
 import type { Operation } from '../operation.ts';
 import { resourceContents } from '../results.ts';
-import { invoke, type Handler } from './handler.ts';
+import type { Handler } from './handler.ts';
 import { cacheHints } from './lists.ts';
 
 function notFound({ revision }: Operation, uri: string): McpError {
@@ -20,7 +20,7 @@ function notFound({ revision }: Operation, uri: string): McpError {
 
 function find(operation: Operation, { uri }: Params): ResourceMatch & { uri: string } {
   if (typeof uri !== 'string') throw invalidParams('uri must be a string.');
-  const match = operation.endpoint.catalog.resource(uri);
+  const match = operation.catalog.resource(uri);
   if (match === undefined) throw notFound(operation, uri);
   return { ...match, uri };
 }
@@ -31,12 +31,12 @@ export const readResource: Handler = {
   target,
   run(operation, params: Params) {
     const { resource, variables, uri } = find(operation, params);
-    return invoke(operation, resource, variables, (value) => {
+    return operation.invoke(resource, variables, (value) => {
       if (value === undefined || value === null) throw notFound(operation, uri);
       // What a client was asked for must not be served to the next one from a cache.
-      const cache = operation.round ? undefined : resource.options.cache;
+      const cache = operation.round ? undefined : resource.definition.cache;
       return {
-        contents: resourceContents(value, uri, resource.options.mimeType),
+        contents: resourceContents(value, uri, resource.definition.mimeType),
         ...(operation.revision.cacheHints && cacheHints(operation.endpoint, cache)),
       };
     });

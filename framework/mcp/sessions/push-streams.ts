@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import type { Caller } from '../../call/context.ts';
+import type { Caller } from '../../auth/caller.ts';
 import type { Change } from '../../method/changes.ts';
 import type { Fields } from '../../store/store.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
@@ -89,7 +89,7 @@ export class PushStreams {
     if (exchange.closed) return unlist();
 
     const events = new EventStream(exchange, endpoint);
-    const stream: PushStream = { id, events, caller: exchange.caller, position };
+    const stream: PushStream = { id, events, caller: exchange.incoming.caller, position };
     const holder = this.#holders.get(scope) ?? {
       streams: [],
       record: session.record,
@@ -99,7 +99,7 @@ export class PushStreams {
     holder.stale = true;
     holder.streams.push(stream);
     this.#holders.set(scope, holder);
-    const release = endpoint.holdStream('get', () => events.end(), exchange.caller);
+    const release = endpoint.holdStream('get', () => events.end(), exchange.incoming.caller);
     events.onClose = () => {
       release();
       holder.streams.splice(holder.streams.indexOf(stream), 1);

@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
-import type { Call } from '../../call/call.ts';
+import type { RunningCall } from '../../call/call.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import { Roster } from '../../runtime/roster.ts';
+import { SlotList } from '../../runtime/slot-list.ts';
 import { keepListening } from '../../store/keep-listening.ts';
 import type { Store, Unsubscribe } from '../../store/store.ts';
 import type { Id, Response } from '../messages.ts';
@@ -20,7 +20,7 @@ export const LOCAL_SCOPE = '~';
 interface Tracked {
   scope: string;
   id: Id;
-  call: Call;
+  call: RunningCall;
 }
 
 /** Connects cancellations and answers to the calls that they are meant for, on whichever replica those run. */
@@ -28,7 +28,7 @@ export class SessionRelay {
   /** Told when a stored session changed or ended. No scope means that any may have. */
   onSession: ((scope: string | undefined, ended: boolean) => void) | undefined;
 
-  readonly #tracked = new Roster<Tracked>();
+  readonly #tracked = new SlotList<Tracked>();
   /** By scope and id. */
   readonly #questions = new Map<string, (response: Response) => void>();
   #unsubscribe: Unsubscribe | undefined;
@@ -56,10 +56,10 @@ export class SessionRelay {
   }
 
   /** Until the call ends, it can be cancelled by its id. */
-  track(scope: string, id: Id, call: Call): void {
+  track(scope: string, id: Id, call: RunningCall): void {
     const tracked = { scope, id, call };
-    const place = this.#tracked.add(tracked);
-    call.onEnd(() => this.#tracked.remove(tracked, place));
+    const slot = this.#tracked.add(tracked);
+    call.onEnd(() => this.#tracked.remove(tracked, slot));
   }
 
   /** Gives the id for a question of a tracked call, and a function that stops waiting for its answer. */

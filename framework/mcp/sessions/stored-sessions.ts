@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { ownerOf } from '../../auth/authenticator.ts';
-import type { Caller, ClientInfo, ClientLogLevel } from '../../call/context.ts';
+import type { Caller } from '../../auth/caller.ts';
+import type { ClientInfo, ClientLogLevel } from '../../call/context.ts';
 import { every } from '../../runtime/timers.ts';
 import type { Fields, Table } from '../../store/store.ts';
 import type { Endpoint } from '../endpoint.ts';
@@ -88,7 +89,7 @@ export class StoredSessions {
 
   constructor(private readonly endpoint: Endpoint) {
     const { service } = endpoint;
-    service.metrics.sample('berth_mcp_sessions', { service: service.name, transport: 'streamable' }, () =>
+    service.app.metrics.sample('berth_mcp_sessions', { service: service.name, transport: 'streamable' }, () =>
       this.table.size(),
     );
   }
@@ -110,7 +111,7 @@ export class StoredSessions {
   async find(id: string | string[] | undefined, caller: Caller | undefined): Promise<StoredSession> {
     const record = typeof id === 'string' && SESSION_ID.test(id) ? await this.table.get(id) : undefined;
     if (record?.['owner'] === ownerOf(caller)) return new StoredSession(this, id as string, record);
-    this.endpoint.service.rejected('session');
+    this.endpoint.service.metrics.rejected('session');
     throw id
       ? sessionNotFound()
       : invalidRequest('The Mcp-Session-Id header is missing. Send initialize to get one.');

@@ -106,7 +106,7 @@ export async function resumeCallStream(
   }
 
   const events = new EventStream(exchange, endpoint);
-  const release = endpoint.holdStream('call', () => events.end(), exchange.caller);
+  const release = endpoint.holdStream('call', () => events.end(), exchange.incoming.caller);
   const watchdog = every(pulseOf(endpoint), () => {
     if (!store.healthy) return events.end();
     if (++silences <= MISSED_PULSES) return;

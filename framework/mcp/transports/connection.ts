@@ -1,5 +1,5 @@
-import type { Source } from '../../call/call.ts';
-import type { Caller } from '../../call/context.ts';
+import type { Caller } from '../../auth/caller.ts';
+import type { IncomingRequest } from '../../call/request.ts';
 import type { RpcError } from '../../errors/rpc-error.ts';
 import type { Change } from '../../method/changes.ts';
 import { dispatch } from '../dispatcher.ts';
@@ -15,8 +15,8 @@ import { LOCAL_SCOPE } from '../sessions/relay.ts';
 /** Where a connection's messages go. */
 interface Outlet {
   readonly congested: boolean;
-  /** `source` is the message that this one is about, if any. */
-  send(text: string, source?: Source): void;
+  /** `incoming` is the message that this one is about, if any. */
+  send(text: string, incoming?: IncomingRequest): void;
 }
 
 /**
@@ -25,7 +25,7 @@ interface Outlet {
  */
 const AFTER_NOTICE = 10;
 
-/** A client that gets everything on one channel, as over HTTP+SSE and stdio. Each message says which era it is of. */
+/** A client that gets everything on one channel, as over HTTP+SSE and stdio. Each message says which protocol version it uses. */
 export class McpConnection {
   readonly #session: LocalSession;
   readonly #stopListening: () => void;
@@ -42,23 +42,23 @@ export class McpConnection {
     private readonly transport: 'sse' | 'stdio',
     private readonly outlet: Outlet,
   ) {
-    const scope = LOCAL_SCOPE + endpoint.service.shared.nextRequestId();
+    const scope = LOCAL_SCOPE + endpoint.service.app.nextRequestId();
     this.#session = new LocalSession(scope, endpoint.handshakeRevisions.at(-1) ?? OLDEST);
     this.#stopListening = endpoint.service.changes.listen((change) => this.#announce(change));
   }
 
-  receive(parsed: Message | Message[], source: Source): void {
-    this.#caller = source.caller;
+  receive(parsed: Message | Message[], incoming: IncomingRequest): void {
+    this.#caller = incoming.caller;
     if (this.#withheld.size > 0) this.#release();
     if (!Array.isArray(parsed))
-      return this.#dispatch(parsed, source, (text) => text && this.outlet.send(text, source));
+      return this.#dispatch(parsed, incoming, (text) => text && this.outlet.send(text, incoming));
     const refusal = batchRefusal(parsed, this.#session.revision);
-    if (refusal) return this.outlet.send(errorText(undefined, refusal), source);
+    if (refusal) return this.outlet.send(errorText(undefined, refusal), incoming);
     const answers: (string | undefined)[] = [];
     for (const message of parsed) {
-      this.#dispatch(message, source, (text) => {
+      this.#dispatch(message, incoming, (text) => {
         if (answers.push(text) < parsed.length || !answers.some(Boolean)) return;
-        this.outlet.send(`[${answers.filter(Boolean).join(',')}]`, source);
+        this.outlet.send(`[${answers.filter(Boolean).join(',')}]`, incoming);
       });
     }
   }
@@ -82,7 +82,7 @@ export class McpConnection {
       this.#session.subscriptions.has(uri) && catalog.resource(uri)?.resource.allows(this.#caller) !== false;
     const notice = noticeOf(change, catalog, subscribed);
     if (notice === undefined) return;
-    if (service.auth?.hasExpired(this.#caller)) this.#withheld.set(notice, change);
+    if (service.generation.auth?.hasExpired(this.#caller)) this.#withheld.set(notice, change);
     else this.outlet.send(notice);
   }
 
@@ -92,7 +92,11 @@ export class McpConnection {
     for (const change of changes) this.#announce(change);
   }
 
-  #dispatch(message: Message, source: Source, answer: (text: string | undefined) => unknown): void {
+  #dispatch(
+    message: Message,
+    incoming: IncomingRequest,
+    answer: (text: string | undefined) => unknown,
+  ): void {
     const { endpoint, outlet, transport } = this;
     const stateless = message.type === 'request' && namesStatelessRevision(message);
     let noticed = -Infinity;
@@ -102,7 +106,8 @@ export class McpConnection {
     };
     const reply: Reply = {
       send(text, kind) {
-        if (kind !== 'notice' || !outlet.congested) outlet.send(text, kind === 'change' ? undefined : source);
+        if (kind !== 'notice' || !outlet.congested)
+          outlet.send(text, kind === 'change' ? undefined : incoming);
         if (kind === 'notice') noticed = performance.now();
         return true;
       },
@@ -114,7 +119,7 @@ export class McpConnection {
     this.#unfinished++;
     const session = stateless ? undefined : this.#session;
     const refusal = stateless ? undefined : this.#beforeHandshake(message);
-    dispatch(endpoint, message, { source, transport, session, scope: this.#session.scope, refusal }, reply);
+    dispatch(endpoint, message, { incoming, transport, session, scope: this.#session.scope, refusal }, reply);
   }
 
   /** Clients skip the handshake after reconnecting, and stay broken if they are refused. */

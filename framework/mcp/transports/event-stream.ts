@@ -78,7 +78,7 @@ export class EventStream {
 
   #dropSlowReader(): void {
     const { res, service } = this.exchange;
-    service.rejected('slow_reader');
+    service.metrics.rejected('slow_reader');
     service.logger.warn('closed a stream whose client does not read it', {
       request_id: this.exchange.requestId,
     });

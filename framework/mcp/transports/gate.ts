@@ -1,8 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Code, type RpcError } from '../../errors/rpc-error.ts';
-import { isLoopback } from '../../transport/listener.ts';
 import { exchangeOf } from '../../transport/http/exchange.ts';
 import { HostGuard } from '../../transport/http/host-guard.ts';
+import { isLoopback } from '../../transport/listener.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { McpError, quoted } from '../errors.ts';
 import { errorText } from '../messages.ts';
@@ -14,7 +14,7 @@ const bodyFor = (error: RpcError): string => errorText(undefined, error);
 
 export type Gate = (req: IncomingMessage, res: ServerResponse, next: () => void) => void;
 
-/** Checks `Host` and `Origin` and does CORS, ahead of sign-in so that a browser can read a refusal. */
+/** Checks `Host` and `Origin` and does CORS, ahead of authentication so that a browser can read a refusal. */
 export function gate({ config, service }: Endpoint): Gate {
   const publicUrl = config.public_url === undefined ? undefined : new URL(config.public_url);
   // No browser can reach a unix socket, and clients of one invent a host.
@@ -27,7 +27,7 @@ export function gate({ config, service }: Endpoint): Gate {
   const listed = new Set(config.allowed_origins.map((origin) => originOf(origin)));
 
   const refuse = (req: IncomingMessage, header: 'host' | 'origin'): void => {
-    service.rejected(header);
+    service.metrics.rejected(header);
     const message = `The ${header} ${quoted(req.headers[header])} is not allowed. Add it to mcp.allowed_${header}s.`;
     sendError(exchangeOf(req)!, new McpError(Code.Auth, -32600, message, 403));
   };

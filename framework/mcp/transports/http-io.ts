@@ -2,8 +2,8 @@
 import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { RpcError } from '../../errors/rpc-error.ts';
+import { textBody } from '../../log/body.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
-import { readBody } from '../../transport/http/read-body.ts';
 import { invalidRequest, parseError } from '../errors.ts';
 import { errorText, type Id } from '../messages.ts';
 
@@ -38,12 +38,12 @@ export async function readText(exchange: Exchange): Promise<string | undefined> 
   if (req.readableEnded) body = (req as IncomingMessage & { body?: unknown }).body;
   else if ((headers['content-encoding'] ?? 'identity') !== 'identity') {
     throw invalidRequest('A compressed body is not supported. Send it without Content-Encoding.', 415);
-  } else if ((body = await readBody(exchange)) === undefined) return undefined;
+  } else if ((body = await exchange.readBody()) === undefined) return undefined;
 
   if (Buffer.isBuffer(body) && !isUtf8(body)) throw parseError('The body is not UTF-8.');
   const text =
     Buffer.isBuffer(body) || typeof body === 'string' ? body.toString() : (JSON.stringify(body) ?? '');
-  if (!tap.requestLogged) tap.logRequest({ text, size: Buffer.byteLength(text) });
+  if (!tap.requestLogged) tap.logRequest(textBody(text));
   return text;
 }
 

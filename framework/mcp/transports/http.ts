@@ -12,6 +12,8 @@ import { StreamableHttp } from './streamable.ts';
 
 /** MCP's HTTP transports as ordinary handlers of a no-protocol service. */
 export class McpHttp {
+  /** Set once the protected-resource metadata is published. */
+  metadataUrl: Exchange['metadataUrl'];
   readonly #gate: Gate;
   /** By what follows the endpoint's path. */
   readonly #handlers = new Map<string, HttpHandler>();
@@ -41,7 +43,7 @@ export class McpHttp {
   }
 
   publishMetadata(register: Register): void {
-    publishResourceMetadata(this.endpoint, this.#gate, register);
+    this.metadataUrl = publishResourceMetadata(this.endpoint, this.#gate, register);
   }
 
   /** One handler for all the paths, to mount in an express app. Outside its service, it brings the wrapper along. */
@@ -55,9 +57,12 @@ export class McpHttp {
     if (handler === undefined) return typeof next === 'function' ? next() : res.writeHead(404).end();
 
     const wrapped = exchangeOf(req);
-    if (wrapped?.service === service) return this.#gate(req, res, () => void handler(req, res, next));
+    if (wrapped?.service === service.forProtocol)
+      return this.#gate(req, res, () => void handler(req, res, next));
     const route = { handler, ownCalls: true, beforeAuth: this.#gate, label: config.path + suffix };
-    return serveRoute(new Exchange(service, req, res), route);
+    const exchange = new Exchange(service.forProtocol, req, res);
+    exchange.metadataUrl = this.metadataUrl;
+    return serveRoute(exchange, route);
   };
 
   #add(suffix: string, serve: (exchange: Exchange) => Promise<void> | void): void {

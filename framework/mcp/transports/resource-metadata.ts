@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { initialScopes } from '../../auth/refusal.ts';
 import type { HandlerOptions, HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
-import { exchangeOf } from '../../transport/http/exchange.ts';
+import { exchangeOf, type Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
 import type { Gate } from './gate.ts';
 import { sendJson, sendNotAllowed } from './http-io.ts';
@@ -11,11 +11,18 @@ const WELL_KNOWN = '/.well-known/oauth-protected-resource';
 
 export type Register = (path: string, handler: HttpHandler, options: HandlerOptions) => void;
 
-/** Publishes the protected-resource metadata of RFC 9728, at each place where a client may look for it. */
-export function publishResourceMetadata(endpoint: Endpoint, gate: Gate, register: Register): void {
+/**
+ * Publishes the protected-resource metadata of RFC 9728, at each place where a client may look for it. Returns the
+ * function that makes its URL for a challenge.
+ */
+export function publishResourceMetadata(
+  endpoint: Endpoint,
+  gate: Gate,
+  register: Register,
+): Exchange['metadataUrl'] {
   const { service, config } = endpoint;
-  const auth = service.auth?.config;
-  if (auth === undefined) return;
+  const auth = service.generation.auth?.config;
+  if (auth === undefined) return undefined;
   const path = config.path.replace(/\/$/, '');
 
   const serve = (req: IncomingMessage): void => {
@@ -24,7 +31,7 @@ export function publishResourceMetadata(endpoint: Endpoint, gate: Gate, register
       return sendNotAllowed(exchange, 'GET, HEAD', 'Read this with GET.');
     const scopes = new Set([
       ...initialScopes(auth),
-      ...service.methods.all.flatMap(({ rules }) => rules.scopes),
+      ...service.generation.methods.all.flatMap(({ rules }) => rules.scopes),
     ]);
     const metadata = {
       resource: resourceUrl(endpoint, req),
@@ -44,7 +51,7 @@ export function publishResourceMetadata(endpoint: Endpoint, gate: Gate, register
   for (const location of new Set(locations)) {
     register(location, serve, { ownCalls: true, beforeAuth: (req, res) => gate(req, res, () => serve(req)) });
   }
-  service.metadataUrl = (req) => {
+  return (req) => {
     const resource = resourceUrl(endpoint, req);
     // On a route that is not MCP's, nothing has checked the Host header.
     if (!URL.canParse(resource)) return path + WELL_KNOWN;

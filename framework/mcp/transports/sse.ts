@@ -1,6 +1,7 @@
+import { AsyncResource } from 'node:async_hooks';
 import { randomBytes } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
-import type { Source } from '../../call/call.ts';
+import type { IncomingRequest } from '../../call/request.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
 import { decodeTransInfo } from '../../transport/http/trpc-headers.ts';
 import { digestOf } from '../asking/request-state.ts';
@@ -17,10 +18,10 @@ import { publicEndpoint } from './public-url.ts';
 interface Relayed {
   v: 1;
   text: string;
-  source: Omit<Source, 'metadata'>;
+  source: Pick<IncomingRequest, 'requestId' | 'headers' | 'peer' | 'caller' | 'timeout' | 'callerService'>;
 }
 
-type Receiver = (parsed: Message | Message[], source: Source) => void;
+type Receiver = (parsed: Message | Message[], incoming: IncomingRequest) => void;
 
 /** These never leave the replica that checked them. */
 const CREDENTIALS = { authorization: undefined, 'proxy-authorization': undefined, cookie: undefined };
@@ -32,7 +33,7 @@ export class HttpSse {
 
   constructor(private readonly endpoint: Endpoint) {
     const { service } = endpoint;
-    service.metrics.sample(
+    service.app.metrics.sample(
       'berth_mcp_sessions',
       { service: service.name, transport: 'sse' },
       () => this.#streams.size,
@@ -52,7 +53,8 @@ export class HttpSse {
     const id = randomBytes(24).toString('base64url');
     const channel = this.#channel(id, exchange);
     const unsubscribe = await endpoint.service.store.subscribe(channel, {
-      message: (text) => this.#take(channel, text),
+      // Bound, since the store's connection may have been made in the async context of any call.
+      message: AsyncResource.bind((text: string) => this.#take(channel, text)),
     });
     if (exchange.closed) return unsubscribe();
 
@@ -64,12 +66,12 @@ export class HttpSse {
       },
     });
     let draining = false;
-    this.#streams.set(channel, (parsed, source) => {
-      if (!draining) return connection.receive(parsed, source);
+    this.#streams.set(channel, (parsed, incoming) => {
+      if (!draining) return connection.receive(parsed, incoming);
       // A client that keeps calling would otherwise keep the stream open for ever.
       for (const message of [parsed].flat()) {
-        if (message.type !== 'request' || message.id === undefined) connection.receive(message, source);
-        else events.send(errorText(message.id, endpoint.service.calls.refuseWhileClosing()));
+        if (message.type !== 'request' || message.id === undefined) connection.receive(message, incoming);
+        else events.send(errorText(message.id, endpoint.service.pipeline.refuseWhileClosing()));
       }
     });
     // The stream stays open for the answers to its running calls, and reachable for their cancellations and replies.
@@ -106,24 +108,24 @@ export class HttpSse {
 
     const parsed = parseMessages(text, endpoint.config.max_batch);
     if (!Array.isArray(parsed) && parsed.type === 'invalid') {
-      endpoint.service.rejected('malformed');
+      endpoint.service.metrics.rejected('malformed');
       return sendError(exchange, parsed.error, parsed.id);
     }
-    const denial = denialOf(endpoint, parsed, exchange);
+    const denial = denialOf(endpoint, parsed, exchange.incoming);
     if (denial) return sendError(exchange, denial, Array.isArray(parsed) ? undefined : parsed.id);
 
     const channel = this.#channel(id, exchange);
     const receive = this.#streams.get(channel);
-    if (receive) receive(parsed, exchange);
-    else if (!(await endpoint.service.store.publish(channel, relayed(exchange, text)))) {
-      endpoint.service.rejected('session');
+    if (receive) receive(parsed, exchange.incoming);
+    else if (!(await endpoint.service.store.publish(channel, relayed(exchange.incoming, text)))) {
+      endpoint.service.metrics.rejected('session');
       throw sessionNotFound();
     }
     sendAccepted(exchange);
   }
 
   /** The owner is part of the name, so another caller finds nobody listening. */
-  #channel(id: string, { caller }: Exchange): string {
+  #channel(id: string, { incoming: { caller } }: Exchange): string {
     return `sse:${this.endpoint.service.name}:${id}:${caller ? digestOf(ownerOf(caller)) : ''}`;
   }
 
@@ -131,15 +133,15 @@ export class HttpSse {
     const { text, source } = JSON.parse(json) as Relayed;
     const transInfo = source.headers['trpc-trans-info'];
     const metadata = typeof transInfo === 'string' ? decodeTransInfo(transInfo) : undefined;
-    this.#streams.get(channel)?.(parseMessages(text, this.endpoint.config.max_batch), {
-      ...source,
-      metadata,
-    });
+    this.#streams.get(channel)?.(
+      parseMessages(text, this.endpoint.config.max_batch),
+      this.endpoint.service.receive({ ...source, metadata }),
+    );
   }
 }
 
 function relayed(
-  { requestId, headers, peer, caller, timeout, callerService }: Exchange,
+  { requestId, headers, peer, caller, timeout, callerService }: IncomingRequest,
   text: string,
 ): string {
   const source = { requestId, headers: { ...headers, ...CREDENTIALS }, peer, caller, timeout, callerService };

@@ -1,6 +1,8 @@
+import { AsyncResource } from 'node:async_hooks';
 import { isUtf8 } from 'node:buffer';
 import type { Readable, Writable } from 'node:stream';
-import type { Source } from '../../call/call.ts';
+import type { IncomingRequest } from '../../call/request.ts';
+import { textBody } from '../../log/body.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest, parseError, type McpError } from '../errors.ts';
 import { parseMessages } from '../messages.ts';
@@ -10,45 +12,40 @@ import { LineReader } from './line-reader.ts';
 /** Serves one client over a pair of streams, a message to a line. Resolves when the client has gone. */
 export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable): Promise<void> {
   const { service, config } = endpoint;
-  const { accessLog } = service;
   const limit = service.config.max_body_size;
-  const newSource = (): Source => {
-    const requestId = service.shared.nextRequestId();
-    return { requestId, headers: {}, peer: 'stdio', caller: undefined, timeout: 0, metadata: undefined };
-  };
+  const receive = (): IncomingRequest => service.receive({ peer: 'stdio' });
 
   const connection = new McpConnection(endpoint, 'stdio', {
     get congested() {
       return output.writableLength > config.max_stream_buffer / 2;
     },
-    send(text, source) {
+    send(text, incoming) {
       // Announcements are dropped for a client that does not read. Answers are bounded by pausing its requests.
-      if (!output.writable || (source === undefined && this.congested)) return;
+      if (!output.writable || (incoming === undefined && this.congested)) return;
       const size = Buffer.byteLength(text);
-      service.bytesSent += size;
-      if (accessLog.enabled) accessLog.message(source?.requestId ?? '', 'out', { text, size });
+      service.metrics.bytesSent += size;
+      service.accessLog.message(incoming?.requestId ?? '', 'out', { text, size });
       if (!output.write(`${text}\n`) && this.congested) input.pause();
     },
   });
 
   const refuse = (error: McpError): void =>
-    connection.receive({ type: 'invalid', id: undefined, error }, newSource());
+    connection.receive({ type: 'invalid', id: undefined, error }, receive());
   const reader = new LineReader(
     limit,
     (line) => {
       const text = line.toString().trim();
       if (text === '') return;
-      const source = newSource();
-      service.bytesReceived += line.length;
-      if (accessLog.enabled)
-        accessLog.message(source.requestId, 'in', { text, size: Buffer.byteLength(text) });
-      if (isUtf8(line)) connection.receive(parseMessages(text, config.max_batch), source);
+      const incoming = receive();
+      service.metrics.bytesReceived += line.length;
+      service.accessLog.message(incoming.requestId, 'in', textBody(text));
+      if (isUtf8(line)) connection.receive(parseMessages(text, config.max_batch), incoming);
       else refuse(parseError('The line is not UTF-8.'));
     },
     () => refuse(invalidRequest(`The line is longer than ${limit} bytes (max_body_size).`)),
   );
 
-  service.stages.push({
+  service.addTransport({
     close: async () => {
       await connection.idle();
       connection.close();
@@ -61,7 +58,11 @@ export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable
       connection.close();
       resolve();
     });
-    input.on('data', (chunk: Buffer) => reader.push(chunk));
+    // Bound, since a paused stream delivers its data in the async context of whoever resumes it.
+    input.on(
+      'data',
+      AsyncResource.bind((chunk: Buffer) => reader.push(chunk)),
+    );
     input.on('error', () => resolve());
     input.on('end', () => {
       reader.flush();

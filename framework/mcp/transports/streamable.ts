@@ -30,7 +30,7 @@ export class StreamableHttp {
     const pushes = (this.#pushes = new PushStreams(endpoint, sessions));
     this.#keepsSessions = config.sessions.enabled && endpoint.handshakeRevisions.length > 0;
     if (!this.#keepsSessions) return;
-    service.stages.push({
+    service.addTransport({
       start: async () => {
         sessions.keepAlive(
           () => [...relay.scopes(), ...pushes.scopes()],
@@ -112,25 +112,26 @@ export class StreamableHttp {
   #session(exchange: Exchange): ReturnType<StoredSessions['find']> {
     const named = exchange.headers['mcp-protocol-version'];
     if (named && !REVISIONS.has(named as string)) this.#revision(exchange);
-    return this.#sessions.find(firstOf(exchange.headers['mcp-session-id']), exchange.caller);
+    return this.#sessions.find(firstOf(exchange.headers['mcp-session-id']), exchange.incoming.caller);
   }
 
   /** A missing scope is refused before any part of the batch runs, since it needs the HTTP status. */
   #checkBatch(batch: Message[], session: Session, exchange: Exchange): void {
-    const refusal = batchRefusal(batch, session.revision) ?? denialOf(this.endpoint, batch, exchange);
+    const refusal =
+      batchRefusal(batch, session.revision) ?? denialOf(this.endpoint, batch, exchange.incoming);
     if (refusal) throw refusal;
   }
 
   /** A session id that comes with `initialize` is stale, and is ignored. */
   #initialize(exchange: Exchange, accepts: Accepts, message: Message): void {
-    const stored = this.#keepsSessions ? this.#sessions.fresh(exchange.caller) : undefined;
+    const stored = this.#keepsSessions ? this.#sessions.fresh(exchange.incoming.caller) : undefined;
     const session = stored ?? new LocalSession(undefined, ASSUMED);
     const response = new PostResponse(exchange, this.endpoint, accepts, session, false);
     response.headers = () => (stored?.isStored ? { 'mcp-session-id': stored.scope } : undefined);
     dispatch(
       this.endpoint,
       message,
-      { source: exchange, transport: 'streamable', session, scope: undefined },
+      { incoming: exchange.incoming, transport: 'streamable', session, scope: undefined },
       response.replyFor(message),
     );
   }
@@ -143,7 +144,12 @@ export class StreamableHttp {
   ): void {
     const { endpoint } = this;
     const response = new PostResponse(exchange, endpoint, accepts, session, Array.isArray(parsed));
-    const arrival = { source: exchange, transport: 'streamable', session, scope: session?.scope } as const;
+    const arrival = {
+      incoming: exchange.incoming,
+      transport: 'streamable',
+      session,
+      scope: session?.scope,
+    } as const;
     if (Array.isArray(parsed)) {
       const replies = parsed.map((message) => response.replyFor(message));
       return parsed.forEach((message, i) => dispatch(endpoint, message, arrival, replies[i]!));

@@ -1,33 +1,33 @@
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
-import { isLoopback } from '../../transport/listener.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
+import { isLoopback } from '../../transport/listener.ts';
 
 /**
  * The refusal for a request that a web page may have made without being allowed to. It goes by headers that a page
  * can neither set nor remove, so programs may use any host name.
  */
-export function browserRefusal({ req, headers, service }: Exchange): RpcError | undefined {
+export function browserRefusal({ req, headers, service, incoming }: Exchange): RpcError | undefined {
   const { origin, host = '', 'sec-fetch-site': site } = headers;
   const foreign =
     site === undefined
       ? origin !== undefined && origin.replace(/^https?:\/\//, '') !== host
       : site !== 'same-origin' && site !== 'none';
   if (foreign) {
-    service.rejected('origin');
+    service.metrics.rejected('origin');
     return frameworkError(Code.Auth, 'Web pages of other origins may not call this service.', {
       status: 403,
     });
   }
 
   // A page has no token, so `auth` stops it anyway.
-  if (service.auth) return undefined;
+  if (incoming.generation.config.auth) return undefined;
   // Browsers mark every request but a GET to a plain-HTTP name, which is what DNS rebinding makes.
   const unmarkedGet = req.method === 'GET' && /deflate|identity/.test(headers['accept-encoding'] ?? '');
   if (origin === undefined && site === undefined && !unmarkedGet) return undefined;
   const name = host.replace(/:\d+$/, '');
   if (!isLoopback(req.socket.localAddress ?? '') || isLoopback(name) || name.endsWith('.localhost'))
     return undefined;
-  service.rejected('host');
+  service.metrics.rejected('host');
   const message = 'A browser may reach this service as localhost or 127.0.0.1 alone. A program can use POST.';
   return frameworkError(Code.Auth, message, { status: 403 });
 }

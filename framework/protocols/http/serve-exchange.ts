@@ -1,27 +1,26 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { Call } from '../../call/call.ts';
-import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { Serialization } from '../../codec/body.ts';
 import { CodecError } from '../../codec/codec-error.ts';
 import { compress } from '../../codec/compression.ts';
 import { entriesOf, takeAuthorization } from '../../codec/metadata.ts';
-import type { RpcTable } from '../../transport/rpc/rpc-table.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { compressionOf, JSON_TYPE, serializationOf } from '../../transport/http/content-types.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
-import { readBody } from '../../transport/http/read-body.ts';
 import { encodeTransInfo } from '../../transport/http/trpc-headers.ts';
 import { pathOf } from '../../transport/http/web-server.ts';
+import type { RpcTable } from '../../transport/rpc/rpc-table.ts';
 import { browserRefusal } from './browser-guard.ts';
-import { compressionOf, JSON_TYPE, serializationOf } from './content-types.ts';
 
 const METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'];
 const EMPTY = Buffer.alloc(0);
 
 /** Answers one request of tRPC-Go's HTTP RPC. It rejects with what went wrong before the call began. */
 export async function serveExchange(exchange: Exchange, table: RpcTable): Promise<void> {
-  const { req, res, headers, service, url } = exchange;
+  const { req, res, headers, service, url, incoming } = exchange;
   const path = decodePath(pathOf(url));
   const rpc = table.find(path);
-  if (rpc) exchange.route = rpc.path;
+  if (rpc) exchange.route = rpc.method.route;
   const refusal = browserRefusal(exchange);
   if (refusal) throw refusal;
   if (!METHODS.includes(req.method!)) {
@@ -29,52 +28,59 @@ export async function serveExchange(exchange: Exchange, table: RpcTable): Promis
     throw frameworkError(Code.Decode, 'Call with POST, or with GET and a query.', { status: 405 });
   }
   exchange.readMetadata();
-  const inMetadata = takeAuthorization(exchange.metadata);
-  if (service.auth) exchange.caller = await service.authenticate(headers.authorization ?? inMetadata);
+  const inMetadata = takeAuthorization(incoming.metadata);
+  if (incoming.generation.config.auth)
+    await service.authenticate(incoming, headers.authorization ?? inMetadata);
   const byQuery = req.method === 'GET';
-  const received = byQuery ? EMPTY : await readBody(exchange);
+  const received = byQuery ? EMPTY : await exchange.readBody();
   if (received === undefined || exchange.closed) return;
 
   const serialization = byQuery ? undefined : serializationOf(headers['content-type']);
   const compression = compressionOf(headers['content-encoding']);
-  const call = table.begin(exchange, path, rpc);
-  exchange.onClose = () => {
-    if (!res.writableEnded)
-      call.abort((exchange.error ??= frameworkError(Code.Cancelled, 'The caller went away.')));
-  };
-  let request: unknown;
-  try {
-    if (compression === undefined) throw new CodecError('Content-Encoding must be gzip, or absent');
-    if (serialization === undefined && received.length > 0)
-      throw new CodecError('Content-Type must be application/json or application/proto');
-    const body = rpc && compression ? await table.decompress(compression, received) : received;
-    const query = url.indexOf('?');
-    request = byQuery
-      ? rpc?.readQuery(call, query < 0 ? '' : url.slice(query + 1))
-      : rpc?.read(call, serialization ?? Serialization.Json, body);
-  } catch (error) {
-    table.refuseBody(call, error);
-  }
+  service.run(incoming, {
+    method: path,
+    target: rpc?.method,
+    refusal: rpc ? undefined : table.unknown(path),
+    logged: true,
 
-  try {
-    const result = await call.run(request, (inner) => rpc!.method.invoke(call, inner));
-    let body = rpc!.write(call, serialization ?? Serialization.Json, result);
-    if (compression) body = await compress(compression, body);
-    const head: OutgoingHttpHeaders = {
-      'content-type': serialization === undefined ? JSON_TYPE : headers['content-type'],
-      'content-length': body.length,
-      'x-content-type-options': 'nosniff',
-      'x-request-id': exchange.requestId,
-    };
-    if (compression && body.length > 0) head['content-encoding'] = 'gzip';
-    echoMetadata(exchange, call);
-    if (!exchange.closed) res.writeHead(200, head).end(body);
-  } catch (error) {
-    echoMetadata(exchange, call);
-    exchange.fail(call.fail(error));
-  } finally {
-    call.end();
-  }
+    async decode(call) {
+      exchange.onClose = () => {
+        if (!res.writableEnded)
+          call.abort((exchange.error ??= frameworkError(Code.Cancelled, 'The caller went away.')));
+      };
+      try {
+        if (compression === undefined) throw new CodecError('Content-Encoding must be gzip, or absent');
+        if (serialization === undefined && received.length > 0)
+          throw new CodecError('Content-Type must be application/json or application/proto');
+        const body = rpc && compression ? await table.decompress(compression, received) : received;
+        const query = url.indexOf('?');
+        return byQuery
+          ? rpc?.readQuery(call, query < 0 ? '' : url.slice(query + 1))
+          : rpc?.read(call, serialization ?? Serialization.Json, body);
+      } catch (error) {
+        throw table.undecodable(error);
+      }
+    },
+
+    async respond(result, call) {
+      let body = rpc!.write(call, serialization ?? Serialization.Json, result);
+      if (compression) body = await compress(compression, body);
+      const head: OutgoingHttpHeaders = {
+        'content-type': serialization === undefined ? JSON_TYPE : headers['content-type'],
+        'content-length': body.length,
+        'x-content-type-options': 'nosniff',
+        'x-request-id': exchange.requestId,
+      };
+      if (compression && body.length > 0) head['content-encoding'] = 'gzip';
+      echoMetadata(exchange, call);
+      if (!exchange.closed) res.writeHead(200, head).end(body);
+    },
+
+    fail(error, call) {
+      if (call) echoMetadata(exchange, call);
+      exchange.fail(error);
+    },
+  });
 }
 
 function echoMetadata({ res }: Exchange, call: Call): void {

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { types } from 'node:util';
 import type { Context } from '../../call/context.ts';
-import { RpcError } from '../../errors/rpc-error.ts';
+import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
 import { exchangeOf } from '../../transport/http/exchange.ts';
 
 /**
@@ -20,7 +20,7 @@ export interface HandlerOptions {
    * not itself a call, so no filter or timeout applies to it.
    */
   ownCalls?: boolean;
-  /** Runs before sign-in, and may answer or call `next()`. It is the place for CORS. */
+  /** Runs before authentication, and may answer or call `next()`. It is the place for CORS. */
   beforeAuth?: HttpHandler<any, any>;
 }
 
@@ -57,4 +57,20 @@ export function runHandler(
   } catch (error) {
     thrown(error);
   }
+}
+
+export function notFound(): RpcError {
+  return frameworkError(Code.NoMethod, 'Nothing is served at this path.');
+}
+
+/** express middleware reports a bad request as an error with a 4xx `status`. */
+export function fromHttpError(error: unknown): unknown {
+  const { status, expose } = (error ?? {}) as { status?: unknown; expose?: unknown };
+  if (error instanceof RpcError || typeof status !== 'number' || status < 400 || status > 499) return error;
+  if (expose !== true && (error as Error).name !== 'URIError') return error;
+  const code = status === 401 || status === 403 ? Code.Auth : status === 404 ? Code.NoMethod : Code.Decode;
+  // A JSON parser's message quotes the body.
+  const message =
+    (error as Error).name === 'SyntaxError' ? 'The body cannot be parsed.' : (error as Error).message;
+  return frameworkError(code, message, { status });
 }

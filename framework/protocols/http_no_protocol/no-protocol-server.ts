@@ -1,23 +1,23 @@
 import { createRequire } from 'node:module';
 import type { Express, Request } from 'express';
-import type { HostedService } from '../../service/hosted-service.ts';
 import { exchangeOf, type Exchange } from '../../transport/http/exchange.ts';
 import { pathOf, WebServer } from '../../transport/http/web-server.ts';
-import { runHandler, type HandlerOptions, type HttpHandler } from './handler.ts';
-import { notFound } from './http-errors.ts';
+import { defineProtocol, type ProtocolService } from '../../transport/protocol.ts';
+import { notFound, runHandler, type HandlerOptions, type HttpHandler } from './handler.ts';
 import { serveRoute, type Route } from './wrapper.ts';
 
 /** `http_no_protocol`: a path is looked up exactly, and then falls to one express app. */
 export class NoProtocolServer extends WebServer {
   /** The JSON that tells whoever asks for an unknown path where to go instead. */
   notFoundBody: (() => string) | undefined;
+  metadataUrl: Exchange['metadataUrl'];
   readonly #exact = new Map<string, Route>();
   #app: Express | undefined;
   #catchAll: Route | undefined;
   /** The prefixes that were given options, longest first. */
   readonly #prefixes: { prefix: string; route: Route }[] = [];
 
-  constructor(private readonly service: HostedService) {
+  constructor(private readonly service: ProtocolService) {
     super(service, (exchange) => this.#serve(exchange));
   }
 
@@ -34,7 +34,8 @@ export class NoProtocolServer extends WebServer {
     if (/\/[:*{]/.test(path))
       throw new TypeError(`handle matches ${path} exactly. For patterns, pass an express router to use.`);
     const encoded = onTheWire(path);
-    if (this.#exact.has(encoded)) throw new Error(`${this.service.name} already has a handler for ${path}.`);
+    if (this.#exact.has(encoded))
+      throw new Error(`${this.service.config.name} already has a handler for ${path}.`);
     this.#exact.set(encoded, { ...options, handler, label: path });
   }
 
@@ -60,7 +61,7 @@ export class NoProtocolServer extends WebServer {
     });
   }
 
-  /** Gives default options to whatever serves `path`, for a handler that is mounted somewhere inside it. */
+  /** Sets default options for whatever serves `path`, for a handler that is mounted somewhere inside it. */
   expect(path: string, options: HandlerOptions): void {
     const encoded = onTheWire(path);
     const route = this.#find(encoded);
@@ -76,6 +77,7 @@ export class NoProtocolServer extends WebServer {
   }
 
   #serve(exchange: Exchange): void {
+    exchange.metadataUrl = this.metadataUrl;
     const route = this.#find(pathOf(exchange.url));
     if (route) serveRoute(exchange, route);
     else {
@@ -84,6 +86,8 @@ export class NoProtocolServer extends WebServer {
     }
   }
 }
+
+export const httpNoProtocol = defineProtocol('http_no_protocol', (service) => new NoProtocolServer(service));
 
 /** Clients send a path that is not ASCII in its encoded form. */
 function onTheWire(path: string): string {

@@ -1,10 +1,11 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { Socket } from 'node:net';
 import type { Call } from '../../call/call.ts';
+import type { IncomingRequest } from '../../call/request.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Rejection } from '../../metrics/metrics.ts';
-import { Roster } from '../../runtime/roster.ts';
-import { atEndOfTurn } from '../../runtime/turn.ts';
-import type { HostedService } from '../../service/hosted-service.ts';
+import { SlotList } from '../../runtime/slot-list.ts';
+import type { ProtocolService } from '../../transport/protocol.ts';
 import type { RpcTable } from '../../transport/rpc/rpc-table.ts';
 import { FrameReader, type FrameFault } from '../../transport/trpc/frame-reader.ts';
 import { FrameWriter } from '../../transport/trpc/frame-writer.ts';
@@ -15,14 +16,14 @@ import { serveRequest } from './serve-request.ts';
 
 /** How long a caller has to read its last answers, once the connection is being closed. */
 const LINGER = 2000;
-/** With this many requests waiting for sign-in or decompression, no more are read. */
+/** With this many requests waiting for authentication or decompression, no more are read. */
 const MAX_WAITING = 64;
 
 /** One caller's connection to a `trpc` service. */
 export class TrpcConnection {
   readonly peer: string;
   /** The calls whose caller waits for an answer. */
-  readonly awaited = new Roster<Call>();
+  readonly awaited = new SlotList<Call>();
 
   readonly #reader: FrameReader;
   readonly #writer: FrameWriter;
@@ -37,8 +38,8 @@ export class TrpcConnection {
 
   constructor(
     private readonly socket: Socket,
-    readonly service: HostedService,
-    readonly table: RpcTable,
+    readonly service: ProtocolService,
+    readonly tableOf: (request: IncomingRequest) => RpcTable,
   ) {
     this.peer = socket.remoteAddress ?? '';
     this.#reader = new FrameReader(service.config.max_body_size, (frame) => this.#take(frame));
@@ -46,7 +47,11 @@ export class TrpcConnection {
       this.#fellBehind ||= performance.now();
       socket.pause();
     });
-    socket.on('data', (chunk: Buffer) => this.#read(chunk));
+    // Bound, since a paused socket delivers its data in the async context of whoever resumes it.
+    socket.on(
+      'data',
+      AsyncResource.bind((chunk: Buffer) => this.#read(chunk)),
+    );
     socket.on('drain', () => {
       this.#fellBehind = 0;
       this.#resume();
@@ -65,19 +70,23 @@ export class TrpcConnection {
 
   send(frame: Buffer): void {
     if (!this.isOpen) return;
-    this.service.bytesSent += frame.length;
+    this.service.metrics.bytesSent += frame.length;
     this.#writer.write(frame);
   }
 
-  /** Waits for a step that comes before a call runs, where `max_calls` cannot hold a caller back. */
-  async wait<T>(step: Promise<T>): Promise<T> {
+  /** Counts a request that waits for a step before its call runs, where `max_calls` cannot hold a caller back. */
+  startWaiting(): void {
     if (++this.#waiting >= MAX_WAITING) this.socket.pause();
-    try {
-      return await step;
-    } finally {
-      this.#waiting--;
-      this.#resume();
-    }
+  }
+
+  stopWaiting(): void {
+    this.#waiting--;
+    this.#resume();
+  }
+
+  /** Drops a caller that cannot be sent an answer, so that it does not wait for one. */
+  destroy(): void {
+    this.socket.destroy();
   }
 
   /** Called once for each request that was served. */
@@ -112,7 +121,7 @@ export class TrpcConnection {
   }
 
   #read(chunk: Buffer): void {
-    this.service.bytesReceived += chunk.length;
+    this.service.metrics.bytesReceived += chunk.length;
     if (this.#unreadable) return;
     this.#lastActive = performance.now();
     const fault = this.#reader.push(chunk);
@@ -132,12 +141,7 @@ export class TrpcConnection {
       return;
     }
     this.#requests++;
-    atEndOfTurn(() => {
-      serveRequest(this, request).catch((error: unknown) => {
-        this.service.logger.error('a trpc request could not be answered', { error });
-        this.socket.destroy();
-      });
-    });
+    serveRequest(this, request);
   }
 
   #refuse(fault: FrameFault): void {
@@ -157,8 +161,8 @@ export class TrpcConnection {
 
   #note(reason: Rejection, error: string): void {
     const { service, peer } = this;
-    service.rejected(reason);
-    service.accessLog.message(service.shared.nextRequestId(), 'in', { text: '', size: 0 }, { peer, error });
+    service.metrics.rejected(reason);
+    service.accessLog.message(service.receive().requestId, 'in', { text: '', size: 0 }, { peer, error });
   }
 
   /** What still arrives is thrown away, since closing on unread bytes could cost the caller its last answers. */

@@ -1,16 +1,16 @@
 import 'reflect-metadata';
 import type { Context } from '../../call/context.ts';
 import { checkOptions } from '../../method/check-options.ts';
-import type { Content } from '../../method/content.ts';
-import { declare, markService, type Class, type Kind } from './declarations.ts';
-import type { MethodOptions, PromptOptions, ResourceOptions, ToolOptions } from './declarations.ts';
+import type { Content, Message } from '../../method/content.ts';
+import type {
+  Kind,
+  MethodOptions,
+  PromptOptions,
+  ResourceOptions,
+  ToolOptions,
+} from '../../method/definition.ts';
 import type { Accepted, Parsed, Schema } from '../../schema/schema.ts';
-
-/** One message of a prompt. */
-export interface Message {
-  role: 'user' | 'assistant';
-  content: string | Content;
-}
+import { declare, markService, type Class } from './declarations.ts';
 
 type Args<Input, Default> = Input extends Schema ? Parsed<Input> : Default;
 type Result<Output> = Output extends Schema ? Accepted<Output> | Content<Accepted<Output>> : unknown;
@@ -33,7 +33,7 @@ function decorator(kind: Kind, options: object, label: string): Decorates<never,
   if (typeof options !== 'object' || options.constructor !== Object) {
     throw new TypeError(`Write @${label}(), with its options in an object if it has any.`);
   }
-  checkOptions(kind, options, label);
+  checkOptions(kind, options, `@${label}`);
   return (prototype, property, descriptor) => {
     refuseStandardDecorators(property);
     if (typeof prototype === 'function' || typeof descriptor?.value !== 'function') {
@@ -46,7 +46,7 @@ function decorator(kind: Kind, options: object, label: string): Decorates<never,
 /** Marks a class whose decorated methods are served. `name` is its RPC service, and defaults to the class's name. */
 export function Service(options: { name?: string } = {}): (target: Class) => void {
   if (typeof options !== 'object') throw new TypeError('Write @Service(), or @Service({ name }).');
-  checkOptions('service', options, 'Service');
+  checkOptions('service', options, '@Service');
   return (target: Class, second?: unknown) => {
     refuseStandardDecorators(second);
     markService(target, options.name ?? target.name);

@@ -1,11 +1,12 @@
 import { Container, type ContainerModule, type Newable, type ServiceIdentifier } from 'inversify';
 import { Context } from '../../call/context.ts';
 import { messageOf } from '../../errors/rpc-error.ts';
-import { serviceNameOf, type Class } from './declarations.ts';
+import type { Lifecycle, Part } from '../../runtime/lifecycle.ts';
 import { compileSchema } from '../../schema/compile.ts';
+import { serviceNameOf, type Class } from './declarations.ts';
+import { cureForUnknownType, dependenciesOf, isInjectable, makeInjectable, nameOf } from './dependencies.ts';
 import { settingsSchemaOf } from './settings.ts';
 import { watchBindings } from './watch-bindings.ts';
-import { cureForUnknownType, dependenciesOf, isInjectable, makeInjectable, nameOf } from './dependencies.ts';
 
 /** Gives the value that the framework has for a token, if any. It may throw to explain why there is none. */
 type Provider = (token: unknown) => unknown;
@@ -18,9 +19,35 @@ export interface Scope {
   report(message: string, fix: string, settingsPath?: readonly (string | number)[]): void;
 }
 
-interface Binding {
-  container: Container;
-  token: ServiceIdentifier;
+/** One binding, through the life of its instance. */
+class Binding implements Lifecycle {
+  readonly name: string;
+  readonly lifecycle: Lifecycle = this;
+  #state: 'bound' | 'started' | 'closed' = 'bound';
+
+  constructor(
+    readonly container: Container,
+    readonly token: ServiceIdentifier,
+  ) {
+    this.name = nameOf(token);
+  }
+
+  async start(): Promise<void> {
+    try {
+      await this.container.getAllAsync(this.token);
+    } catch (cause) {
+      throw new Error(`${this.name} could not be started: ${rootMessage(cause)}`, { cause });
+    }
+    // The server may have given up waiting for it.
+    if (this.#state === 'closed') await this.container.unbindAsync(this.token);
+    else this.#state = 'started';
+  }
+
+  async close(): Promise<void> {
+    const started = this.#state === 'started';
+    this.#state = 'closed';
+    if (started) await this.container.unbindAsync(this.token);
+  }
 }
 
 /**
@@ -32,11 +59,9 @@ export class Injector {
   readonly #providers: Provider[] = [];
   /** Dependencies before their dependants. */
   readonly #order: Binding[] = [];
-  readonly #started: Binding[] = [];
   /** The classes that users' modules have bound each token to. */
   readonly #implementations = new Map<ServiceIdentifier, Class[]>();
   readonly #checked = new Set<unknown>();
-  #closed = false;
 
   provide(provider: Provider): void {
     this.#providers.push(provider);
@@ -106,31 +131,12 @@ export class Injector {
     return scoped;
   }
 
-  /** Makes every instance, dependencies first, and waits for each `@postConstruct`. */
-  async start(): Promise<void> {
-    for (const binding of this.#order) {
-      try {
-        await binding.container.getAllAsync(binding.token);
-      } catch (cause) {
-        throw new Error(`${nameOf(binding.token)} could not be started: ${rootMessage(cause)}`, { cause });
-      }
-      // The server may have given up waiting for it.
-      if (this.#closed) return binding.container.unbindAsync(binding.token);
-      this.#started.push(binding);
-    }
-  }
-
-  /** The steps that run each `@preDestroy`, dependants first. */
-  closers(): { name: string; close: () => unknown }[] {
-    this.#closed = true;
-    const steps = this.#started.splice(0).reverse();
-    return [
-      ...steps.map(({ container, token }) => ({
-        name: nameOf(token),
-        close: () => container.unbindAsync(token),
-      })),
-      { name: 'providers', close: () => this.#shared.unbindAllAsync() },
-    ];
+  /**
+   * Everything that is bound, dependencies before their dependants. `start` makes an instance and waits for its
+   * `@postConstruct`, and `close` runs its `@preDestroy`.
+   */
+  get instances(): Pick<Part, 'name' | 'lifecycle'>[] {
+    return [{ name: 'providers', lifecycle: { close: () => this.#shared.unbindAllAsync() } }, ...this.#order];
   }
 
   async #need(
@@ -170,7 +176,7 @@ export class Injector {
 
   #remember(container: Container, token: ServiceIdentifier): void {
     if (!this.#order.some((known) => known.container === container && known.token === token)) {
-      this.#order.push({ container, token });
+      this.#order.push(new Binding(container, token));
     }
   }
 }

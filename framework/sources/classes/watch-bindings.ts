@@ -2,11 +2,17 @@ import { ContainerModule, type BindToFluentSyntax, type ServiceIdentifier } from
 import type { Class } from './declarations.ts';
 import { makeInjectable } from './dependencies.ts';
 
-/** By its shape, since a user's JavaScript may have another copy of inversify than the command's bundle. */
+/** A user's JavaScript may import another copy of inversify, whose modules have the same members. */
 export function isContainerModule(value: unknown): value is ContainerModule {
-  const candidate = value as Partial<ContainerModule> | undefined;
+  if (value instanceof ContainerModule) return true;
+  if (typeof value !== 'object' || value === null) return false;
+  const members = (prototype: unknown): string =>
+    Object.getOwnPropertyNames(prototype ?? {})
+      .sort()
+      .join();
   return (
-    typeof candidate?.load === 'function' && /^_?ContainerModule\d*$/.test(candidate.constructor?.name ?? '')
+    members(Object.getPrototypeOf(value)) === members(ContainerModule.prototype) &&
+    Object.keys(value).length === 0
   );
 }
 

@@ -1,46 +1,42 @@
 import type { Client } from '../../client/client.ts';
-import { chooseFrom } from '../../errors/suggest.ts';
 import { messageSchema } from '../../codec/protobuf/message-schema.ts';
 import type { ProtoMethod } from '../../codec/protobuf/message-type.ts';
-import type { HostedService } from '../../service/hosted-service.ts';
+import { chooseFrom } from '../../errors/suggest.ts';
+import type { MethodDefinition } from '../../method/definition.ts';
 import { refusingUnknownKeys } from '../../schema/compile.ts';
-import type { MethodDefinition } from '../../method/served-method.ts';
+import { defineSource, type SourceHost } from '../../service/source.ts';
 
-/** Adds a tool for each method that `mcp.expose` lists, and reports those that cannot be one. */
-export function expose(service: HostedService, clients: ReadonlyMap<string, Client>): void {
-  for (const [i, { backend, methods }] of service.config.mcp!.expose.entries()) {
-    const entry = ['mcp', 'expose', i];
-    const client = clients.get(backend);
-    if (client === undefined) {
-      service.report(
-        [...entry, 'backend'],
-        `no backend is named "${backend}"`,
-        chooseFrom(backend, clients.keys()),
-      );
-      continue;
-    }
-    if (client.config.proto.length === 0) {
-      const fix = 'Add proto to its entry under client.service.';
-      service.report([...entry, 'backend'], `${backend} has no .proto to take schemas from`, fix);
-      continue;
-    }
-    for (const [j, { method, name, description }] of methods.entries()) {
-      const key = [...entry, 'methods', j];
-      const { proto } = client.methods.find(method);
-      if (proto === undefined) {
-        const message = `the .proto of ${backend} has no method "${method}"`;
-        service.report([...key, 'method'], message, chooseFrom(method, client.methods.names));
-      } else if (proto.streaming) {
-        service.report(
-          [...key, 'method'],
-          `${method} streams, and streaming RPCs are not supported`,
-          'Remove it.',
-        );
-      } else {
-        service.methods.add(toolOf(client, proto, name ?? proto.name, description ?? proto.comment), key);
-      }
-    }
+/** The source behind `mcp.expose`: a tool for each listed method of a backend that has a `.proto`. */
+export const exposedMethods = defineSource('expose', () => ({
+  load: (host) => host.config.mcp!.expose.flatMap((_, index) => expose(host, index)),
+}));
+
+function expose({ config, backends, report }: SourceHost, index: number): MethodDefinition[] {
+  const { backend, methods } = config.mcp!.expose[index]!;
+  const entry = ['mcp', 'expose', index];
+  const client = backends.get(backend) as Client | undefined;
+  if (client === undefined) {
+    report([...entry, 'backend'], `no backend is named "${backend}"`, chooseFrom(backend, backends.keys()));
+    return [];
   }
+  if (client.config.proto.length === 0) {
+    const fix = 'Add proto to its entry under client.service.';
+    report([...entry, 'backend'], `${backend} has no .proto to take schemas from`, fix);
+    return [];
+  }
+  return methods.flatMap(({ method, name, description }, i) => {
+    const key = [...entry, 'methods', i];
+    const { proto } = client.methods.find(method);
+    if (proto && !proto.streaming)
+      return { ...toolOf(client, proto, name ?? proto.name, description ?? proto.comment), key };
+    if (proto)
+      report([...key, 'method'], `${method} streams, and streaming RPCs are not supported`, 'Remove it.');
+    else {
+      const message = `the .proto of ${backend} has no method "${method}"`;
+      report([...key, 'method'], message, chooseFrom(method, client.methods.names));
+    }
+    return [];
+  });
 }
 
 function toolOf(
@@ -61,8 +57,9 @@ function toolOf(
     name,
     group: client.config.name,
     origin: proto.path,
-    options: { description, input, output: messageSchema(proto.output, 'output') },
-    self: () => client,
+    description,
+    input,
+    output: messageSchema(proto.output, 'output'),
     run: (args, ctx) => client.call(ctx, proto.path, isBare ? (args as { value: unknown }).value : args),
   };
 }

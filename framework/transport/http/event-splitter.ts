@@ -1,5 +1,5 @@
 import { StringDecoder } from 'node:string_decoder';
-import type { Body } from '../../log/access-log.ts';
+import type { Body } from '../../log/body.ts';
 
 const LINE_END = /\r\n|\n|\r/g;
 

@@ -1,10 +1,12 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { AuthError } from '../../auth/refusal.ts';
-import type { Call, Source } from '../../call/call.ts';
-import type { Caller, Metadata } from '../../call/context.ts';
-import { publicError, type RpcError } from '../../errors/rpc-error.ts';
+import type { Call } from '../../call/call.ts';
+import { maskError } from '../../call/pipeline.ts';
+import type { HttpSummary, IncomingRequest } from '../../call/request.ts';
+import { Code, errorSummary, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import { OTHER } from '../../metrics/label-set.ts';
-import type { HostedService } from '../../service/hosted-service.ts';
+import { endOfTurn } from '../../runtime/timers.ts';
+import type { ProtocolService } from '../protocol.ts';
 import { Tap } from './tap.ts';
 import { decodeTransInfo, errorHeaders, statusOf } from './trpc-headers.ts';
 
@@ -12,6 +14,8 @@ const EXCHANGE = Symbol('exchange');
 const METHODS = new Set(['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS']);
 const OF_THE_BODY =
   /^(content-(?!security)|etag|last-modified|cache-control|expires|transfer-encoding|trailer)/;
+/** How long the rest of a refused body is read and thrown away, so that the client gets to see the refusal. */
+const LINGER = 2000;
 const SAFE_ID = /^[\w.:-]{1,64}$/;
 
 type Carrier = IncomingMessage & { [EXCHANGE]?: Exchange; originalUrl?: string };
@@ -20,48 +24,51 @@ export function exchangeOf(req: IncomingMessage): Exchange | undefined {
   return (req as Carrier)[EXCHANGE];
 }
 
-/** One HTTP request with its response: it logs both, measures them, and can answer with an error. */
-export class Exchange implements Source {
+/** One HTTP request with its response: it reads the one, logs and measures both, and can answer with an error. */
+export class Exchange implements HttpSummary {
+  readonly incoming: IncomingRequest;
   readonly requestId: string;
   readonly headers: IncomingHttpHeaders;
-  readonly peer: string;
-  readonly timeout: number;
   readonly tap: Tap;
+  readonly method: string;
   /** The URL as the client sent it, whatever a router makes of `req.url`. */
   readonly url: string;
-  caller: Caller | undefined;
-  metadata: Metadata | undefined;
-  traceId: string | undefined;
   /** A metric's label, so never the client's text. */
   route = OTHER;
   /** For the log. */
   error: RpcError | undefined;
   /** The call that a plain handler is running in. */
   context: Call | undefined;
-  onInnerCall: (() => void) | undefined;
-  /** Gives a JSON body for a failure. As in tRPC-Go, there is none by default. */
+  /** Returns a JSON body for a failure. As in tRPC-Go, there is none by default. */
   bodyFor: ((error: RpcError) => string) | undefined;
-  /** Its place among the server's open exchanges. */
-  place = 0;
+  /** Where an OAuth client finds the protected-resource metadata, if the service publishes any. */
+  metadataUrl: ((req: IncomingMessage) => string) | undefined;
+  /** Its slot among the server's open exchanges. */
+  slot = 0;
   closed = false;
-  /** Told once the response is complete, or its connection has gone. */
+  /** Called once the response is complete, or its connection has gone. */
   onClose: (() => void) | undefined;
 
-  readonly #started = performance.now();
   #streamOpened = 0;
 
   constructor(
-    readonly service: HostedService,
+    readonly service: ProtocolService,
     readonly req: IncomingMessage,
     readonly res: ServerResponse,
     private readonly done?: (exchange: Exchange) => void,
   ) {
     const headers = (this.headers = req.headers);
     const given = headers['x-request-id'];
-    this.requestId =
-      typeof given === 'string' && SAFE_ID.test(given) ? given : service.shared.nextRequestId();
-    this.peer = req.socket.remoteAddress ?? '';
-    this.timeout = Math.max(0, Number(headers['trpc-timeout'] ?? 0) || 0);
+    this.incoming = service.receive({
+      requestId: typeof given === 'string' && SAFE_ID.test(given) ? given : undefined,
+      headers,
+      peer: req.socket.remoteAddress,
+      timeout: Math.max(0, Number(headers['trpc-timeout'] ?? 0) || 0),
+      callerService: headers['trpc-caller'] as string | undefined,
+      http: this,
+    });
+    this.requestId = this.incoming.requestId;
+    this.method = req.method!;
     this.url = (req as Carrier).originalUrl ?? req.url ?? '/';
     (req as Carrier)[EXCHANGE] = this;
     this.tap = new Tap(this);
@@ -70,14 +77,55 @@ export class Exchange implements Source {
     res.on('error', (error) => this.mask(error));
   }
 
-  get callerService(): string | undefined {
-    return this.headers['trpc-caller'] as string | undefined;
+  get status(): number | undefined {
+    return this.res.headersSent ? this.res.statusCode : undefined;
+  }
+
+  get isLongLived(): boolean {
+    return this.tap.isEventStream && this.method === 'GET';
   }
 
   /** Throws error 1 for a malformed `trpc-trans-info`. */
   readMetadata(): void {
     const header = this.headers['trpc-trans-info'];
-    if (typeof header === 'string') this.metadata = decodeTransInfo(header);
+    if (typeof header === 'string') this.incoming.metadata = decodeTransInfo(header);
+  }
+
+  /** Reads a request's body, up to the service's `max_body_size`. Resolves to undefined if the client goes away. */
+  readBody(): Promise<Buffer | undefined> {
+    const { req, service } = this;
+    const limit = this.incoming.generation.config.max_body_size;
+    return new Promise((resolve, reject) => {
+      let chunks: Buffer[] = [];
+      let size = 0;
+      const refuse = (): void => {
+        chunks = [];
+        req.off('data', collect).resume();
+        setTimeout(() => req.complete || req.destroy(), LINGER).unref();
+        service.metrics.rejected('body_size');
+        reject(
+          frameworkError(Code.Decode, `The body is larger than ${limit} bytes (max_body_size).`, {
+            status: 413,
+          }),
+        );
+      };
+      const collect = (chunk: Buffer): void => {
+        size += chunk.length;
+        if (size > limit) refuse();
+        else chunks.push(chunk);
+      };
+      if (req.destroyed) return resolve(undefined);
+      if (Number(req.headers['content-length']) > limit) return refuse();
+      req.on('data', collect);
+      req.on('end', () => {
+        const body = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks);
+        // The requests of one turn then take each step together, while its code is in the processor's cache. That
+        // saves about a fifth of a call's CPU under load.
+        void endOfTurn().then(() => resolve(body));
+        chunks = [];
+      });
+      req.on('error', () => resolve(undefined));
+    });
   }
 
   streamOpened(): void {
@@ -89,7 +137,7 @@ export class Exchange implements Source {
     return {
       'x-request-id': this.requestId,
       ...(error instanceof AuthError && {
-        'www-authenticate': error.challenge(this.service.metadataUrl?.(this.req)),
+        'www-authenticate': error.challenge(this.metadataUrl?.(this.req)),
       }),
       ...(error.retryAfter !== undefined && { 'retry-after': String(Math.ceil(error.retryAfter / 1000)) }),
     };
@@ -97,10 +145,7 @@ export class Exchange implements Source {
 
   /** What the client may be told of a failure outside any call. The rest is logged. */
   mask(thrown: unknown): RpcError {
-    const error = publicError(thrown, this.requestId);
-    if ('cause' in error)
-      this.service.logger.error('request failed', { request_id: this.requestId, error: error.cause });
-    return error;
+    return maskError(thrown, this.requestId, this.service.logger);
   }
 
   /** Answers as tRPC-Go does, or ends a response that has begun. What the handler writes afterwards is dropped. */
@@ -141,26 +186,28 @@ export class Exchange implements Source {
   #close(): void {
     this.closed = true;
     this.onClose?.();
-    const { service, req, res, error } = this;
+    const { service, incoming, method, res, error } = this;
     const now = performance.now();
     // nginx's number for a client that left before it was answered.
-    const status = res.headersSent ? res.statusCode : 499;
+    const status = this.status ?? 499;
     const body = this.tap.finish();
     if (service.accessLog.enabled) {
       service.accessLog.response(this.requestId, {
         status,
         headers: this.tap.responseHeaders(),
         body,
-        duration: now - this.#started,
-        error: error && `type:${error.type}, code:${error.code}, msg:${error.message}`,
-        caller: this.caller?.id,
-        traceId: this.traceId,
+        duration: now - incoming.received,
+        error: error && errorSummary(error),
+        caller: incoming.caller?.id,
+        traceId: incoming.traceId,
         aborted: !res.writableEnded,
       });
     }
-    service.metrics.instruments?.httpRequests.observe(
-      [service.name, METHODS.has(req.method!) ? req.method! : OTHER, status, this.route],
-      ((this.#streamOpened || now) - this.#started) / 1000,
+    service.metrics.httpRequest(
+      METHODS.has(method) ? method : OTHER,
+      status,
+      this.route,
+      ((this.#streamOpened || now) - incoming.received) / 1000,
     );
     this.done?.(this);
   }

@@ -1,6 +1,5 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import { bodyOf, type Body } from '../../log/access-log.ts';
-import { Capture } from './capture.ts';
+import { bodyOf, type Body } from '../../log/body.ts';
 import { EventSplitter } from './event-splitter.ts';
 import type { Exchange } from './exchange.ts';
 
@@ -59,10 +58,10 @@ export class Tap {
     const capture = this.#request;
     if (capture === undefined) return;
     this.#request = undefined;
-    const { service, requestId, req, url, peer, headers } = this.#exchange;
+    const { service, requestId, method, url, incoming, headers } = this.#exchange;
     if (!service.accessLog.enabled) return;
     body ??= capture.take(headers['content-type'], headers['content-encoding'], size);
-    service.accessLog.request(requestId, { method: req.method!, url, peer, headers, body });
+    service.accessLog.request(requestId, { method, url, peer: incoming.peer, headers, body });
   }
 
   /** Gives the start of the response's body. */
@@ -109,7 +108,7 @@ export class Tap {
     if (length === 0 && headers['transfer-encoding'] === undefined) return this.logRequest();
     const saw = (chunk: Buffer | null): void => {
       if (chunk === null) return this.logRequest();
-      service.bytesReceived += chunk.length;
+      service.metrics.bytesReceived += chunk.length;
       if (chunk.length === length && length <= this.#limit) {
         // The usual case, a whole body in one piece, needs no copy.
         const about = { contentType: headers['content-type'], contentEncoding: headers['content-encoding'] };
@@ -187,9 +186,50 @@ export class Tap {
       : (written as Uint8Array | string);
     const size = Buffer.byteLength(chunk);
     const { service } = this.#exchange;
-    service.bytesSent += size;
+    service.metrics.bytesSent += size;
     if (!this.isEventStream) return this.#response.add(chunk, size);
     this.#response.size += size;
     if (service.accessLog.enabled) this.#events?.add(chunk);
+  }
+}
+
+/** The size of a body that passes by, and a copy of its start. */
+class Capture {
+  size = 0;
+  #kept = 0;
+  #chunks: (Buffer | string)[] = [];
+
+  constructor(private readonly limit: number) {}
+
+  get isFull(): boolean {
+    return this.size > this.limit;
+  }
+
+  /** A string is taken as UTF-8. */
+  add(chunk: Uint8Array | string, size: number): void {
+    this.size += size;
+    const room = this.limit - this.#kept;
+    if (room <= 0 || size === 0) return;
+    // Bytes are copied, since their owner may reuse them.
+    this.#chunks.push(
+      typeof chunk === 'string' ? chunk.slice(0, room) : Buffer.from(chunk.subarray(0, room)),
+    );
+    this.#kept += size;
+  }
+
+  /** Gives the body and lets go of the copy. */
+  take(contentType: unknown, contentEncoding: unknown, size = this.size): Body | undefined {
+    const chunks = this.#chunks;
+    this.#chunks = [];
+    this.#kept = this.limit;
+    if (size === 0) return undefined;
+    const [first] = chunks;
+    if (chunks.length === 1 && typeof first === 'string') return { text: first, size };
+    const head =
+      chunks.length === 1 ? (first as Buffer) : Buffer.concat(chunks.map((chunk) => Buffer.from(chunk)));
+    return bodyOf(head, size, {
+      contentType: contentType as string,
+      contentEncoding: contentEncoding as string,
+    });
   }
 }

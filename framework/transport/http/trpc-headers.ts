@@ -1,10 +1,9 @@
 // tRPC's HTTP conventions: metadata and errors in `trpc-*` headers.
-import { isUtf8 } from 'node:buffer';
 import type { OutgoingHttpHeaders } from 'node:http';
-import type { Metadata } from '../../call/context.ts';
+import { isObject } from '../../codec/json.ts';
+import { metadataValue, type Metadata } from '../../codec/metadata.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import { unicodeEscape } from '../../runtime/text.ts';
-import { isObject } from '../../codec/json.ts';
 
 const STATUS: Readonly<Record<number, number>> = {
   [Code.Decode]: 400,
@@ -46,10 +45,6 @@ function headerText(message: string): string {
     );
   const bytes = Buffer.alloc(MAX_MESSAGE_BYTES);
   return bytes.toString('latin1', 0, bytes.write(escaped));
-}
-
-export function metadataValue(bytes: Uint8Array): string | Uint8Array {
-  return isUtf8(bytes) ? Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength).toString() : bytes;
 }
 
 export function decodeTransInfo(header: string): Metadata {

@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import {
   createServer,
   type IncomingMessage,
@@ -7,11 +8,10 @@ import {
 } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import type { Socket } from 'node:net';
-import { Roster } from '../../runtime/roster.ts';
-import { MAX_DELAY } from '../../runtime/timers.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import type { HostedService } from '../../service/hosted-service.ts';
-import type { ProtocolServer } from '../protocol.ts';
+import { SlotList } from '../../runtime/slot-list.ts';
+import { MAX_DELAY } from '../../runtime/timers.ts';
+import type { ProtocolServer, ProtocolService } from '../protocol.ts';
 import { Exchange } from './exchange.ts';
 
 /** The path of a request's URL, which a proxy may have sent in absolute form. */
@@ -36,9 +36,11 @@ function inTurn(serve: RequestListener): RequestListener {
     const count = (change: number): void => void waiting.set(socket, (waiting.get(socket) ?? 0) + change);
     count(1);
     if (waiting.get(socket)! > MAX_PIPELINED) return void socket.destroy();
+    // The socket is handed over in the async context of the request before, which may be another caller's.
+    const resume = AsyncResource.bind(() => socket.destroyed || serve(req, res));
     res.once('socket', () => {
       count(-1);
-      process.nextTick(() => socket.destroyed || serve(req, res));
+      process.nextTick(resume);
     });
   };
 }
@@ -46,11 +48,12 @@ function inTurn(serve: RequestListener): RequestListener {
 /** The HTTP or HTTPS server of a service, with its timeouts. It hands each request over as an `Exchange`. */
 export class WebServer implements ProtocolServer {
   readonly server: Server;
-  protected readonly open = new Roster<Exchange>();
+  readonly urlScheme: string;
+  readonly #open = new SlotList<Exchange>();
   #keepAlive: boolean;
   #onEmpty: (() => void) | undefined;
 
-  constructor(service: HostedService, serve: (exchange: Exchange) => void) {
+  constructor(service: ProtocolService, serve: (exchange: Exchange) => void) {
     const { config, tls } = service;
     const readTimeout = Math.min(config.read_timeout, MAX_DELAY);
     const options = {
@@ -63,16 +66,17 @@ export class WebServer implements ProtocolServer {
       keepAliveInitialDelay: 60_000,
     };
     const done = (exchange: Exchange): void => {
-      this.open.remove(exchange, exchange.place);
-      if (this.open.size === 0) this.#onEmpty?.();
+      this.#open.remove(exchange, exchange.slot);
+      if (this.#open.size === 0) this.#onEmpty?.();
     };
     const accept = (req: IncomingMessage, res: ServerResponse): void => {
       if (!this.#keepAlive) res.shouldKeepAlive = false;
       const exchange = new Exchange(service, req, res, done);
-      exchange.place = this.open.add(exchange);
+      exchange.slot = this.#open.add(exchange);
       serve(exchange);
     };
     const listener = inTurn(accept);
+    this.urlScheme = tls ? 'https' : 'http';
     this.#keepAlive = !config.disable_keep_alives;
     this.server = tls
       ? createSecureServer({ ...options, ...tls, handshakeTimeout: readTimeout }, listener)
@@ -81,19 +85,19 @@ export class WebServer implements ProtocolServer {
 
   leave(): void {
     this.#keepAlive = false;
-    for (const { res } of this.open.list()) if (!res.headersSent) res.shouldKeepAlive = false;
+    for (const { res } of this.#open.list()) if (!res.headersSent) res.shouldKeepAlive = false;
   }
 
   /** Waits for the responses that are still being written. Event streams that a client opened with GET are ended. */
   async close(): Promise<void> {
-    for (const { req, res, tap, context } of this.open.list()) {
-      if (req.method !== 'GET' || !tap.isEventStream) continue;
+    for (const { isLongLived, res, tap, context } of this.#open.list()) {
+      if (!isLongLived) continue;
       context?.abortSignal(frameworkError(Code.Cancelled, 'The server is stopping.'));
       res.end();
       tap.seal();
       // A client that has stopped reading its stream must not hold up the stop.
       setTimeout(() => res.destroy(), 100).unref();
     }
-    if (this.open.size > 0) await new Promise<void>((resolve) => (this.#onEmpty = resolve));
+    if (this.#open.size > 0) await new Promise<void>((resolve) => (this.#onEmpty = resolve));
   }
 }

@@ -1,26 +1,26 @@
-import { chooseFrom } from '../../errors/suggest.ts';
-import type { HostedService } from '../../service/hosted-service.ts';
-import type { JsonSchema } from '../../schema/schema.ts';
-import type { ServedMethod } from '../../method/served-method.ts';
 import { compareSchema } from '../../codec/protobuf/compare-schema.ts';
 import type { MessageType, ProtoMethod, Protos, ProtoService } from '../../codec/protobuf/message-type.ts';
 import { alternatives, typesOf } from '../../codec/protobuf/schema-alternatives.ts';
+import { chooseFrom } from '../../errors/suggest.ts';
+import type { MethodInfo } from '../../method/served-method.ts';
+import type { JsonSchema } from '../../schema/schema.ts';
+import type { ViewInput } from '../protocol.ts';
 
 /** Pairs a service's methods with those of its `.proto` files, and reports where the two disagree. */
 export function matchProtos(
-  service: HostedService,
-  methods: readonly ServedMethod[],
+  methods: readonly MethodInfo[],
   protos: Protos,
-): Map<ServedMethod, ProtoMethod> {
-  const pairs = new Map<ServedMethod, ProtoMethod>();
-  const groups = [...new Set(methods.map(({ definition }) => definition.group))];
+  report: ViewInput['report'],
+): Map<MethodInfo, ProtoMethod> {
+  const pairs = new Map<MethodInfo, ProtoMethod>();
+  const groups = [...new Set(methods.map((method) => method.group))];
   const anyDescribed = groups.some((group) => protos.services.has(group));
   for (const group of groups) {
     const declared = protos.services.get(group);
-    const own = methods.filter(({ definition }) => definition.group === group);
-    if (declared) matchService(service, own, declared, pairs);
+    const own = methods.filter((method) => method.group === group);
+    if (declared) matchService(own, declared, pairs, report);
     else {
-      service.report(
+      report(
         ['proto'],
         `no service in the .proto is named "${group}"${anyDescribed ? ', so that class takes JSON alone' : ''}`,
         `Give @Service the name in the .proto. ${chooseFrom(group, protos.services.keys())}`,
@@ -32,30 +32,31 @@ export function matchProtos(
 }
 
 function matchService(
-  service: HostedService,
-  methods: readonly ServedMethod[],
+  methods: readonly MethodInfo[],
   declared: ProtoService,
-  pairs: Map<ServedMethod, ProtoMethod>,
+  pairs: Map<MethodInfo, ProtoMethod>,
+  report: ViewInput['report'],
 ): void {
   for (const method of methods) {
-    const report = (message: string, fix: string): void => service.methods.report(method, message, fix);
     const proto = declared.methods.get(method.name);
     if (proto === undefined) {
       report(
+        method,
         `${declared.name} in the .proto has no such rpc`,
         chooseFrom(method.name, declared.methods.keys()),
       );
     } else if (proto.streaming) {
-      report('it streams in the .proto, and streaming RPCs are not supported', 'Remove the method.');
+      report(method, 'it streams in the .proto, and streaming RPCs are not supported', 'Remove the method.');
     } else {
       pairs.set(method, proto);
       for (const side of ['input', 'output'] as const) {
-        const json = method.rules[side]?.json;
+        const json = method[`${side}Schema`];
         if (json === undefined) continue;
         const schema = side === 'output' ? asSent(json, proto.output) : json;
         for (const { field, message } of compareSchema(schema, proto[side], side)) {
           const where = field === '' ? '' : ` at "${field}"`;
           report(
+            method,
             `its ${side} disagrees with the .proto${where}: ${message}`,
             'Change the schema or the .proto.',
           );
@@ -67,9 +68,9 @@ function matchService(
     if (methods.some((method) => method.name === name)) continue;
     if (streaming) {
       const message = `${path} streams, and streaming RPCs are not supported`;
-      service.report(['proto'], message, 'Its callers get error 12.', 'warning');
+      report(['proto'], message, 'Its callers get error 12.', 'warning');
     } else {
-      service.report(['proto'], `no method serves ${path}`, `Add a @Method or @Tool named "${name}".`);
+      report(['proto'], `no method serves ${path}`, `Add a @Method or @Tool named "${name}".`);
     }
   }
 }

@@ -1,24 +1,20 @@
 import type { Call } from '../../call/call.ts';
-import { Code, frameworkError } from '../../errors/rpc-error.ts';
-import { Content } from '../../method/content.ts';
-import type { ServedMethod } from '../../method/served-method.ts';
-import { isObject } from '../../codec/json.ts';
 import { readBody, Serialization, writeBody } from '../../codec/body.ts';
 import { CodecError } from '../../codec/codec-error.ts';
 import { stringifyJson } from '../../codec/json-text.ts';
+import { isObject } from '../../codec/json.ts';
 import type { ProtoMethod } from '../../codec/protobuf/message-type.ts';
 import { messageFromQuery, valueFromQuery } from '../../codec/query.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { Content } from '../../method/content.ts';
+import type { MethodInfo } from '../../method/served-method.ts';
 
 /** A served method with its messages, if a `.proto` has them. It also notes each body on the call, as JSON. */
 export class Rpc {
-  readonly path: string;
-
   constructor(
-    readonly method: ServedMethod,
+    readonly method: MethodInfo,
     private readonly proto: ProtoMethod | undefined,
-  ) {
-    this.path = method.rpcName;
-  }
+  ) {}
 
   /** Throws a `CodecError`, as `readQuery` does. */
   read(call: Call, serialization: number, body: Buffer): unknown {
@@ -30,7 +26,7 @@ export class Rpc {
   readQuery(call: Call, query: string): unknown {
     const request = this.proto
       ? messageFromQuery(this.proto.input, query)
-      : valueFromQuery(this.method.rules.input?.json, query);
+      : valueFromQuery(this.method.inputSchema, query);
     call.requestText = stringifyJson(request);
     return request;
   }

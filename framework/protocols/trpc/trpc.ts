@@ -1,19 +1,27 @@
 import { createServer, type Server, type Socket } from 'node:net';
 import { createServer as createSecureServer } from 'node:tls';
+import type { IncomingRequest } from '../../call/request.ts';
 import { every, MAX_DELAY } from '../../runtime/timers.ts';
-import type { HostedService } from '../../service/hosted-service.ts';
-import type { ProtocolServer } from '../../transport/protocol.ts';
+import { defineProtocol, type ProtocolServer, type ProtocolService } from '../../transport/protocol.ts';
+import type { RpcTable } from '../../transport/rpc/rpc-table.ts';
 import type { TrpcConnection } from './connection.ts';
 
 /** `protocol: trpc`. */
-export class TrpcServer implements ProtocolServer {
+export const trpc = defineProtocol('trpc', (service) => new TrpcServer(service));
+
+class TrpcServer implements ProtocolServer {
   readonly server: Server;
   readonly #connections = new Set<TrpcConnection>();
+  readonly #tableOf: (request: IncomingRequest) => RpcTable;
   #adopt!: (socket: Socket) => TrpcConnection;
   #sweeper: NodeJS.Timeout | undefined;
 
-  constructor(private readonly service: HostedService) {
+  constructor(private readonly service: ProtocolService) {
     const { config, tls } = service;
+    // The codecs are loaded here and in `prepare`, so that a server with no such service does not pay for them.
+    this.#tableOf = service.view(async (input) =>
+      (await import('../../transport/rpc/rpc-table.ts')).RpcTable.of(service, input),
+    );
     const accept = (socket: Socket): void => {
       const connection = this.#adopt(socket);
       this.#connections.add(connection);
@@ -28,12 +36,9 @@ export class TrpcServer implements ProtocolServer {
     this.server.on('tlsClientError', (_: Error, socket: Socket) => socket.destroy());
   }
 
-  /** The codecs are loaded here, so that a server with no such service does not pay for them. */
   async prepare(): Promise<void> {
-    const { RpcTable } = await import('../../transport/rpc/rpc-table.ts');
     const { TrpcConnection } = await import('./connection.ts');
-    const table = await RpcTable.of(this.service);
-    this.#adopt = (socket) => new TrpcConnection(socket, this.service, table);
+    this.#adopt = (socket) => new TrpcConnection(socket, this.service, this.#tableOf);
   }
 
   /** One timer checks every connection's limits, which costs a call nothing. */

@@ -1,0 +1,86 @@
+import { randomBytes } from 'node:crypto';
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Caller } from '../auth/caller.ts';
+import type { Metadata } from '../codec/metadata.ts';
+import type { ServiceConfig } from '../config/config.ts';
+
+export interface CallOptions {
+  /** For a service with `auth`, `authorization` carries the bearer token. */
+  headers?: IncomingHttpHeaders;
+  metadata?: Metadata;
+  peer?: string;
+  /** The milliseconds that the caller will wait. */
+  timeout?: number;
+}
+
+export interface RequestOptions extends CallOptions {
+  /** Defaults to a new one. */
+  requestId?: string;
+  /** Set it if the caller is known already. No token is then asked for. */
+  caller?: Caller;
+  /** tRPC's name of the calling service. */
+  callerService?: string;
+  attachment?: Uint8Array;
+  http?: HttpSummary;
+}
+
+/** What the admin page shows of an HTTP request. */
+export interface HttpSummary {
+  readonly method: string;
+  readonly url: string;
+  /** Undefined until the response has begun. */
+  readonly status: number | undefined;
+  /** Whether it is a GET that was answered with an event stream. */
+  readonly isLongLived: boolean;
+}
+
+/** One request as plain data, whatever carried it. An HTTP request with a batch in it starts several calls. */
+export interface IncomingRequest {
+  readonly requestId: string;
+  /** On the clock of `performance.now()`. */
+  readonly received: number;
+  /** The service as it was when the request arrived. The request and its calls keep it to their end. */
+  readonly generation: { readonly config: ServiceConfig };
+  readonly headers: IncomingHttpHeaders;
+  readonly peer: string;
+  /** The milliseconds that the caller will wait, or 0. */
+  readonly timeout: number;
+  readonly callerService: string | undefined;
+  readonly attachment: Uint8Array | undefined;
+  readonly http: HttpSummary | undefined;
+  metadata: Metadata | undefined;
+  caller: Caller | undefined;
+  /** Set by a tracer, for the request's log lines. */
+  traceId: string | undefined;
+  /** Called when a call begins, so that one which already spans the request can stop being timed and counted. */
+  onCall: (() => void) | undefined;
+}
+
+export function incomingRequest(
+  generation: IncomingRequest['generation'],
+  requestId: string,
+  options: RequestOptions,
+): IncomingRequest {
+  return {
+    requestId,
+    received: performance.now(),
+    generation,
+    headers: options.headers ?? {},
+    peer: options.peer ?? '',
+    timeout: options.timeout ?? 0,
+    callerService: options.callerService,
+    attachment: options.attachment,
+    http: options.http,
+    metadata: options.metadata,
+    caller: options.caller,
+    traceId: undefined,
+    onCall: undefined,
+  };
+}
+
+/** Ids that differ between replicas and restarts, and cost no randomness for each request. */
+export function requestIds(): () => string {
+  const prefix = `${randomBytes(5).toString('hex')}-`;
+  let count = 0;
+  return () => prefix + ++count;
+}

@@ -1,0 +1,135 @@
+// From the definitions of all sources to a method set.
+import type { Filter } from '../call/filter.ts';
+import type { CallRules } from '../call/pipeline.ts';
+import type { KeyPath, Report } from '../config/config.ts';
+import { messageOf } from '../errors/rpc-error.ts';
+import type { Problem } from '../errors/startup-error.ts';
+import { chooseFrom } from '../errors/suggest.ts';
+import { compileSchema } from '../schema/compile.ts';
+import type { CompiledSchema, Schema } from '../schema/schema.ts';
+import type { CompleteDefinition, MethodOptions } from './definition.ts';
+import { isCallable, MethodSet } from './method-set.ts';
+import { ServedMethod, type MethodService } from './served-method.ts';
+
+interface Compilation extends CallRules {
+  readonly service: MethodService;
+  readonly report: Report;
+  /** Over stdio there is no authentication, and scopes do not apply. */
+  readonly overStdio: boolean;
+  /** Whether a source may add methods later. A policy for an unknown name is then no error. */
+  readonly mayChange: boolean;
+  resolveFilter(name: string, key: KeyPath): Filter[];
+  /** Whether metrics may use the method's name as a label. */
+  admitLabel(definition: CompleteDefinition): boolean;
+}
+
+const NO_ARGUMENTS = { type: 'object', properties: {} };
+
+/** Compiles the schemas and applies the policy, reporting each mistake. */
+export async function compileMethods(
+  definitions: readonly CompleteDefinition[],
+  compilation: Compilation,
+): Promise<MethodSet> {
+  const methods: ServedMethod[] = [];
+  const scopesInUse = new Set<string>();
+  for (const definition of withoutDuplicates(definitions, compilation.report))
+    methods.push(await compileMethod(definition, compilation, scopesInUse));
+  const set = new MethodSet(methods);
+
+  const { config, report, mayChange } = compilation;
+  const names = new Set(set.callable.map(({ name }) => name));
+  for (const name of Object.keys(config.tools)) {
+    if (!names.has(name))
+      report(
+        ['tools', name],
+        `no tool is named "${name}"`,
+        chooseFrom(name, names),
+        mayChange ? 'warning' : 'error',
+      );
+  }
+  return set;
+}
+
+/** Reports a mistake in a method, at the key that brought it in. */
+export function reportMethod(
+  report: Report,
+  { kind, name, origin, key }: CompleteDefinition,
+  message: string,
+  fix: string,
+  severity?: Problem['severity'],
+): void {
+  report(key, `${kind} ${name} (${origin}): ${message}`, fix, severity);
+}
+
+function withoutDuplicates(definitions: readonly CompleteDefinition[], report: Report): CompleteDefinition[] {
+  const seen = new Map<string, CompleteDefinition>();
+  return definitions.filter((definition) => {
+    const { kind, name, group } = definition;
+    const identities = [
+      ...(kind === 'method' ? [] : [`${kind} "${name}"`]),
+      ...(isCallable(kind) ? [`RPC "/${group}/${name}"`] : []),
+    ];
+    const clash = identities.find((identity) => seen.has(identity));
+    if (clash === undefined) for (const identity of identities) seen.set(identity, definition);
+    else {
+      const message = `duplicate ${clash}: ${seen.get(clash)!.origin} has it too`;
+      reportMethod(report, definition, message, 'Give one of them another name.');
+    }
+    return clash === undefined;
+  });
+}
+
+async function compileMethod(
+  definition: CompleteDefinition,
+  compilation: Compilation,
+  scopesInUse: Set<string>,
+): Promise<ServedMethod> {
+  const { config, auth, report } = compilation;
+  const { kind, name } = definition;
+  const options: MethodOptions = definition;
+  const policy = isCallable(kind) && Object.hasOwn(config.tools, name) ? config.tools[name] : undefined;
+
+  const own = [...(options.scopes ?? []), ...(policy?.scopes ?? [])];
+  if (own.length > 0 && !config.auth && !compilation.overStdio) {
+    const fix = 'Add auth to the service, or remove the scopes.';
+    reportMethod(report, definition, 'it needs scopes, but the service has no auth', fix);
+  }
+  // The service's own scopes are included so that a challenge asks for all that the call needs.
+  const scopes = auth && own.length > 0 ? [...new Set([...auth.config.scopes, ...own])] : [];
+  for (const scope of scopes) scopesInUse.add(scope);
+
+  const ownFilters = (policy?.filter ?? []).flatMap((filter, i) =>
+    config.filter.includes(filter) ? [] : compilation.resolveFilter(filter, ['tools', name, 'filter', i]),
+  );
+
+  const compile = async (
+    schema: Schema | undefined,
+    use: 'input' | 'strict-input' | 'output',
+  ): Promise<CompiledSchema | undefined> => {
+    if (schema === undefined) return undefined;
+    try {
+      return await compileSchema(schema, use);
+    } catch (error) {
+      const side = use === 'output' ? 'output' : 'input';
+      reportMethod(
+        report,
+        definition,
+        `its ${side} cannot be used: ${messageOf(error)}`,
+        `Change the ${side} schema.`,
+      );
+      return undefined;
+    }
+  };
+  const strict = options.strict ?? config.strict_arguments;
+  const input = options.input ?? (strict && kind === 'tool' ? NO_ARGUMENTS : undefined);
+  const rules = {
+    input: await compile(input, strict ? 'strict-input' : 'input'),
+    output: await compile(options.output, 'output'),
+    filters: [...compilation.filters, ...ownFilters],
+    scopes,
+    scopesInUse,
+    policy,
+    labelled: compilation.admitLabel(definition),
+  };
+  return new ServedMethod(definition, rules, compilation.service);
+}

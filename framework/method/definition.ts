@@ -1,0 +1,86 @@
+// A method as its source describes it. The decorators take the same options.
+import type { Annotations, Icon, ToolAnnotations } from '@modelcontextprotocol/server';
+import type { Context } from '../call/context.ts';
+import type { KeyPath } from '../config/config.ts';
+import type { Schema } from '../schema/schema.ts';
+
+interface CommonOptions<Input> {
+  /** Defaults to the method's name. */
+  name?: string;
+  description?: string;
+  input?: Input;
+  /** A caller needs all of these. The service then needs `auth`. */
+  scopes?: readonly string[];
+  /** Names of fields whose values are kept out of the service's logs. */
+  redact?: readonly string[];
+}
+
+interface ShownOptions {
+  /** A name for people. */
+  title?: string;
+  icons?: readonly Icon[];
+  /** Listed as `_meta`. */
+  meta?: Readonly<Record<string, unknown>>;
+}
+
+export interface MethodOptions<Input = Schema, Output = Schema> extends CommonOptions<Input> {
+  output?: Output;
+  /** Repair no arguments, and refuse unknown ones. Defaults to the service's `strict_arguments`. */
+  strict?: boolean;
+}
+
+export interface ToolOptions<Input = Schema, Output = Schema>
+  extends MethodOptions<Input, Output>, ShownOptions {
+  annotations?: ToolAnnotations;
+}
+
+/** The possible values of an argument, or a function that finds them. `self` is the instance of the class, or else the definition. */
+export type Completer =
+  | readonly string[]
+  | ((
+      self: never,
+      typed: string,
+      others: Readonly<Record<string, string>>,
+      ctx: Context,
+    ) => readonly string[] | Promise<readonly string[]>);
+
+export interface PromptOptions<Input = Schema> extends CommonOptions<Input>, ShownOptions {
+  complete?: Readonly<Record<string, Completer>>;
+}
+
+export interface ResourceOptions<Input = Schema> extends PromptOptions<Input> {
+  /** A fixed URI, or an RFC 6570 template whose variables the method receives. */
+  uri: string;
+  mimeType?: string;
+  annotations?: Annotations;
+  /** How long a 2026-07-28 client may keep the contents, in milliseconds, and whether it may share them. */
+  cache?: { ttl: number; scope?: 'private' | 'public' };
+}
+
+export interface OptionsByKind {
+  tool: ToolOptions;
+  method: MethodOptions;
+  resource: ResourceOptions;
+  prompt: PromptOptions;
+}
+
+export type Kind = keyof OptionsByKind;
+
+interface Implementation<K extends Kind> {
+  kind: K;
+  name: string;
+  /** Gets the arguments once `input` has accepted them. */
+  run(args: any, ctx: Context): unknown;
+  /** Its RPC service, as in `/<group>/<name>`. Defaults to the name of its source. */
+  group?: string;
+  /** Names it in errors, such as `Orders.get`. Defaults to the name of its source. */
+  origin?: string;
+  /** The key of the file, below the service, at which its mistakes are reported. */
+  key?: KeyPath;
+}
+
+/** A tool, resource, prompt or RPC: the options of its decorator, a name, and the function that runs it. */
+export type MethodDefinition<K extends Kind = Kind> = { [P in K]: OptionsByKind[P] & Implementation<P> }[K];
+
+/** A definition whose defaults are filled in. */
+export type CompleteDefinition<K extends Kind = Kind> = MethodDefinition<K> & Required<Implementation<K>>;

@@ -1,0 +1,48 @@
+import type { Call } from '../call/call.ts';
+import { AccessLog } from '../log/access-log.ts';
+import { textBody } from '../log/body.ts';
+import type { PluginHost } from '../plugin/plugin.ts';
+import type { Assembly } from './assembly.ts';
+
+/** The public form of a server that its plugins are given. */
+export function pluginHost(app: Assembly): PluginHost {
+  const { file, logs, filters } = app;
+  return {
+    config: file.config,
+    directory: file.directory,
+    logger: logs.logger(),
+    mayListen: !app.overStdio,
+    get registry() {
+      return app.metrics.registry;
+    },
+    addFilter: (name, filter, side = 'server') => void filters[side].set(name, filter),
+    hasFilter: (name, side = 'server') => filters[side].has(name),
+    addScheme: (scheme) => void app.schemes.set(scheme.name, scheme),
+    provide: (token, value) => app.injector.offer(token, () => value),
+    useStore: (store) => void (app.store = store),
+    announce: (name, url) => void (app.urls[name] = url),
+    problem: (key, message, fix) => file.problem(key, message, fix),
+
+    observe(observer) {
+      // An observer that throws must neither fail a call nor keep it from ending.
+      const guarded =
+        (event: 'started' | 'ended') =>
+        (call: Call): void => {
+          try {
+            observer[event]?.(call);
+          } catch (error) {
+            call.logger.error('an observer failed', { error });
+          }
+        };
+      app.observers.push({ started: guarded('started'), ended: guarded('ended') });
+    },
+
+    redact(service, text) {
+      // A backend that is called outside any call has a service name which the file does not declare.
+      const accessLog =
+        app.services.find(({ name }) => name === service)?.accessLog ??
+        new AccessLog(logs, service, file.config.server.access_log);
+      return accessLog.redact(textBody(text));
+    },
+  };
+}

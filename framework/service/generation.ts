@@ -1,0 +1,131 @@
+import type { CallRules } from '../call/pipeline.ts';
+import type { Client } from '../client/client.ts';
+import type { KeyPath } from '../config/config.ts';
+import type { Problem } from '../errors/startup-error.ts';
+import { AccessLog } from '../log/access-log.ts';
+import { compileMethods, reportMethod } from '../method/compile.ts';
+import type { CompleteDefinition } from '../method/definition.ts';
+import { MethodSet } from '../method/method-set.ts';
+import { ServedMethod, type MethodInfo } from '../method/served-method.ts';
+import type { ViewInput } from '../transport/protocol.ts';
+import type { HostedService } from './hosted-service.ts';
+
+/** What the file decides for a service. */
+export interface Configuration extends CallRules {
+  readonly backends: ReadonlyMap<string, Client>;
+}
+
+/** What one source returned, with the mistakes that it reported. */
+export interface Loaded {
+  readonly definitions: readonly CompleteDefinition[];
+  readonly problems: readonly Problem[];
+}
+
+/** Makes something from a generation, such as the MCP catalog. */
+export type ViewBuilder<T> = (generation: Generation) => T | Promise<T>;
+
+/** Beyond what a service starts with, this many method names become labels of metrics. */
+const MAX_LATER_LABELS = 1000;
+/** This many fields stay hidden after the methods that marked them have gone. */
+const MAX_FORMER_FIELDS = 1000;
+
+/**
+ * Everything about a service that can be replaced while it runs. It is built aside, and does not change once it
+ * serves, so a call never sees a mixture of two.
+ */
+export class Generation implements Configuration, ViewInput {
+  readonly config: Configuration['config'];
+  readonly filters: Configuration['filters'];
+  readonly auth: Configuration['auth'];
+  readonly backends: Configuration['backends'];
+  readonly directory: string;
+  readonly accessLog: AccessLog;
+  readonly problems: Problem[] = [];
+  methods = new MethodSet([]);
+  /**
+   * The fields that methods mark with `redact`, then those that earlier methods marked. Running calls, events kept
+   * for resuming and the admin page's recent calls all outlive their method.
+   */
+  markedFields: readonly string[] = [];
+  readonly views = new Map<ViewBuilder<unknown>, unknown>();
+
+  /** The method names that are labels, and how many more may become one. */
+  #labels = new Set<string>();
+  #labelsLeft = Infinity;
+
+  /** It has no methods and no views until it is built. */
+  constructor(
+    private readonly service: HostedService,
+    configuration: Configuration,
+    readonly loaded: ReadonlyMap<object, Loaded> = new Map(),
+  ) {
+    ({
+      config: this.config,
+      filters: this.filters,
+      auth: this.auth,
+      backends: this.backends,
+    } = configuration);
+    this.directory = service.app.file.directory;
+    this.accessLog = new AccessLog(service.app.logs, service.name, this.config.access_log);
+  }
+
+  /** Compiles the methods and builds the views. Mistakes go to `problems`. */
+  async build(views: readonly ViewBuilder<unknown>[], previous: Generation | undefined): Promise<this> {
+    const { service, config, filters, auth, report } = this;
+    const loaded = [...this.loaded.values()];
+    this.problems.push(...loaded.flatMap(({ problems }) => problems));
+    if (previous)
+      [this.#labels, this.#labelsLeft] = [
+        new Set(previous.#labels),
+        Math.min(previous.#labelsLeft, MAX_LATER_LABELS),
+      ];
+
+    this.methods = await compileMethods(
+      loaded.flatMap(({ definitions }) => definitions),
+      {
+        service,
+        config,
+        filters,
+        auth,
+        report,
+        overStdio: service.app.overStdio,
+        mayChange: service.mayChange,
+        resolveFilter: (name, key) => service.resolveFilter(name, key, report),
+        admitLabel: (definition) => this.#admitLabel(definition),
+      },
+    );
+
+    const marked = new Set(this.methods.all.flatMap(({ definition }) => definition.redact ?? []));
+    const former = previous?.markedFields.filter((field) => !marked.has(field)) ?? [];
+    this.markedFields = [...marked, ...former.slice(0, MAX_FORMER_FIELDS)];
+    this.accessLog.mark(this.markedFields);
+
+    for (const build of views) {
+      try {
+        this.views.set(build, await build(this));
+      } catch (error) {
+        this.problems.push(...service.protocolProblems(error));
+      }
+    }
+    return this;
+  }
+
+  readonly report = (
+    at: MethodInfo | KeyPath,
+    message: string,
+    fix: string,
+    severity?: Problem['severity'],
+  ): void => {
+    if (at instanceof ServedMethod) reportMethod(this.report, at.definition, message, fix, severity);
+    else this.problems.push(this.service.problem(at as KeyPath, message, fix, severity));
+  };
+
+  #admitLabel({ kind, group, name }: CompleteDefinition): boolean {
+    const id = `${kind} /${group}/${name}`;
+    if (this.#labels.has(id)) return true;
+    if (this.#labelsLeft === 0) return false;
+    this.#labelsLeft--;
+    this.#labels.add(id);
+    return true;
+  }
+}

@@ -1,0 +1,154 @@
+import { AsyncResource } from 'node:async_hooks';
+import type { KeyPath, Report } from '../config/config.ts';
+import { messageOf } from '../errors/rpc-error.ts';
+import {
+  formatProblem,
+  hasErrors,
+  StartupError,
+  throwIfErrors,
+  type Problem,
+} from '../errors/startup-error.ts';
+import { checkDefinition } from '../method/check-options.ts';
+import type { CompleteDefinition, MethodDefinition } from '../method/definition.ts';
+import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
+import { withTimeout } from '../runtime/timers.ts';
+import type { Loaded } from './generation.ts';
+import type { HostedService } from './hosted-service.ts';
+import type { MethodSource, NamedSource } from './source.ts';
+
+const LOAD_TIMEOUT = 30_000;
+const FIX = 'Correct the source, or what it connects to.';
+
+/** Runs one source for one service: it loads the source's methods, and loads them again after each change. */
+export class SourceLoader implements Part {
+  readonly name: string;
+  readonly lifecycle: Lifecycle;
+
+  /** Made in `prepare`. */
+  #instance: MethodSource | undefined;
+  /** The latest load. Loads run one at a time. */
+  #latest: Promise<unknown> = Promise.resolve();
+  /** The load that waits for its turn. Changes that come meanwhile share it. */
+  #waiting: Promise<Problem[]> | undefined;
+  #started = false;
+  #stopped = false;
+
+  /** `key` is where the file brings the source in, below the service. */
+  constructor(
+    private readonly service: HostedService,
+    readonly source: NamedSource,
+    private readonly key: KeyPath,
+  ) {
+    this.name = `source ${source.name}`;
+    this.lifecycle = {
+      prepare: () => this.#prepare(),
+      start: () => this.#start(),
+      serving: () => this.#instance?.serving?.(),
+      leave: () => this.#instance?.leave?.(),
+      drain: () => {
+        this.#stopped = true;
+        return this.#instance?.drain?.();
+      },
+      close: () => this.#instance?.close?.(),
+    };
+  }
+
+  get mayChange(): boolean {
+    return this.#instance?.watch !== undefined;
+  }
+
+  blame(error: unknown, step: StartStep | 'load'): Problem {
+    return this.service.problem(
+      this.key,
+      `the source "${this.source.name}" failed in ${step}: ${messageOf(error)}`,
+      FIX,
+    );
+  }
+
+  /** Never rejects: a failure is one of the problems. */
+  async load(): Promise<Loaded> {
+    const { service, source, key } = this;
+    const { config, backends } = service.generation;
+    const problems: Problem[] = [];
+    const report: Report = (...problem) => void problems.push(service.problem(...problem));
+    try {
+      const given = await withTimeout(
+        LOAD_TIMEOUT,
+        this.#instance ? this.#instance.load({ config, backends, report, logger: service.logger }) : [],
+      );
+      if (!Array.isArray(given)) throw new TypeError('it must return a list of definitions.');
+      const definitions = given.map((definition: MethodDefinition): CompleteDefinition => {
+        checkDefinition(definition);
+        // A copy, since the source may go on to change its own.
+        return {
+          ...definition,
+          group: definition.group ?? source.name,
+          origin: definition.origin ?? source.name,
+          key: definition.key ?? key,
+        };
+      });
+      return { definitions, problems };
+    } catch (error) {
+      return {
+        definitions: [],
+        problems: [
+          ...problems,
+          ...(error instanceof StartupError ? error.problems : [this.blame(error, 'load')]),
+        ],
+      };
+    }
+  }
+
+  async #prepare(): Promise<void> {
+    const instance = this.source.create();
+    if (typeof instance?.load !== 'function')
+      throw new TypeError('it must return an object, such as { load }.');
+    this.#instance = instance;
+    await instance.prepare?.();
+  }
+
+  async #start(): Promise<void> {
+    const instance = this.#instance!;
+    await instance.start?.();
+    if (instance.watch === undefined) return;
+    // Bound, so that a load never runs in the async context of the call that caused the change.
+    instance.watch(
+      AsyncResource.bind(async () => !this.#stopped && !hasErrors(await this.#reload()) && !this.#stopped),
+    );
+    // It may have changed between the load in `prepare` and now.
+    throwIfErrors(await this.#reload());
+    this.#started = true;
+  }
+
+  #reload(): Promise<Problem[]> {
+    return (this.#latest = this.#waiting ??=
+      this.#latest.then(async () => {
+        this.#waiting = undefined;
+        const loaded = this.#stopped ? undefined : await this.load();
+        return loaded && !this.#stopped ? this.#serve(loaded) : [];
+      }));
+  }
+
+  async #serve(loaded: Loaded): Promise<Problem[]> {
+    const { service } = this;
+    const source = this.source.name;
+    const before = service.generation;
+    const { problems, methods } = await service.replaceMethods(this, loaded);
+    if (!this.#started) return problems;
+
+    const known = new Set(before.problems.map(formatProblem));
+    const fresh = problems.map(formatProblem).filter((problem) => !known.has(problem));
+    if (hasErrors(problems)) {
+      service.logger.error('new methods were refused, and the old ones still serve', {
+        source,
+        problems: fresh,
+      });
+      return problems;
+    }
+    service.logger.info('methods changed', { source, methods: methods.all.length });
+    if (fresh.length > 0) service.logger.warn('new methods have warnings', { source, problems: fresh });
+    const kinds = [...before.loaded.get(this)!.definitions, ...loaded.definitions].map(({ kind }) => kind);
+    for (const kind of new Set(kinds)) if (kind !== 'method') service.changes.listChangedInBackground(kind);
+    return problems;
+  }
+}

@@ -1,0 +1,42 @@
+import type { BackendClient } from '../client/backend.ts';
+import type { Report, ServiceConfig } from '../config/config.ts';
+import type { Logger } from '../log/logger.ts';
+import type { MethodDefinition } from '../method/definition.ts';
+import type { Lifecycle } from '../runtime/lifecycle.ts';
+
+/** What a source loads its methods with. */
+export interface SourceHost {
+  readonly config: ServiceConfig;
+  readonly logger: Logger;
+  /** The entries of `client.service`, by name. */
+  readonly backends: ReadonlyMap<string, BackendClient>;
+  /** Records a mistake at a key below the service. After an error, the definitions are not served. */
+  readonly report: Report;
+}
+
+/** Where some of a service's methods come from. */
+export interface MethodSource extends Lifecycle {
+  /** Returns all of its methods. It runs after `prepare`, so in `berth check` too, and again after each change. */
+  load(host: SourceHost): readonly MethodDefinition[] | Promise<readonly MethodDefinition[]>;
+  /**
+   * For a source whose methods change. It runs after `start`, and `load` follows it. Call `changed` after each change.
+   * That resolves to true once the new methods are served, or to false if they have mistakes, which are logged.
+   */
+  watch?(changed: () => Promise<boolean>): void;
+}
+
+/** A source under the name that errors and RPC paths use. */
+export class NamedSource {
+  constructor(
+    readonly name: string,
+    readonly create: () => MethodSource,
+  ) {}
+}
+
+/** A source, to export from a file in a service's `modules` or pass to `register`. `create` runs for each service. */
+export function defineSource(name: string, create: () => MethodSource): NamedSource {
+  if (typeof name !== 'string' || typeof create !== 'function') {
+    throw new TypeError('defineSource takes a name, then a function that returns { load }.');
+  }
+  return new NamedSource(name, create);
+}
