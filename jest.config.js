@@ -1,5 +1,15 @@
 // `core` needs Node alone. Each other project is a folder of test/ that starts other programs.
-const external = ['conformance', 'interop', 'proxy', 'prometheus', 'browser', 'cluster', 'stress', 'install'];
+const external = [
+  'conformance',
+  'interop',
+  'proxy',
+  'prometheus',
+  'browser',
+  'cluster',
+  'stress',
+  'install',
+  'upgrade',
+];
 
 const shared = {
   extensionsToTreatAsEsm: ['.ts'],
@@ -26,6 +36,7 @@ export default {
       ...shared,
       displayName: name,
       testMatch: [`<rootDir>/test/${name}/**/*.test.ts`],
+      ...(name === 'upgrade' && { globalSetup: '<rootDir>/test/upgrade/build-releases.mjs' }),
     })),
   ],
 };
