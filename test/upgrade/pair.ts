@@ -13,7 +13,7 @@ import type { Build } from './builds.ts';
 const CONFIG = stringify({
   server: {
     app: 'test',
-    server: 'pair',
+    server: '${GROUP:-pair}',
     service: [
       {
         name: 'main',

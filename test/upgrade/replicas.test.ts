@@ -150,17 +150,31 @@ describe.each(
     await successor.stop();
   }, 60_000);
 
-  test('a switch is announced, holds on a replica that starts later, and can be moved back', async () => {
+  test('a switch is announced and obeyed, and can be moved back', async () => {
     const stream = await send('GET', pair.b, await openSession(pair.b));
     await resultOf(pair.a, 'toggle', { on: false });
     await until(() => stream.messages.length > 0);
-    expect(stream.messages).toMatchObject([{ method: 'notifications/tools/list_changed' }]);
+    expect(stream.messages[0].method).toBe('notifications/tools/list_changed');
     await until(async () => !(await listsSpare(pair.b)));
-
-    const later = await pair.add(second, 2);
-    await until(async () => !(await listsSpare(later.url)));
-    await resultOf(later.url, 'toggle', { on: true });
+    await resultOf(pair.b, 'toggle', { on: true });
     await until(() => listsSpare(pair.a));
+  });
+
+  test('a replica that starts after the last has gone finds its switches, sessions and rounds', async () => {
+    const env = { GROUP: 'alone' };
+    const last = await pair.add(first, 2, env);
+    await resultOf(last.url, 'toggle', { on: false });
+    const session = await openSession(last.url);
+    const finish = await confirm(last.url, 'later');
+    await last.stop();
+    // The feed of changes would tell of the switch too, but it expires within minutes.
+    const feeds = await pair.redis.command<string[]>('KEYS', '*alone*:feed:*');
+    expect(await pair.redis.command('DEL', ...feeds)).toBeGreaterThan(0);
+
+    const later = await pair.add(second, 3, env);
+    await until(async () => !(await listsSpare(later.url)));
+    expect((await ask(later.url, session, call('where'))).result.structuredContent.replica).toBe(3);
+    expect(await finish(later.url)).toEqual({ first: 2, action: 'accept' });
     await later.stop();
   }, 60_000);
 
