@@ -14,11 +14,11 @@ const external = [
 const shared = {
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': '<rootDir>/dist/testing/jest-transform.js' },
+  // A server in a test runs the build that the command runs.
   moduleNameMapper: {
-    '^mcp-berth$': '<rootDir>/framework/index.ts',
-    '^mcp-berth/testing$': '<rootDir>/framework/testing/index.ts',
+    '^mcp-berth$': '<rootDir>/dist/index.js',
+    '^mcp-berth/testing$': '<rootDir>/dist/testing/index.js',
   },
-  modulePathIgnorePatterns: ['<rootDir>/dist/'],
 };
 
 export default {

@@ -68,9 +68,9 @@ function meaning({ description, examples, items }) {
 }
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  const { editorSchema } = await import('../dist/config/editor-schema.js');
+  const schema = JSON.parse(readFileSync(new URL('../dist/config.schema.json', import.meta.url), 'utf8'));
   const { format } = await import('prettier');
   const page = new URL('../docs/configuration.md', import.meta.url);
-  const text = withKeyTables(readFileSync(page, 'utf8'), editorSchema());
+  const text = withKeyTables(readFileSync(page, 'utf8'), schema);
   writeFileSync(page, await format(text, { parser: 'markdown', embeddedLanguageFormatting: 'off' }));
 }

@@ -2,8 +2,8 @@
 import { parseArgs } from 'node:util';
 import { StartupError } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
+import { version } from '../runtime/package.ts';
 import { COMMANDS, helpFor, overview, UsageError } from './command-table.ts';
-import { version } from '../server/version.ts';
 
 const EXIT = { ok: 0, failed: 1, usage: 2 };
 

@@ -69,6 +69,8 @@ export class RpcError extends Error {
   }
 
   static {
+    // The build renames a class that refers to itself.
+    Object.defineProperty(this, 'name', { value: 'RpcError' });
     Object.defineProperties(this.prototype, {
       name: { value: 'RpcError', writable: true },
       [BRAND]: { value: true },

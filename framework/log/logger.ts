@@ -11,4 +11,4 @@ export interface Logger extends Record<Level, (message: string, fields?: LogFiel
 }
 
 /** The token that injects the server's log, for lines that belong to no call. Within a call, use `ctx.logger`. */
-export const Logger = class Logger {} as unknown as abstract new () => Logger;
+export const Logger = class {} as unknown as abstract new () => Logger;

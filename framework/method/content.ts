@@ -20,6 +20,8 @@ export class Content<Data = undefined> {
   ) {}
 
   static {
+    // The build renames a class that refers to itself.
+    Object.defineProperty(this, 'name', { value: 'Content' });
     contentOf = (blocks) => new Content(blocks, undefined);
   }
 

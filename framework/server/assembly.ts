@@ -22,6 +22,7 @@ import { promClient } from '../metrics/prom-client.ts';
 import { PluginRunner } from '../plugin/plugin-runner.ts';
 import { Plugin } from '../plugin/plugin.ts';
 import type { Lifecycle, Part } from '../runtime/lifecycle.ts';
+import { version } from '../runtime/package.ts';
 import type { Application } from '../service/application.ts';
 import { HostedService } from '../service/hosted-service.ts';
 import { NamedSource } from '../service/source.ts';
@@ -34,7 +35,6 @@ import { Protocol } from '../transport/protocol.ts';
 import { loadModules, type LoadedModule } from './modules.ts';
 import { namedService, type NamedService } from './named-service.ts';
 import { pluginHost } from './plugin-host.ts';
-import { version } from './version.ts';
 
 /** What `defineFilter`, `definePlugin` and `defineProtocol` return, or an inversify module of bindings. */
 export type Extension = NamedFilter | Plugin | Protocol | Scheme | ContainerModule;

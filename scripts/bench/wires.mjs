@@ -1,6 +1,6 @@
 // How a call is written, and its answer found, on each wire. `read` gives the answer once it has arrived whole.
-import { decodeResponse } from '../../dist/transport/trpc/response-frame.js';
-import { encodeRequest } from '../../dist/transport/trpc/request-frame.js';
+import { decodeResponse } from '../../framework/transport/trpc/response-frame.ts';
+import { encodeRequest } from '../../framework/transport/trpc/request-frame.ts';
 
 const CLIENT = { name: 'bench', version: '0' };
 const JSON_BODY = 2;

@@ -6,7 +6,8 @@ import { setUp } from './support.ts';
 
 const { directory } = setUp();
 
-const LOGS = new URL('../../dist/log/logs.js', import.meta.url).href;
+const LOGS = new URL('../../framework/log/logs.ts', import.meta.url).href;
+const LOADER = new URL('../../dist/cli/loader/register.js', import.meta.url).href;
 
 test.each([
   ['runs out of work', '', 0],
@@ -22,7 +23,7 @@ test.each([
     await new Promise(setImmediate);
     logs.logger().info('last');
     ${ending}`;
-  const child = spawnSync(process.execPath, ['--input-type=module', '-e', script], {
+  const child = spawnSync(process.execPath, ['--import', LOADER, '--input-type=module', '-e', script], {
     cwd: directory,
     encoding: 'utf8',
   });

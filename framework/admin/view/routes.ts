@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
-import { fileURLToPath } from 'node:url';
+import { packagePath } from '../../runtime/package.ts';
 import type { Health } from '../health.ts';
 import type { AdminHost } from '../host.ts';
 import { fail, field, succeed } from '../reply.ts';
@@ -24,7 +24,7 @@ const POLICY = [
 
 /** The page's own files. They hold no data, and must load without the token so that the page can ask for it. */
 export function pageFiles(): Router {
-  const page = fileURLToPath(new URL('../page', import.meta.url));
+  const page = packagePath('dist/admin/page');
   const uplot = join(dirname(createRequire(import.meta.url).resolve('uplot/package.json')), 'dist');
   const headers = { 'content-security-policy': POLICY, 'referrer-policy': 'no-referrer' };
   return Router()

@@ -1,9 +1,9 @@
 import { basename, resolve } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import type { ServiceConfig } from '../../config/config.ts';
 import { readConfig } from '../../config/read-config.ts';
 import { throwIfErrors } from '../../errors/startup-error.ts';
 import { chooseFrom } from '../../errors/suggest.ts';
+import { packagePath } from '../../runtime/package.ts';
 import { pickMcpService } from '../../server/stdio-server.ts';
 import { UsageError } from '../command-table.ts';
 
@@ -65,7 +65,7 @@ export function connectCommand(
 
   const url = options.stdio || format.token === undefined ? undefined : urlOf(service);
   const needsToken = url !== undefined && service.auth !== undefined && service.auth.jwt === undefined;
-  const berth = fileURLToPath(new URL('../berth.js', import.meta.url));
+  const berth = packagePath('dist/cli/berth.js');
   const conf = resolve(file.directory, basename(file.path));
   const entry = url
     ? { url, headers: needsToken ? { Authorization: `Bearer ${format.token}` } : undefined }

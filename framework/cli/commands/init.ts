@@ -12,11 +12,11 @@ import {
 } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { messageOf } from '../../errors/rpc-error.ts';
+import { packagePath } from '../../runtime/package.ts';
 
-const TEMPLATE = fileURLToPath(new URL('../template/', import.meta.url));
-const PACKAGE = fileURLToPath(new URL('../../../', import.meta.url));
+const TEMPLATE = packagePath('dist/cli/template');
+const PACKAGE = packagePath('.');
 /** Keeps the template's files out of this package's own build, and its `.gitignore` in the tarball. */
 const SUFFIX = '.txt';
 

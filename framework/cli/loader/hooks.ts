@@ -8,8 +8,6 @@ import { compile } from './compile.ts';
 const TYPESCRIPT = /^file:.*\.m?ts(\?.*)?$/;
 /** Users' code gets the framework's copy of these: tokens then match, and no node_modules is needed. */
 const SHARED = /^(mcp-berth|zod|inversify|reflect-metadata|prom-client|@oxc-project\/runtime)(\/|$)/;
-/** The `berth` command runs from a bundle, which has its own copy of these two. */
-const BUNDLED = import.meta.url.endsWith('?bundled') ? ['mcp-berth', 'inversify'] : [];
 
 export function resolve<Result = ResolveFnOutput>(
   specifier: string,
@@ -19,7 +17,8 @@ export function resolve<Result = ResolveFnOutput>(
   const { parentURL = '' } = context;
   const fromTypeScript = TYPESCRIPT.test(parentURL);
   if (/^mcp-berth(\/|$)/.test(specifier) || (fromTypeScript && SHARED.test(specifier))) {
-    const own = BUNDLED.includes(specifier) ? `../../bundle/${specifier}.js` : specifier;
+    // The build has inversify in it, so users' code does not load it a second time.
+    const own = specifier === 'inversify' ? '../../inversify.js' : specifier;
     return next(own, { ...context, parentURL: import.meta.url });
   }
   if (!fromTypeScript || !/^\.\.?(\/|$)/.test(specifier)) return next(specifier, context);

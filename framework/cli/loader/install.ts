@@ -1,8 +1,10 @@
 import module from 'node:module';
+import { pathToFileURL } from 'node:url';
+import { packagePath } from '../../runtime/package.ts';
 
-/** From here on, `import()` loads TypeScript. `copy` is the build of the framework that such code gets. */
-export async function installLoader(copy: 'bundled' | 'plain' = 'bundled'): Promise<void> {
-  const hooks = new URL(`./hooks.js?${copy}`, import.meta.url).href;
+/** From here on, `import()` loads TypeScript. */
+export async function installLoader(): Promise<void> {
+  const hooks = pathToFileURL(packagePath('dist/cli/loader/hooks.js')).href;
   const { registerHooks } = module as { registerHooks?: (hooks: object) => void };
   if (registerHooks) registerHooks((await import(hooks)) as object);
   else module.register(hooks);

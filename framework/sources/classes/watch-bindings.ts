@@ -2,18 +2,14 @@ import { ContainerModule, type BindToFluentSyntax, type ServiceIdentifier } from
 import type { Class } from './declarations.ts';
 import { makeInjectable } from './dependencies.ts';
 
-/** A user's JavaScript may import another copy of inversify, whose modules have the same members. */
+/** By its members, since code that our loader has not compiled imports its own copy of inversify. */
 export function isContainerModule(value: unknown): value is ContainerModule {
-  if (value instanceof ContainerModule) return true;
+  const members = (prototype: unknown): string => Object.getOwnPropertyNames(prototype).sort().join();
   if (typeof value !== 'object' || value === null) return false;
-  const members = (prototype: unknown): string =>
-    Object.getOwnPropertyNames(prototype ?? {})
-      .sort()
-      .join();
-  return (
-    members(Object.getPrototypeOf(value)) === members(ContainerModule.prototype) &&
-    Object.keys(value).length === 0
-  );
+  // Along the whole chain, so that a subclass counts.
+  for (let above: unknown = Object.getPrototypeOf(value); above; above = Object.getPrototypeOf(above))
+    if (members(above) === members(ContainerModule.prototype)) return true;
+  return false;
 }
 
 /** The same module, noting in `found` the classes that it binds, so that what they need can be bound as well. */
