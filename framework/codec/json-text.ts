@@ -1,5 +1,5 @@
-import { isUtf8 } from 'node:buffer';
 import { randomUUID } from 'node:crypto';
+import { utf8Text } from '../runtime/text.ts';
 import { CodecError } from './codec-error.ts';
 
 /** A number of 16 digits or more may be beyond 2^53. Digits that open a string do not count. */
@@ -8,8 +8,8 @@ const WIDE_INTEGER = /^-?[1-9]\d{15,19}$/;
 
 /** Parses JSON, keeping every digit of a bare integer beyond 2^53 (of up to 20 digits) as `wide` says. */
 export function parseJson(body: Buffer, wide: 'string' | 'bigint'): unknown {
-  if (!isUtf8(body)) throw new CodecError('the body is not UTF-8');
-  const text = body.toString();
+  const text = utf8Text(body);
+  if (text === undefined) throw new CodecError('the body is not UTF-8');
   try {
     // Parsed as it came even when it is parsed again, so that quoting cannot make bad JSON good.
     const plain: unknown = JSON.parse(text);

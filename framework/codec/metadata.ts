@@ -1,10 +1,10 @@
-import { isUtf8 } from 'node:buffer';
+import { utf8Text } from '../runtime/text.ts';
 
 /** Values that travel with a call. A value is text unless its bytes are not UTF-8. */
 export type Metadata = Record<string, string | Uint8Array>;
 
 export function metadataValue(bytes: Uint8Array): string | Uint8Array {
-  return isUtf8(bytes) ? Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength).toString() : bytes;
+  return utf8Text(bytes) ?? bytes;
 }
 
 export function metadataOf(entries: ReadonlyMap<string, Buffer>): Metadata {

@@ -1,4 +1,4 @@
-import { isUtf8 } from 'node:buffer';
+import { utf8Text } from '../runtime/text.ts';
 
 export interface Body {
   /** May be just the start of the body. */
@@ -11,17 +11,6 @@ export const textBody = (text: string): Body => ({ text, size: Buffer.byteLength
 
 const BINARY_TYPE =
   /^(?:image\/(?!svg)|audio\/|video\/|font\/|multipart\/|application\/(?:octet-stream|pdf|zip|gzip|grpc|pb\b|(?:x-)?proto))/i;
-
-/** The length of `bytes` without a last character that is incomplete. */
-function wholeCharacters(bytes: Buffer): number {
-  for (let back = 1; back <= 3 && back <= bytes.length; back++) {
-    const byte = bytes[bytes.length - back] ?? 0;
-    if (byte < 0x80) break;
-    if (byte >= 0xc0)
-      return back < (byte >= 0xf0 ? 4 : byte >= 0xe0 ? 3 : 2) ? bytes.length - back : bytes.length;
-  }
-  return bytes.length;
-}
 
 /** Stands for a body that is not shown, so it is neither cut nor called truncated. */
 export class DescribedBody implements Body {
@@ -48,16 +37,21 @@ export function bodyOf(
   if (contentEncoding && contentEncoding.toLowerCase() !== 'identity')
     return new DescribedBody(contentEncoding, size);
   if (contentType && BINARY_TYPE.test(contentType)) return new DescribedBody(contentType, size);
-  const bytes = head.length < size ? head.subarray(0, wholeCharacters(head)) : head;
-  const text = bytes.toString();
-  if (text.includes('\0') || (text.includes('\ufffd') && !isUtf8(bytes)))
-    return new DescribedBody('binary', size);
-  return { text, size };
+  const text = head.length < size ? utf8Start(head) : utf8Text(head);
+  return text === undefined || text.includes('\0') ? new DescribedBody('binary', size) : { text, size };
+}
+
+/** Like `utf8Text`, for bytes whose last character may be incomplete. That one is left out. */
+function utf8Start(bytes: Buffer): string | undefined {
+  try {
+    return new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes, { stream: true });
+  } catch {
+    return undefined;
+  }
 }
 
 /** The longest start of `text` that takes at most `limit` bytes. */
 export function fitBytes(text: string, limit: number): string {
   if (text.length * 3 <= limit || Buffer.byteLength(text) <= limit) return text;
-  const bytes = Buffer.from(text).subarray(0, limit);
-  return bytes.toString('utf8', 0, wholeCharacters(bytes));
+  return text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(limit)).read);
 }

@@ -4,6 +4,17 @@ const LEFT_BY_JSON = /[\x7f-\x9f\u2028-\u202e\u2066-\u2069]/;
 const NOT_PLAIN = /[^ !#-[\]-~]/;
 const SHORT: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
 
+const UTF8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
+
+/** Undefined if the bytes are not UTF-8. */
+export function utf8Text(bytes: Uint8Array): string | undefined {
+  try {
+    return UTF8.decode(bytes);
+  } catch {
+    return undefined;
+  }
+}
+
 /** One UTF-16 code unit as JSON spells it out. */
 export const unicodeEscape = (char: string): string =>
   `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`;

@@ -1,10 +1,11 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { statSync, watch, type FSWatcher } from 'node:fs';
-import { basename, dirname, join, relative, resolve } from 'node:path';
-import { fileURLToPath } from 'node:url';
-import { globSync } from 'tinyglobby';
+import type { Stats } from 'node:fs';
+import { basename, dirname, relative, resolve } from 'node:path';
+import { watch, type FSWatcher } from 'chokidar';
 import { readConfig } from '../../config/read-config.ts';
+import { messageOf } from '../../errors/rpc-error.ts';
+import { packagePath } from '../../runtime/package.ts';
 
 const SOURCE = /\.([cm]?[jt]s|proto)$/;
 const SKIPPED = /^(\.|node_modules$|dist$|coverage$)/;
@@ -19,7 +20,8 @@ export async function devCommand({ conf }: { conf?: string }): Promise<number> {
   const names = conf === undefined ? ['mcp_config.yaml', 'trpc_go.yaml'] : [basename(conf)];
   const home = conf === undefined ? process.cwd() : dirname(resolve(conf));
   let child: ChildProcess | undefined;
-  let watchers: FSWatcher[] = [];
+  let roots: string[] = [];
+  let watcher: FSWatcher | undefined;
   let settling: NodeJS.Timeout | undefined;
   let turn = Promise.resolve();
   let leaving = false;
@@ -37,14 +39,13 @@ export async function devCommand({ conf }: { conf?: string }): Promise<number> {
   const restart = async (): Promise<void> => {
     await stop();
     if (leaving) return;
-    const previous = watchers;
-    watchers = foldersToWatch(home, conf).flatMap((folder) => watchFolder(folder, changed));
-    for (const watcher of previous) watcher.close();
-    const args = [
-      fileURLToPath(new URL('../berth.js', import.meta.url)),
-      'serve',
-      ...(conf === undefined ? [] : ['--conf', conf]),
-    ];
+    const wanted = rootsOf(home, conf);
+    if (wanted.join() !== roots.join()) {
+      const previous = watcher;
+      watcher = await watchSources((roots = wanted), names, changed);
+      await previous?.close();
+    }
+    const args = [packagePath('dist/cli/berth.js'), 'serve', ...(conf === undefined ? [] : ['--conf', conf])];
     const started = (child = spawn(process.execPath, [...process.execArgv, ...args], { stdio: 'inherit' }));
     started.on(
       'exit',
@@ -56,10 +57,6 @@ export async function devCommand({ conf }: { conf?: string }): Promise<number> {
   };
 
   const changed = (path: string): void => {
-    const name = basename(path);
-    const isFolder = statSync(path, { throwIfNoEntry: false })?.isDirectory() && !SKIPPED.test(name);
-    if (isFolder && watchers.length < MAX_FOLDERS) watchers.push(...watchFolder(path, changed));
-    if (!names.includes(name) && (!SOURCE.test(name) || name.startsWith('.'))) return;
     clearTimeout(settling);
     settling = setTimeout(() => {
       console.error(`berth dev: ${relative(home, path)} changed. Restarting.`);
@@ -74,17 +71,8 @@ export async function devCommand({ conf }: { conf?: string }): Promise<number> {
   return 0;
 }
 
-function watchFolder(folder: string, changed: (path: string) => void): FSWatcher[] {
-  try {
-    return [watch(folder, (_, name) => name && changed(join(folder, name))).on('error', () => undefined)];
-  } catch {
-    // It has gone since it was listed.
-    return [];
-  }
-}
-
-/** The file's folder and those of its modules, with what lies below them. */
-function foldersToWatch(home: string, conf: string | undefined): string[] {
+/** The file's folder, and those of its modules and `.proto` files. */
+function rootsOf(home: string, conf: string | undefined): string[] {
   let patterns: string[] = [];
   try {
     const { server } = readConfig({ conf }).config;
@@ -92,13 +80,34 @@ function foldersToWatch(home: string, conf: string | undefined): string[] {
   } catch {
     // The server reports what is wrong with the file.
   }
-  const roots = new Set([
-    home,
-    ...patterns.map((pattern) => dirname(resolve(home, pattern.replace(/[*{].*/, 'x')))),
-  ]);
-  const ignore = ['**/node_modules', '**/dist', '**/coverage'];
-  const below = [...roots].flatMap((cwd) =>
-    globSync('**', { cwd, ignore, onlyDirectories: true, absolute: true, deep: 8 }),
-  );
-  return [...new Set([...roots, ...below.map((folder) => resolve(folder))])].slice(0, MAX_FOLDERS);
+  return [home, ...patterns.map((pattern) => dirname(resolve(home, pattern.replace(/[*{].*/, 'x'))))];
+}
+
+/** Watches the source files below `roots`, and the files that have one of `names`. */
+async function watchSources(
+  roots: string[],
+  names: string[],
+  changed: (path: string) => void,
+): Promise<FSWatcher> {
+  const folders = new Set(roots);
+  const ignored = (given: string, stats?: Stats): boolean => {
+    const path = resolve(given);
+    const name = basename(path);
+    if (folders.has(path) || names.includes(name)) return false;
+    if (SKIPPED.test(name)) return true;
+    if (!stats?.isDirectory()) return stats?.isFile() === true && !SOURCE.test(name);
+    if (folders.size >= MAX_FOLDERS) return true;
+    folders.add(path);
+    return false;
+  };
+  const watcher = watch([...folders], {
+    ignored,
+    ignoreInitial: true,
+    ignorePermissionErrors: true,
+    depth: 8,
+  })
+    .on('all', (event, path) => event.endsWith('Dir') || changed(path))
+    .on('error', (error) => console.error(`berth dev: cannot watch for changes: ${messageOf(error)}`));
+  await new Promise<void>((ready) => watcher.once('ready', ready));
+  return watcher;
 }

@@ -1,11 +1,12 @@
 import { readFileSync, realpathSync, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import type { Root } from 'protobufjs';
 import { messageOf } from '../../errors/rpc-error.ts';
-import { type Problem, StartupError } from '../../errors/startup-error.ts';
+import { StartupError, type Problem } from '../../errors/startup-error.ts';
 import { describeProtos } from './describe-protos.ts';
 import type { Protos } from './message-type.ts';
-import { lineOf, type Protobuf, resolveTypes } from './resolve-types.ts';
+import { lineOf, resolveTypes, type Protobuf } from './resolve-types.ts';
 
 /**
  * Reads `.proto` files and their imports, or throws a `StartupError`. An import is looked for in
@@ -24,7 +25,7 @@ export async function loadProtos(
 
   const read = (file: string): void => {
     if (sources.has(file)) return;
-    const source = orFail(file, () => readFileSync(file, 'utf8').replace(/^\uFEFF/, ''));
+    const source = orFail(file, () => legacyHookDecode(readFileSync(file)));
     sources.set(file, source);
     for (const name of orFail(file, () => parse(protobuf, root, file, source))) {
       const bundled = name.startsWith('google/protobuf/') ? protobuf.common.get(name) : null;

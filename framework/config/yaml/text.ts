@@ -1,6 +1,7 @@
 // Finds the file and turns it into text.
 import { existsSync, readFileSync, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { StartupError } from '../../errors/startup-error.ts';
 
 const DEFAULT_NAMES = ['mcp_config.yaml', 'trpc_go.yaml'];
@@ -16,7 +17,9 @@ export interface ConfigText {
 export function loadText(conf: string | undefined, given: string | undefined, cwd: string): ConfigText {
   const path = given === undefined ? (conf ?? findFile(cwd)) : '<text>';
   const directory = given === undefined ? dirname(resolve(cwd, path)) : resolve(cwd);
-  const text = given ?? decode(readBytes(path, cwd));
+  // It honours a byte order mark, since Windows PowerShell saves UTF-16. Bytes that are not UTF-8 become U+FFFD,
+  // which is harmless in a comment.
+  const text = given ?? legacyHookDecode(readBytes(path, cwd));
   if (text.length > MAX_BYTES) throw tooLarge(path);
   if (text.includes('\0')) throw unreadable(path, 'the file is not UTF-8 text', 'Save it as UTF-8.');
   return { path, directory, text: text.replace(/^\uFEFF+/, '').replaceAll(/\r\n?/g, '\n') };
@@ -40,12 +43,6 @@ function readBytes(path: string, cwd: string): Buffer {
     throw unreadable(path, `the file cannot be read (${code})`, 'Check its path and its permissions.');
   }
   throw tooLarge(path);
-}
-
-/** Windows PowerShell saves UTF-16. Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment. */
-function decode(bytes: Buffer): string {
-  const mark = bytes.toString('hex', 0, 2);
-  return new TextDecoder({ fffe: 'utf-16le', feff: 'utf-16be' }[mark] ?? 'utf-8').decode(bytes);
 }
 
 function tooLarge(path: string): StartupError {

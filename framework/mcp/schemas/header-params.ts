@@ -1,5 +1,5 @@
-import { isUtf8 } from 'node:buffer';
 import type { IncomingHttpHeaders } from 'node:http';
+import { utf8Text } from '../../runtime/text.ts';
 import { member } from '../../schema/references.ts';
 import type { JsonSchema } from '../../schema/schema.ts';
 import { eachSchema, fieldError, fieldOf, typesOf } from '../../schema/walk.ts';
@@ -90,5 +90,5 @@ export function decodeHeaderValue(value: string): string | undefined {
   const encoded = value.slice(PREFIX.length, -SUFFIX.length);
   const bytes = Buffer.from(encoded, 'base64');
   // Node's decoder skips what it does not understand, so only its own encoding of the result counts.
-  return bytes.toString('base64') === encoded && isUtf8(bytes) ? bytes.toString('utf8') : undefined;
+  return bytes.toString('base64') === encoded ? utf8Text(bytes) : undefined;
 }

@@ -1,8 +1,8 @@
 // Reading and answering MCP's HTTP requests.
-import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { RpcError } from '../../errors/rpc-error.ts';
 import { textBody } from '../../log/body.ts';
+import { utf8Text } from '../../runtime/text.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
 import { invalidRequest, parseError } from '../errors.ts';
 import { errorText, type Id } from '../messages.ts';
@@ -40,9 +40,12 @@ export async function readText(exchange: Exchange): Promise<string | undefined> 
     throw invalidRequest('A compressed body is not supported. Send it without Content-Encoding.', 415);
   } else if ((body = await exchange.readBody()) === undefined) return undefined;
 
-  if (Buffer.isBuffer(body) && !isUtf8(body)) throw parseError('The body is not UTF-8.');
-  const text =
-    Buffer.isBuffer(body) || typeof body === 'string' ? body.toString() : (JSON.stringify(body) ?? '');
+  const text = Buffer.isBuffer(body)
+    ? utf8Text(body)
+    : typeof body === 'string'
+      ? body
+      : (JSON.stringify(body) ?? '');
+  if (text === undefined) throw parseError('The body is not UTF-8.');
   if (!tap.requestLogged) tap.logRequest(textBody(text));
   return text;
 }

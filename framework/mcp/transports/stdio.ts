@@ -1,8 +1,8 @@
 import { AsyncResource } from 'node:async_hooks';
-import { isUtf8 } from 'node:buffer';
 import type { Readable, Writable } from 'node:stream';
 import type { IncomingRequest } from '../../call/request.ts';
-import { textBody } from '../../log/body.ts';
+import { DescribedBody, textBody } from '../../log/body.ts';
+import { utf8Text } from '../../runtime/text.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { invalidRequest, parseError, type McpError } from '../errors.ts';
 import { parseMessages } from '../messages.ts';
@@ -34,12 +34,16 @@ export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable
   const reader = new LineReader(
     limit,
     (line) => {
-      const text = line.toString().trim();
+      const text = utf8Text(line)?.trim();
       if (text === '') return;
       const incoming = receive();
       service.metrics.bytesReceived += line.length;
-      service.accessLog.message(incoming.requestId, 'in', textBody(text));
-      if (isUtf8(line)) connection.receive(parseMessages(text, config.max_batch), incoming);
+      service.accessLog.message(
+        incoming.requestId,
+        'in',
+        text === undefined ? new DescribedBody('binary', line.length) : textBody(text),
+      );
+      if (text !== undefined) connection.receive(parseMessages(text, config.max_batch), incoming);
       else refuse(parseError('The line is not UTF-8.'));
     },
     () => refuse(invalidRequest(`The line is longer than ${limit} bytes (max_body_size).`)),
