@@ -1,8 +1,7 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
-import { omitBase64 } from '../redact/base64.ts';
 import { Redactor } from '../redact/redactor.ts';
 import { quote, solid, start } from '../runtime/text.ts';
-import { DescribedBody, fitBytes, type Body } from './body.ts';
+import { DescribedBody, fitBytes, omitBase64, type Body } from './body.ts';
 import type { Channel } from './channel.ts';
 import { serializeFields } from './fields.ts';
 import { HeaderWriter } from './headers.ts';

@@ -1,12 +1,11 @@
 import { resolve } from 'node:path';
+import { KnownSecrets, Redactor } from '../redact/redactor.ts';
 import { Channel, type Output } from './channel.ts';
 import { ConsoleSink } from './console-sink.ts';
-import { type FileOptions, FileSink } from './file-sink.ts';
-import { type FormatOptions, LineFormat } from './line-format.ts';
+import { FileSink, type FileOptions } from './file-sink.ts';
+import { LineFormat, type FormatOptions } from './line-format.ts';
 import { LineQueue } from './line-queue.ts';
 import type { Level, Logger } from './logger.ts';
-import { KnownSecrets } from '../redact/known-secrets.ts';
-import { Redactor } from '../redact/redactor.ts';
 
 /** One item of `plugins.log.<name>`. */
 export interface OutputOptions extends FormatOptions {

@@ -1,9 +1,7 @@
-import { maskUrlCredentials, REDACTED, SECRET_HINT } from './secrets.ts';
-import { start } from '../runtime/text.ts';
+import { escapeRegExp, start } from '../runtime/text.ts';
 import { IS_JSON_RPC, MESSAGE, type Shape } from './envelope.ts';
-import { Keys } from './keys.ts';
-import type { KnownSecrets } from './known-secrets.ts';
 import { Scan } from './scan.ts';
+import { isSecretKey, maskUrlCredentials, REDACTED, SECRET_HINT } from './secrets.ts';
 
 /** Levels of JSON inside strings that are looked into. What lies deeper is hidden whole. */
 const MAX_DEPTH = 8;
@@ -88,5 +86,95 @@ export class Redactor {
       text = text.replace(/(?<![^\s"])[^\s"]*@(?:\w+\()?/g, (word) => maskUrlCredentials(word));
     if (text.includes('eyJ')) text = text.replace(JWT, REDACTED);
     return text.replace(BEARER, `$1${REDACTED}`);
+  }
+}
+
+/** `marked` keys were named by a tool or the file, and spare the JSON-RPC envelope. */
+type KeyKind = 'ordinary' | 'secret' | 'marked';
+
+const MAX_CACHED = 2048;
+const MAX_CACHED_LENGTH = 64;
+
+const joined = (key: string): string => key.replace(/[-_ +]/g, '') || key;
+/** `card_number`, `cardNumber` and `Card-Number` are one name. */
+const canonical = (key: string): string => joined(key).toLowerCase();
+
+/** Decides by its name whether a value is hidden. */
+export class Keys {
+  readonly #shown: ReadonlySet<string>;
+  readonly #marked = new Map<string, string>();
+  readonly #cache = new Map<string, KeyKind>();
+
+  constructor(shown: readonly string[]) {
+    this.#shown = new Set(shown.map(canonical));
+  }
+
+  mark(keys: Iterable<string>): void {
+    for (const key of keys) if (key !== '') this.#marked.set(canonical(key), joined(key));
+    this.#cache.clear();
+  }
+
+  /** Regular expressions, one of which matches wherever a marked key is written. */
+  get hints(): string[] {
+    return [...this.#marked.values()].map((key) => Array.from(key, escapeRegExp).join('[-_ +\\\\]*'));
+  }
+
+  shows(key: string): boolean {
+    return this.#shown.has(canonical(key));
+  }
+
+  kind(key: string): KeyKind {
+    let kind = this.#cache.get(key);
+    if (kind) return kind;
+    kind = this.#classify(key);
+    if (this.#cache.size === MAX_CACHED) this.#cache.clear();
+    // The copy keeps a slice from holding on to the whole body.
+    if (key.length <= MAX_CACHED_LENGTH)
+      this.#cache.set(Buffer.from(key, 'utf16le').toString('utf16le'), kind);
+    return kind;
+  }
+
+  #classify(key: string): KeyKind {
+    const name = canonical(key);
+    if (!this.#shown.has(name) && (name === 'requeststate' || isSecretKey(key))) return 'secret';
+    return this.#marked.has(name) ? 'marked' : 'ordinary';
+  }
+}
+
+/** Shorter values would match ordinary words and numbers. */
+const MIN_LENGTH = 6;
+const MIN_FRAGMENT = 4;
+
+const jsonEscaped = (text: string): string => JSON.stringify(text).slice(1, -1);
+
+/** Values that are hidden wherever they stand: as they are, in JSON strings, and percent-encoded. */
+export class KnownSecrets {
+  readonly #forms: readonly string[];
+  readonly #pattern: RegExp | undefined;
+
+  constructor(secrets: readonly string[]) {
+    const forms = secrets
+      .filter((secret) => secret.length >= MIN_LENGTH)
+      .flatMap((secret) => {
+        const escaped = jsonEscaped(secret);
+        return [secret, escaped, jsonEscaped(escaped), encodeURIComponent(Buffer.from(secret).toString())];
+      });
+    this.#forms = [...new Set(forms)].sort((a, b) => b.length - a.length);
+    if (forms.length > 0) this.#pattern = new RegExp(this.#forms.map(escapeRegExp).join('|'), 'g');
+  }
+
+  /** A text that was `cut` may also end in the first part of a secret. */
+  hide(text: string, cut = false): string {
+    if (!this.#pattern || text.length < MIN_FRAGMENT) return text;
+    const hidden = text.replace(this.#pattern, REDACTED);
+    if (!cut) return hidden;
+    let end = hidden.length;
+    for (const form of this.#forms) {
+      const opening = form.slice(0, MIN_FRAGMENT);
+      let at = hidden.indexOf(opening, hidden.length - form.length);
+      while (at !== -1 && !form.startsWith(hidden.slice(at))) at = hidden.indexOf(opening, at + 1);
+      if (at !== -1) end = Math.min(end, at);
+    }
+    return end === hidden.length ? hidden : hidden.slice(0, end) + REDACTED;
   }
 }

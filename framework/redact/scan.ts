@@ -1,9 +1,17 @@
 import { unescape as unescapePercent } from 'node:querystring';
-import { REDACTED } from './secrets.ts';
 import type { Shape } from './envelope.ts';
-import { BACKSLASH, closingQuote, escapeLike, followsValue, nestedEnd, QUOTE } from './json-text.ts';
-import { skipSpace, unescapeJson } from './json-text.ts';
-import type { Keys } from './keys.ts';
+import {
+  BACKSLASH,
+  closingQuote,
+  escapeLike,
+  followsValue,
+  nestedEnd,
+  QUOTE,
+  skipSpace,
+  unescapeJson,
+} from './json-text.ts';
+import type { Keys } from './redactor.ts';
+import { REDACTED } from './secrets.ts';
 
 const MAX_BARE_KEY = 128;
 const KEY_BEFORE = { ':': /[\w\-\u0080-\uffff]/, '=': /[\w\-\u0080-\uffff.%[\]+]/ };

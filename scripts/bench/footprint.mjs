@@ -1,5 +1,6 @@
-// The heap of an idle session, and the time from start to first answer over stdio.
+// The heap of an idle session, the files that a call runs through, and the time from start to first answer over stdio.
 import { once } from 'node:events';
+import { measure, openWires } from './load.mjs';
 import { berth, here, launch, startServer } from './processes.mjs';
 import { openSession } from './wires.mjs';
 
@@ -20,6 +21,24 @@ export async function sessionHeap(args, sessions) {
   const after = await heapAfter(sessions);
   child.kill('SIGKILL');
   return (after - before) / sessions;
+}
+
+/** The files of framework/ in which any function runs while a warm server answers `tools/call`s. */
+export async function filesOfCall(wire) {
+  const server = await startServer(
+    { args: ['--import', here('servers/coverage-probe.mjs'), ...berth('serve')] },
+    true,
+  );
+  const wires = await openWires(wire, server.port);
+  const filesDuringCalls = async () => {
+    await measure(server, wires, 20, 0.5);
+    server.child.send('files');
+    return (await once(server.child, 'message'))[0];
+  };
+  await filesDuringCalls();
+  const files = await filesDuringCalls();
+  server.child.kill('SIGKILL');
+  return files;
 }
 
 export const STDIO = { berth: berth('stdio'), sdk: [here('peers/sdk-stdio.mjs')] };

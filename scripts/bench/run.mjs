@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
-import { sessionHeap, STDIO, timeToAnswer } from './footprint.mjs';
+import { filesOfCall, sessionHeap, STDIO, timeToAnswer } from './footprint.mjs';
 import { growth } from './growth.mjs';
 import { CONNECTIONS, measure, openWires } from './load.mjs';
 import { berth, here, scratch, startServer } from './processes.mjs';
@@ -13,7 +13,7 @@ const { values: options } = parseArgs({
   options: {
     rounds: { type: 'string', default: '15' },
     seconds: { type: 'string', default: '1' },
-    // A comma-separated choice among the servers below, `heap`, `start` and `growth`.
+    // A comma-separated choice among the servers below, `heap`, `files`, `start` and `growth`.
     only: { type: 'string' },
   },
 });
@@ -106,6 +106,14 @@ for (const found of cases) {
 if (wanted('heap')) {
   const [ours, sdk] = [await sessionHeap(berth('serve'), 4000), await sessionHeap(SERVERS.sdk.args, 1000)];
   console.log(`\nHeap of an idle 2025 session: berth ${ours.toFixed(0)} bytes, sdk ${sdk.toFixed(0)} bytes`);
+}
+if (wanted('files')) {
+  for (const wire of ['2026', '2025']) {
+    const files = await filesOfCall(wire);
+    console.log(
+      `\nA ${wire} tools/call runs through ${files.length} files: ${files.join(' ').replaceAll('framework/', '')}`,
+    );
+  }
 }
 if (wanted('start')) {
   const times = { berth: [], sdk: [] };

@@ -1,13 +1,12 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { expect, test } from '@jest/globals';
-import fc from 'fast-check';
-import { binOf, Tally } from '../../framework/admin/traffic/tally.ts';
-import { Timeline } from '../../framework/admin/traffic/timeline.ts';
+import { binOf, Tally, Timeline } from '../../framework/admin/traffic/series.ts';
 import { connect, WAYS } from '../support/clients.ts';
 import { until } from '../support/until.ts';
 import { FILE_SECRET, MARKER, SECRET_SETTINGS, Shop } from './shop.ts';
 import { startAdmin } from './support.ts';
+import fc from 'fast-check';
 
 async function serve(setup = {}) {
   const running = await startAdmin({ classes: [Shop], ...setup });

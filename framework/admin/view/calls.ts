@@ -1,5 +1,4 @@
-import type { CallRecord } from '../traffic/call-record.ts';
-import { MAX_NAME, MAX_TEXT } from '../traffic/kept-text.ts';
+import { MAX_NAME, MAX_TEXT, type CallRecord } from '../traffic/recent-calls.ts';
 import type { Traffic } from '../traffic/traffic.ts';
 import { wallTime } from './charts.ts';
 import type { Scrubber } from './scrubber.ts';

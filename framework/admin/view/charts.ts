@@ -1,6 +1,4 @@
-import { STEPS, type Series, type Span } from '../traffic/series.ts';
-import { Tally } from '../traffic/tally.ts';
-import { SLOTS } from '../traffic/timeline.ts';
+import { SLOTS, STEPS, Tally, type Series, type Span } from '../traffic/series.ts';
 
 interface Figures {
   calls: number;

@@ -2,7 +2,7 @@ import { hostname } from 'node:os';
 import type { ServedMethod } from '../../method/served-method.ts';
 import type { Health } from '../health.ts';
 import type { AdminHost } from '../host.ts';
-import { MAX_NAME, MAX_TEXT } from '../traffic/kept-text.ts';
+import { MAX_NAME, MAX_TEXT } from '../traffic/recent-calls.ts';
 import type { Series, Span } from '../traffic/series.ts';
 import type { Traffic } from '../traffic/traffic.ts';
 import { Period } from './charts.ts';

@@ -1,7 +1,7 @@
 import { Redactor } from '../../redact/redactor.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { AdminHost } from '../host.ts';
-import { recall } from '../traffic/kept-text.ts';
+import { recall } from '../traffic/recent-calls.ts';
 
 interface ShownBody {
   text: string;
