@@ -1,17 +1,13 @@
 // How a tool, resource or prompt appears in the lists of each revision.
 import type { ServedMethod } from '../method/served-method.ts';
 import type { JsonSchema } from '../schema/schema.ts';
+import { wrapsOutput } from './methods/tools.ts';
 import type { Revision } from './revisions.ts';
 import { wrapOutputSchema } from './schemas/wrap-output.ts';
 
 export type ListName = 'tools' | 'prompts' | 'resources' | 'resourceTemplates';
 
 const NO_INPUT = { type: 'object', properties: {} };
-
-/** Whether structured output must go inside `{ result }`, as the revision allows objects alone. */
-export function wrapsOutput(schema: JsonSchema, revision: Revision): boolean {
-  return !revision.anyOutput && schema['type'] !== 'object';
-}
 
 export function describe(method: ServedMethod, revision: Revision): object {
   const { title, description, icons, meta } = (method as ServedMethod<'prompt'>).definition;

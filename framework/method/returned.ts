@@ -37,6 +37,14 @@ function isToolResult(value: object, hasOutput: boolean): value is CallToolResul
   );
 }
 
+/** A list of `Content` is meant as its parts, never as their JSON. */
+export function joinParts(value: unknown): unknown {
+  if (!Array.isArray(value) || !value.some((part) => part instanceof Content)) return value;
+  if (value.every((part) => typeof part === 'string' || part instanceof Content))
+    return Content.of(...(value as (Content | string)[]));
+  throw new TypeError('A list mixes Content with other values. Use Content.of(...).withData(value).');
+}
+
 /** Throws for a value that JSON would turn into `{}`. */
 export function refuseLossy(value: unknown, origin: string): void {
   const visit = (item: unknown, depth: number): boolean => {

@@ -89,7 +89,8 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
 
   /** False while the file or `Changes` has turned it off. Callers must then not learn that it exists. */
   get enabled(): boolean {
-    return this.rules.policy?.enabled !== false && !this.service.changes.isOff(this.kind, this.name);
+    const { changes } = this.service;
+    return this.rules.policy?.enabled !== false && !(changes.used && changes.isOff(this.kind, this.name));
   }
 
   /** Whether lists show it to `caller`. */
@@ -98,7 +99,8 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
   }
 
   allows(caller: Caller | undefined): boolean {
-    return hasScopes(caller, this.rules.scopes);
+    const { scopes } = this.rules;
+    return scopes.length === 0 || hasScopes(caller, scopes);
   }
 
   /**

@@ -1,5 +1,6 @@
 // The heap of an idle session, the files that a call runs through, and the time from start to first answer over stdio.
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { measure, openWires } from './load.mjs';
 import { berth, here, launch, startServer } from './processes.mjs';
 import { openSession } from './wires.mjs';
@@ -29,14 +30,16 @@ export async function filesOfCall(wire) {
     { args: ['--import', here('servers/coverage-probe.mjs'), ...berth('serve')] },
     true,
   );
-  const wires = await openWires(wire, server.port);
-  const filesDuringCalls = async () => {
-    await measure(server, wires, 20, 0.5);
+  const filesSinceAsked = async () => {
+    await sleep(300);
     server.child.send('files');
     return (await once(server.child, 'message'))[0];
   };
-  await filesDuringCalls();
-  const files = await filesDuringCalls();
+  // Both readings fall within the load, so that warming up and opening connections are left out.
+  const load = measure(server, await openWires(wire, server.port), 20, 2);
+  await filesSinceAsked();
+  const files = await filesSinceAsked();
+  await load;
   server.child.kill('SIGKILL');
   return files;
 }

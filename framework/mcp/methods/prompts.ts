@@ -1,7 +1,9 @@
+import { Content, type Message } from '../../method/content.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
+import { blockFor } from '../content-blocks.ts';
 import { unknownName } from '../errors.ts';
 import type { Params } from '../messages.ts';
-import { promptMessages } from '../results.ts';
+import type { Revision } from '../revisions.ts';
 import type { Handler } from './handler.ts';
 
 export const getPrompt: Handler = {
@@ -15,3 +17,16 @@ export const getPrompt: Handler = {
     }));
   },
 };
+
+function promptMessages(value: unknown, revision: Revision): object[] {
+  const messages = (Array.isArray(value) ? value : [{ role: 'user', content: value }]) as Message[];
+  return messages.flatMap(({ role, content }) => {
+    if (
+      (role !== 'user' && role !== 'assistant') ||
+      (typeof content !== 'string' && !(content instanceof Content))
+    ) {
+      throw new TypeError('A prompt returns a string, Content, or a list of { role, content }.');
+    }
+    return Content.of(content).blocks.map((block) => ({ role, content: blockFor(block, revision) }));
+  });
+}

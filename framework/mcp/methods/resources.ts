@@ -1,9 +1,10 @@
 import { Code } from '../../errors/rpc-error.ts';
+import { Content } from '../../method/content.ts';
+import { joinParts } from '../../method/returned.ts';
 import { MAX_URI_LENGTH, type ResourceMatch } from '../catalog.ts';
 import { invalidParams, McpError, quoted } from '../errors.ts';
 import type { Params } from '../messages.ts';
 import type { Operation } from '../operation.ts';
-import { resourceContents } from '../results.ts';
 import type { Handler } from './handler.ts';
 import { cacheHints } from './lists.ts';
 
@@ -64,3 +65,23 @@ export const unsubscribe: Handler = {
     return {};
   },
 };
+
+function resourceContents(returned: unknown, uri: string, mimeType: string | undefined): object[] {
+  const value = joinParts(returned);
+  if (typeof value === 'string') return [{ uri, mimeType: mimeType ?? 'text/plain', text: value }];
+  if (ArrayBuffer.isView(value)) {
+    return resourceContents(
+      Content.resource(uri, value as Uint8Array, mimeType ?? 'application/octet-stream'),
+      uri,
+      mimeType,
+    );
+  }
+  if (!(value instanceof Content))
+    return [{ uri, mimeType: mimeType ?? 'application/json', text: JSON.stringify(value) }];
+  return value.blocks.map((block) => {
+    if (block.type === 'resource') return block.resource;
+    if (block.type === 'text') return { uri, mimeType: mimeType ?? 'text/plain', text: block.text };
+    if (block.type === 'resource_link') return { uri, mimeType: 'text/uri-list', text: block.uri };
+    return { uri, mimeType: block.mimeType, blob: block.data };
+  });
+}

@@ -1,6 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import type { HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
-import { serveRoute } from '../../protocols/http_no_protocol/wrapper.ts';
+import { serveRoute, type HttpHandler } from '../../protocols/http_no_protocol/handler.ts';
 import { Exchange, exchangeOf } from '../../transport/http/exchange.ts';
 import { pathOf } from '../../transport/http/web-server.ts';
 import type { Endpoint } from '../endpoint.ts';

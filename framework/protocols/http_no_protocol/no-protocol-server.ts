@@ -3,8 +3,14 @@ import type { Express, Request } from 'express';
 import { exchangeOf, type Exchange } from '../../transport/http/exchange.ts';
 import { pathOf, WebServer } from '../../transport/http/web-server.ts';
 import { defineProtocol, type ProtocolService } from '../../transport/protocol.ts';
-import { notFound, runHandler, type HandlerOptions, type HttpHandler } from './handler.ts';
-import { serveRoute, type Route } from './wrapper.ts';
+import {
+  notFound,
+  runHandler,
+  serveRoute,
+  type HandlerOptions,
+  type HttpHandler,
+  type Route,
+} from './handler.ts';
 
 /** `http_no_protocol`: a path is looked up exactly, and then falls to one express app. */
 export class NoProtocolServer extends WebServer {
