@@ -1,13 +1,12 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
 import { Redactor } from '../redact/redactor.ts';
-import { quote, solid, start } from '../runtime/text.ts';
+import { flatten, quote, start } from '../runtime/text.ts';
 import { DescribedBody, fitBytes, omitBase64, type Body } from './body.ts';
 import type { Channel } from './channel.ts';
 import { serializeFields } from './fields.ts';
 import { HeaderWriter } from './headers.ts';
 import type { Level, LogFields } from './logger.ts';
 import type { Logs } from './logs.ts';
-import { Member } from './member.ts';
 
 /** `access_log` in the file. */
 export interface AccessLogOptions {
@@ -53,11 +52,6 @@ export class AccessLog {
   readonly #requestHeaders: HeaderWriter;
   readonly #responseHeaders: HeaderWriter;
   readonly #service: string;
-  readonly #id = new Member('"request_id":', MAX_NAME);
-  readonly #method = new Member(',"method":', MAX_NAME);
-  readonly #url = new Member(',"url":', MAX_TEXT);
-  readonly #peer = new Member(',"peer":', MAX_NAME);
-  readonly #caller = new Member(',"caller":', MAX_NAME);
 
   constructor(logs: Logs, service: string, options: AccessLogOptions) {
     this.maxBody = options.max_body;
@@ -66,7 +60,7 @@ export class AccessLog {
     this.#redactor = new Redactor(this.#channel.redactor.secrets, options);
     this.#requestHeaders = new HeaderWriter(this.#redactor, options);
     this.#responseHeaders = new HeaderWriter(this.#redactor, options);
-    this.#service = solid(',"service":', this.#text(service, MAX_NAME));
+    this.#service = flatten(this.#member('service', service));
   }
 
   get enabled(): boolean {
@@ -76,14 +70,14 @@ export class AccessLog {
   /** Hides these fields at any depth of bodies and queries, but never the JSON-RPC envelope's own members. */
   mark(keys: Iterable<string>): void {
     this.#redactor.mark(keys);
-    for (const cache of [this.#requestHeaders, this.#responseHeaders, this.#url]) cache.forget();
+    this.#requestHeaders.forget();
+    this.#responseHeaders.forget();
   }
 
   request(id: string, { method, url, peer, headers, body }: RequestEntry): void {
     if (!this.enabled) return;
-    const redactor = this.#redactor;
     const fields =
-      this.#method.of(method, redactor) + this.#url.of(url, redactor) + this.#peer.of(peer, redactor);
+      this.#member('method', method) + this.#member('url', url, MAX_TEXT) + this.#member('peer', peer);
     this.#write('request', id, `${fields},"headers":${this.#requestHeaders.json(headers)}`, body);
   }
 
@@ -115,7 +109,7 @@ export class AccessLog {
   /** The request of a call whose transport does not log it. Its line has the form of `message`. */
   callIn(id: string, body: Body, method: string, peer: string): void {
     if (!this.enabled) return;
-    const fields = this.#method.of(method, this.#redactor) + this.#peer.of(peer, this.#redactor);
+    const fields = this.#member('method', method) + this.#member('peer', peer);
     this.#write('message', id, `,"direction":"in"${fields}`, body);
   }
 
@@ -130,14 +124,18 @@ export class AccessLog {
 
   #outcome(entry: Omit<ResponseEntry, 'status' | 'headers' | 'body'>): string {
     let fields = `,"duration_ms":${Math.round(entry.duration * 1000) / 1000 || 0}`;
-    if (entry.error !== undefined) fields += `,"error":${this.#text(entry.error, MAX_TEXT)}`;
-    if (entry.caller !== undefined) fields += this.#caller.of(entry.caller, this.#redactor);
-    if (entry.traceId !== undefined) fields += `,"trace_id":${this.#text(entry.traceId, MAX_NAME)}`;
+    if (entry.error !== undefined) fields += this.#member('error', entry.error, MAX_TEXT);
+    if (entry.caller !== undefined) fields += this.#member('caller', entry.caller);
+    if (entry.traceId !== undefined) fields += this.#member('trace_id', entry.traceId);
     return fields;
   }
 
   #isReserved(key: string): boolean {
     return OWN_FIELDS.has(key) || this.#channel.reserves(key);
+  }
+
+  #member(key: string, text: string, limit = MAX_NAME): string {
+    return `,"${key}":${this.#text(text, limit)}`;
   }
 
   #text(text: string, limit: number): string {
@@ -155,7 +153,7 @@ export class AccessLog {
   }
 
   #write(message: string, id: string, fields: string, body: Body | undefined, stack?: string): void {
-    let members = this.#id.of(id, this.#redactor) + this.#service + fields;
+    let members = `"request_id":${this.#text(id, MAX_NAME)}${this.#service}${fields}`;
     if (body && (this.maxBody === 0 || body.size === 0)) {
       members += `,"body_size":${body.size}`;
     } else if (body) {

@@ -6,7 +6,7 @@ export interface Sink {
   writeAtExit(lines: Buffer): void;
 }
 
-/** Told of its lines that were lost. */
+/** Called with the number of its lines that were lost. */
 export type OnDrop = (lines: number) => void;
 
 /** Bytes that may wait for one destination. */

@@ -2,7 +2,7 @@ import type { Caller } from '../auth/caller.ts';
 import type { IncomingRequest } from '../call/request.ts';
 import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
-import { solid } from '../runtime/text.ts';
+import { flatten } from '../runtime/text.ts';
 import type { HostedService } from '../service/hosted-service.ts';
 import { EffectScope } from './asking/effect-scope.ts';
 import { RequestStates } from './asking/request-state.ts';
@@ -41,7 +41,7 @@ export class Endpoint {
       (this.config.revisions as string[]).includes(name),
     );
     this.handshakeRevisions = this.revisions.filter(({ stateless }) => !stateless);
-    this.identityJson = solid(
+    this.identityJson = flatten(
       `"${META.serverInfo}":${JSON.stringify(this.identity(this.revisions[0]!, true))}`,
     );
     const { timeout } = service.config;
@@ -119,7 +119,7 @@ export class Endpoint {
 
   /**
    * Counts a long-lived stream until the returned function is called. `end` is called when the server stops, or when
-   * the token of `caller` runs out.
+   * the token of `caller` expires.
    */
   holdStream(kind: StreamKind, end: () => void, caller?: Caller): () => void {
     const expiry = this.service.generation.auth?.onExpiry(caller, end);

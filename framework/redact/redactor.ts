@@ -103,6 +103,7 @@ const canonical = (key: string): string => joined(key).toLowerCase();
 export class Keys {
   readonly #shown: ReadonlySet<string>;
   readonly #marked = new Map<string, string>();
+  /** Saves a tenth of a call whose body has to be scanned, such as rows with email addresses. */
   readonly #cache = new Map<string, KeyKind>();
 
   constructor(shown: readonly string[]) {

@@ -36,7 +36,7 @@ const PARAMETER_VALUE = /[^&;\s"\\]+/y;
 
 /**
  * Hides the passwords of URLs and DSNs in a text, and the values of secret-looking query parameters.
- * `found` is told each hidden value.
+ * `found` is called with each hidden value.
  */
 export function maskUrlCredentials(text: string, found?: (secret: string) => void): string {
   const hide = (_match: string, before: string, secret: string): string => {

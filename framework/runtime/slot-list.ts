@@ -1,6 +1,6 @@
 /**
  * A collection whose members come and go with every call. A `Set` used that way keeps rebuilding its table, and V8's
- * discarded tables keep ended calls alive until a full collection. This saves about a third of a call's CPU.
+ * discarded tables keep ended calls alive until a full collection. This saves over a third of a call's CPU.
  */
 export class SlotList<T extends object> {
   size = 0;

@@ -33,10 +33,10 @@ export function quote(text: string): string {
 }
 
 /**
- * Like `+`, but the result is one piece in memory, at one byte a character where it can be. For text that is kept
- * and copied into many lines: a piece of the configuration file has two, and would widen each of them.
+ * Like `+`, but the result is a flat string, at one byte a character where it can be. Use it for text that is copied
+ * into many lines: a slice of the configuration file may have two bytes a character, and would widen each of them.
  */
-export const solid = (...parts: string[]): string => Buffer.from(parts.join('')).toString();
+export const flatten = (...parts: string[]): string => Buffer.from(parts.join('')).toString();
 
 /** The first `length` code units of a text, less a surrogate pair that the cut would split. */
 export function start(text: string, length: number): string {
