@@ -65,13 +65,15 @@ writeFileSync('dist/config.schema.json', `${JSON.stringify(editorSchema(), null,
 /** The licence of each package that one of these files belongs to. */
 function licences(files) {
   const folders = new Set(files.flatMap((path) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []));
-  const notices = [...folders].sort().map((folder) => {
-    const { name, version, license } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
-    const texts = readdirSync(folder).filter((file) => /^(licen[cs]e|notice|copyright)/i.test(file));
-    return [
-      `${name} ${version} (${license})`,
-      ...texts.map((file) => readFileSync(join(folder, file), 'utf8')),
-    ].join('\n\n');
-  });
+  const notices = [...folders]
+    .sort((a, b) => a.localeCompare(b))
+    .map((folder) => {
+      const { name, version, license } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
+      const texts = readdirSync(folder).filter((file) => /^(licen[cs]e|notice|copyright)/i.test(file));
+      return [
+        `${name} ${version} (${license})`,
+        ...texts.map((file) => readFileSync(join(folder, file), 'utf8')),
+      ].join('\n\n');
+    });
   return notices.join(`\n${'-'.repeat(80)}\n`);
 }

@@ -157,7 +157,7 @@ const ROWS = {
   'Load and limits': [
     chart(
       'Running calls',
-      'Standing streams are not counted.',
+      'Long-lived streams are not counted.',
       'short',
       gauge('service', 'berth_running_calls'),
     ),

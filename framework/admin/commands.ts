@@ -6,7 +6,7 @@ import { fail, field, succeed } from './reply.ts';
 
 const LEVELS: readonly Level[] = ['trace', 'debug', 'info', 'warn', 'error', 'fatal'];
 
-/** tRPC-Go's commands. `paths` gives every route of the port. */
+/** tRPC-Go's commands. `paths` returns every route of the port. */
 export function commands(host: AdminHost, paths: () => string[]): Router {
   const { file, logs } = host.app;
   return Router()

@@ -37,12 +37,12 @@ export class Authenticator {
     throw scopeError(config.scopes, held, config.suggested_scopes);
   }
 
-  /** Whether the token that `caller` signed in with has run out since. */
+  /** Whether the token that `caller` authenticated with has expired since. */
   hasExpired(caller: Caller | undefined): boolean {
     return expiryOf(this.config, caller) <= Date.now();
   }
 
-  /** Calls `end` when the caller's token runs out, unless the timer is cancelled. A static token has no timer. */
+  /** Calls `end` when the caller's token expires, unless the timer is cancelled. A static token has no timer. */
   onExpiry(caller: Caller | undefined, end: () => void): Timer | undefined {
     const left = expiryOf(this.config, caller) - Date.now();
     // Timers may fire a little early, and a client that comes straight back must be told to renew.

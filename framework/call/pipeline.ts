@@ -18,7 +18,7 @@ import type { IncomingRequest } from './request.ts';
 export interface CallHandler {
   /** What was called, as the caller sent it. */
   readonly method: string;
-  /** The method to run: one of those that a view was built from. */
+  /** The method to run: one of those that a view was built from. With neither this nor `invoke`, the call gets error 12. */
   readonly target?: Target | undefined;
   /** The metric's label. Defaults to the RPC name of `target`. */
   readonly route?: string;
@@ -100,7 +100,7 @@ export class Pipeline {
   run(request: IncomingRequest, handler: CallHandler): void {
     if (request.caller !== undefined || (request.generation as CallRules).auth === undefined) {
       // In a scope of its own, what a filter sets with `enterWith` cannot reach the connection's next call.
-      void new AsyncResource('BerthCall').runInAsyncScope(this.#serve, this, request, handler);
+      void new AsyncResource('BerthCall').runInAsyncScope(() => this.#serve(request, handler));
     } else {
       this.authenticate(request, handler.authorization).then(
         () => this.run(request, handler),
@@ -137,7 +137,9 @@ export class Pipeline {
     call.route = handler.route ?? target?.route ?? OTHER;
     const admission = this.#admit(call, config.max_calls);
     try {
-      const refusal = handler.refusal ?? target?.denial(request.caller);
+      const refusal =
+        handler.refusal ??
+        (target ? target.denial(request.caller) : handler.invoke ? undefined : unknownMethod(method));
       call.refusal = admission ?? refusal;
 
       let input: unknown;
@@ -246,6 +248,10 @@ export class Pipeline {
       traceId: request.traceId,
     });
   }
+}
+
+export function unknownMethod(name: string): RpcError {
+  return frameworkError(Code.NoMethod, `No method is named ${JSON.stringify(name.slice(0, 200))}.`);
 }
 
 /** Returns what the caller may be told of a failure outside any call, and logs the rest. */

@@ -15,7 +15,7 @@ interface Command {
   options: Record<string, Option>;
   /** Whether it runs until it is stopped. */
   serves?: boolean;
-  /** Gives the exit code. Each command is imported when it runs, so that none pays for another. */
+  /** Returns the exit code. Each command is imported when it runs, so that none pays for another. */
   run(options: any, argument: string): Promise<number>;
 }
 

@@ -6,7 +6,7 @@ import { installLoader } from './loader/install.ts';
 import { reserveStdout } from './stdout.ts';
 
 /**
- * Starts one service in this process for the length of `use`, and prints what `use` gives. Warnings, errors and
+ * Starts one service in this process for the length of `use`, and prints what `use` returns. Warnings, errors and
  * whatever the classes print go to standard error.
  */
 export async function withLocalClient(

@@ -1,6 +1,6 @@
 import { Writable } from 'node:stream';
 
-/** Sends whatever anyone prints to standard error from now on, and gives the one way left to standard output. */
+/** Sends whatever anyone prints to standard error from now on, and returns the one way left to standard output. */
 export function reserveStdout(): Writable {
   const { stdout, stderr } = process;
   const write = stdout.write.bind(stdout);

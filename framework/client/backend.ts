@@ -11,7 +11,7 @@ export interface BackendCallOptions {
   oneWay?: boolean;
   /** Over `trpc`: bytes sent beside the request. */
   attachment?: Uint8Array;
-  /** Told what came with the answer, even if that was an error. */
+  /** Called with what came with the answer, even if that was an error. */
   onReply?: (reply: { metadata: Metadata; attachment: Uint8Array | undefined }) => void;
 }
 

@@ -20,7 +20,7 @@ export interface Outgoing {
   attachment: Uint8Array | undefined;
   /** Set once nobody waits for the answer. A request that has not been sent by then is not sent. */
   abandoned: boolean;
-  /** Set by the link, which is told through it. */
+  /** Set by the link, and called when the request is abandoned. */
   onAbandon: (() => void) | undefined;
 }
 
@@ -35,7 +35,7 @@ export interface Incoming {
 
 /** The connections to one node, in one protocol. */
 export interface Link {
-  /** Gives undefined for a one-way call. It rejects with error 111 only if nothing was sent. */
+  /** Returns undefined for a one-way call. It rejects with error 111 only if nothing was sent. */
   send(request: Outgoing): Promise<Incoming | undefined>;
   /** Closes each connection once its calls have ended. */
   retire(): void;

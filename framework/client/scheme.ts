@@ -1,4 +1,4 @@
-/** Gives the nodes, as `host:port`, for what follows `://`. It is asked for each call, so it should keep its answer. */
+/** Returns the nodes, as `host:port`, for what follows `://`. It is asked for each call, so it should keep its answer. */
 type Resolver = (endpoint: string) => readonly string[] | Promise<readonly string[]>;
 
 /** The part of a backend's `target` before `://`. */

@@ -11,7 +11,7 @@ export function metadataOf(entries: ReadonlyMap<string, Buffer>): Metadata {
   return Object.fromEntries(Array.from(entries, ([key, value]) => [key, metadataValue(value)]));
 }
 
-/** Removes `authorization`, in any case, so that it is neither echoed nor passed on. Gives its value. */
+/** Removes `authorization`, in any case, so that it is neither echoed nor passed on. Returns its value. */
 export function takeAuthorization(metadata: Metadata | undefined): string | undefined {
   let found: string | undefined;
   for (const key in metadata) {

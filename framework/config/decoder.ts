@@ -20,7 +20,7 @@ export class Decoder {
 
   constructor(private readonly sink: Report) {}
 
-  /** Gives `undefined` for a value that is absent or faulty. */
+  /** Returns `undefined` for a value that is absent or faulty. */
   decode(node: YamlNode, schema: z.ZodType, place: Place, above: Inherited = {}): unknown {
     const own = shapeOf(schema);
     const shape: Shape = {

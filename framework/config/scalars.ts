@@ -28,7 +28,7 @@ interface Reading {
   doubt?: string;
 }
 
-/** Gives nothing when the text is not of that shape. */
+/** Returns nothing when the text is not of that shape. */
 export function readScalar(written: string, shape: Shape): Reading | undefined {
   if (shape.kind === 'text') return { value: written };
   const text = written.trim().toLowerCase();

@@ -1,4 +1,4 @@
-// An unknown key is a warning, unless ignoring it could leave a service without sign-in, TLS or policy.
+// An unknown key is a warning, unless ignoring it could leave a service without authentication, TLS or policy.
 import { nearest } from '../errors/suggest.ts';
 import type { Place, Report } from './place.ts';
 import { shapeOf, type Shape } from './schema/shape.ts';

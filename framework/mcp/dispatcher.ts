@@ -27,7 +27,7 @@ interface Arrival {
   refusal?: RpcError | undefined;
 }
 
-/** Takes one message from any transport, and finishes `reply`. Gives the call, if the message starts one. */
+/** Takes one message from any transport, and finishes `reply`. Returns the call, if the message starts one. */
 export function dispatch(
   endpoint: Endpoint,
   message: Message,

@@ -30,7 +30,7 @@ export class ChangeFeed extends Changes {
   used = false;
   /** The newest change that this replica has heard of. */
   position = 0;
-  /** Goes up when a switch moves. */
+  /** Goes up when anything is turned on or off. */
   version = 0;
 
   readonly #listeners = new Set<(change: Change) => void>();
@@ -156,7 +156,7 @@ export class ChangeFeed extends Changes {
     }
   }
 
-  /** Gives whether a switch moved. */
+  /** Returns whether anything was turned on or off. */
   #receive(entries: Entry[]): boolean {
     const { version } = this;
     for (const entry of entries) {

@@ -16,7 +16,7 @@ const listOf =
       ? undefined
       : expected;
 
-/** Gives what was expected, if the value is not that. */
+/** Returns what was expected, if the value is not that. */
 type Check = (value: unknown) => string | undefined;
 
 const COMMON = {

@@ -70,7 +70,7 @@ interface Implementation<K extends Kind> {
   kind: K;
   name: string;
   /** Gets the arguments once `input` has accepted them. */
-  run(args: any, ctx: Context): unknown;
+  run: (args: any, ctx: Context) => unknown;
   /** Its RPC service, as in `/<group>/<name>`. Defaults to the name of its source. */
   group?: string;
   /** Names it in errors, such as `Orders.get`. Defaults to the name of its source. */

@@ -9,7 +9,7 @@ const BLOCK_TYPES = new Set<unknown>(['text', 'image', 'audio', 'resource', 'res
 /** Deeper than this is a cycle, or as good as one, and serializing reports it. */
 const MAX_DEPTH = 128;
 
-/** Throws a returned error, and takes a result in MCP's own form, as tools for the official SDK give, as `Content`. */
+/** Throws a returned error, and takes a result in MCP's own form, as tools for the official SDK return, as `Content`. */
 export function interpret(returned: unknown, hasOutput: boolean): unknown {
   if (typeof returned !== 'object' || returned === null) return returned;
   if (returned instanceof Error) throw returned;

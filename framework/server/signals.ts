@@ -9,7 +9,7 @@ const OURS = Symbol.for('mcp-berth.stopSignal');
 
 /**
  * Calls `stop` at the first signal and then lets the process end. A second signal ends it at once: by an exit,
- * since the first process of a container has no default action to fall back on. Gives a function that stops listening.
+ * since the first process of a container has no default action to fall back on. Returns a function that stops listening.
  */
 export function onStopSignal(stop: () => Promise<void>): () => void {
   let first: { signal: string; at: number } | undefined;

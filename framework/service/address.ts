@@ -26,7 +26,7 @@ export function checkAddress(service: HostedService): void {
   }
 }
 
-/** Gives `host:port` or the socket's path, or nothing after reporting why. */
+/** Returns `host:port` or the socket's path, or nothing after reporting why. */
 export async function bindAddress(service: HostedService, listener: Listener): Promise<string | undefined> {
   const { network, address } = service.config;
   try {

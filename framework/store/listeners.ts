@@ -8,7 +8,7 @@ interface Place<Message> {
 /** The listeners of this process, by channel. One that throws or rejects harms neither the sender nor another. */
 export class Listeners<Message> {
   readonly #channels = new Map<string, Set<Place<Message>>>();
-  /** What listeners send while they are being told waits here, so that all hear the same order. */
+  /** What listeners send while they are being called waits here, so that all hear the same order. */
   readonly #turns: (() => void)[] = [];
 
   has(channel: string): boolean {
@@ -19,7 +19,7 @@ export class Listeners<Message> {
     return [...this.#channels.keys()];
   }
 
-  /** Gives the function that removes it. */
+  /** Returns the function that removes it. */
   add(channel: string, listener: Listener<Message>): () => void {
     const place = { listener };
     const places = this.#channels.get(channel) ?? new Set();
@@ -29,7 +29,7 @@ export class Listeners<Message> {
     };
   }
 
-  /** Gives whether anyone was listening. */
+  /** Returns whether anyone was listening. */
   tell(channel: string, message: Message): boolean {
     return this.#each(channel, (listener) => listener.message(message));
   }

@@ -26,7 +26,7 @@ export class RedisStore implements Store {
   #fault: Error | undefined;
   #closed = false;
 
-  /** `report` is told the state at the start and of each change. Mistakes in `options` are raised by `connect`. */
+  /** `report` is called with the state at the start and after each change. Mistakes in `options` are raised by `connect`. */
   constructor(options: RedisOptions, report: (healthy: boolean, reason?: string) => void) {
     let database = 0;
     try {

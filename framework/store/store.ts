@@ -9,7 +9,7 @@ export interface TableLimits {
 }
 
 export interface Table {
-  /** Writes the record unless there is one, atomically. Gives the record that was there, if any. */
+  /** Writes the record unless there is one, atomically. Returns the record that was there, if any. */
   create(key: string, fields: Fields): Promise<Readonly<Fields> | undefined>;
   get(key: string): Promise<Readonly<Fields> | undefined>;
   /** Sets fields and removes those given as `undefined`. False, with nothing written, when there is no record. */
@@ -33,7 +33,7 @@ export interface FeedLimits {
   above?: number;
 }
 
-/** Told of each message in the order sent, and of a gap in which messages may have been missed. */
+/** Notified of each message in the order sent, and of a gap in which messages may have been missed. */
 export interface Listener<Message> {
   message(message: Message): void;
   gap?(): void;
@@ -53,16 +53,16 @@ export interface Store {
   /** The same name gives the same records. */
   table(name: string, limits: TableLimits): Table;
 
-  /** Counts a use in a window that opens with the first. Gives 0 within `limit`, else the milliseconds left. */
+  /** Counts a use in a window that opens with the first. Returns 0 within `limit`, else the milliseconds left. */
   consume(key: string, limit: number, window: number): Promise<number>;
 
-  /** Gives whether anyone, here or on another replica, was listening. */
+  /** Returns whether anyone, here or on another replica, was listening. */
   publish(channel: string, text: string): Promise<boolean>;
   /** Resolves once messages will arrive. A subscription outlives an outage, which ends with a call of `gap`. */
   subscribe(channel: string, listener: Listener<string>): Promise<Unsubscribe>;
 
   /**
-   * Keeps an entry and tells the feed's followers, atomically, and gives its `seq`. Entries appended without
+   * Keeps an entry and tells the feed's followers, atomically, and returns its `seq`. Entries appended without
    * waiting keep their order. A new feed counts from the time in milliseconds, so that a feed which ended and began
    * again gives higher numbers than before.
    */

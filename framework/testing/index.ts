@@ -32,7 +32,7 @@ export interface TestClient extends Pick<
 const NO_FILE = 'server: { service: [{ name: test, ip: 127.0.0.1, protocol: http_no_protocol, mcp: {} }] }';
 const MAX_LOG_LENGTH = 1024 * 1024;
 
-/** Starts one service in this process, and gives a client of it. State is in memory, and authentication is skipped. */
+/** Starts one service in this process, and returns a client of it. State is in memory, and authentication is skipped. */
 export async function createTestClient(options: TestClientOptions = {}): Promise<TestClient> {
   const { conf, env, classes, settings, replace = [], extensions = [] } = options;
   const file = readConfig({

@@ -59,7 +59,7 @@ export class Listener {
     return this.#sockets.size;
   }
 
-  /** Gives `host:port` or the socket's path. `onError` gets later failures, such as running out of descriptors. */
+  /** Returns `host:port` or the socket's path. `onError` gets later failures, such as running out of descriptors. */
   async bind(endpoint: ListenOptions, onError: (error: Error) => void): Promise<string> {
     try {
       if (endpoint.path !== undefined) await removeIfStale(endpoint.path);

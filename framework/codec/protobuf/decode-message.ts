@@ -2,11 +2,11 @@ import { messageOf } from '../../errors/rpc-error.ts';
 import { CodecError } from '../codec-error.ts';
 import { DEPTH_LIMIT, tooDeep } from './encode-message.ts';
 import {
-  type Field,
   is64Bit,
   isUnsigned,
-  type MessageType,
   NULL_VALUE,
+  type Field,
+  type MessageType,
   type ScalarKind,
   type ValueType,
 } from './message-type.ts';
@@ -98,7 +98,7 @@ function writeValue(type: ValueType, value: unknown, style: JsonStyle, depth: nu
   return style === 'go' ? number : (type.names.get(number) ?? number);
 }
 
-/** protobufjs gives a 64-bit key as its eight bytes, or as "0" when the entry leaves it out. */
+/** protobufjs returns a 64-bit key as its eight bytes, or as "0" when the entry leaves it out. */
 function writeKey(kind: ScalarKind, key: string): string {
   if (!is64Bit(kind) || key.length !== 8) return key;
   const bytes = Buffer.from(key, 'latin1');

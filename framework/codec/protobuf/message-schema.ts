@@ -1,17 +1,17 @@
 import type { JsonSchema } from '../../schema/schema.ts';
 import {
-  type EnumType,
-  type Field,
   is64Bit,
   isUnsigned,
-  type MessageType,
   NULL_VALUE,
+  type EnumType,
+  type Field,
+  type MessageType,
   type ScalarKind,
   type Special,
   type ValueType,
 } from './message-type.ts';
 
-/** `input` is what a model should send to `encodeMessage`. `output` is all that `decodeMessage` can give. */
+/** `input` is what a model should send to `encodeMessage`. `output` is all that `decodeMessage` can return. */
 export type Direction = 'input' | 'output';
 
 /** Beyond this many messages written out in place, each is written once under `$defs`. */

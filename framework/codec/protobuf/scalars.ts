@@ -7,7 +7,7 @@ const DECIMAL = /^-?\d+(\.\d+)?([eE][+-]?\d+)?$/;
 const NOT_BASE64 = /[^\w+/-]/;
 const LONE_SURROGATE = /\p{Surrogate}/u;
 
-/** Checks a JSON value, and gives it as protobufjs writes it. */
+/** Checks a JSON value, and returns it as protobufjs writes it. */
 export function scalarFromJson(kind: ScalarKind, value: unknown): unknown {
   switch (kind) {
     case 'string':

@@ -38,14 +38,14 @@ export const authSchema = z
       .optional()
       .describe("JWTs, checked against an issuer's keys."),
     scopes: scopes('Scopes that every caller of the service needs.').default([]),
-    suggested_scopes: scopes('More scopes that clients are told to ask for at sign-in.').default([]),
+    suggested_scopes: scopes('More scopes that clients are told to ask for when they authorize.').default([]),
     implies: z
       .record(z.string(), z.array(scope))
       .default({})
       .describe('For a broad scope, the narrower ones that it includes.'),
   })
   .meta({
-    description: 'Sign-in. Without it, anyone who can connect can call.',
+    description: 'Authentication. Without it, anyone who can connect can call.',
     critical: true,
     closed: true,
     whenEmpty: {},

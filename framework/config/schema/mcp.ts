@@ -87,7 +87,7 @@ export const mcpSchema = z
     auto_progress: flag('Send progress at each heartbeat of a call whose client asked for progress.').default(
       false,
     ),
-    max_streams: count('Standing streams open at once on one replica.', 1).default(20_000),
+    max_streams: count('Long-lived streams open at once on one replica.', 1).default(20_000),
     max_stream_buffer: bytes('A stream whose client is this far behind is closed.').default(4 * 1024 * 1024),
     max_batch: count('Messages in one 2025-03-26 batch.', 1).default(100),
     page_size: count('Entries in one page of a list. 0 sends the whole list.').default(0),

@@ -15,7 +15,7 @@ type Reading = { value: unknown; problem?: undefined } | { problem: string };
 export interface Question {
   method: string;
   params: object;
-  /** Checks the client's result, and gives what the method gets. */
+  /** Checks the client's result, and returns what the method gets. */
   read(result: Record<string, unknown>): Reading | Promise<Reading>;
 }
 

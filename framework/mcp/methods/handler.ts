@@ -13,8 +13,8 @@ export interface Handler {
   target?(catalog: Catalog, params: Params): ServedMethod | undefined;
   /** Declarations other than a target whose scopes the caller needs. */
   needs?(catalog: Catalog, params: Params): ServedMethod[];
-  /** Gives the result that filters see. `input` is what they passed on: a tool's arguments, or else `params`. */
+  /** Returns the result that filters see. `input` is what they passed on: a tool's arguments, or else `params`. */
   run(operation: Operation, input: any): unknown;
-  /** The JSON of the result, where that is not simply what `run` gave. */
+  /** The JSON of the result, where that is not simply what `run` returned. */
   encode?(operation: Operation, value: unknown): string;
 }

@@ -25,7 +25,7 @@ interface Tracked {
 
 /** Connects cancellations and answers to the calls that they are meant for, on whichever replica those run. */
 export class SessionRelay {
-  /** Told when a stored session changed or ended. No scope means that any may have. */
+  /** Called when a stored session changed or ended. No scope means that any may have. */
   onSession: ((scope: string | undefined, ended: boolean) => void) | undefined;
 
   readonly #tracked = new SlotList<Tracked>();
@@ -62,7 +62,7 @@ export class SessionRelay {
     call.onEnd(() => this.#tracked.remove(tracked, slot));
   }
 
-  /** Gives the id for a question of a tracked call, and a function that stops waiting for its answer. */
+  /** Returns the id for a question of a tracked call, and a function that stops waiting for its answer. */
   expect(scope: string, answered: (response: Response) => void): [id: number, forget: () => void] {
     // Random, since other replicas ask within the same session; small, since some clients hold ids in 32 bits.
     const id = randomInt(1, 2 ** 31);
@@ -75,7 +75,7 @@ export class SessionRelay {
     if (!this.#deliver(signal) && shared) await this.store().publish(this.channel, JSON.stringify(signal));
   }
 
-  /** Gives whether that was all there was to do. */
+  /** Returns true if the signal reached its call here, so that no other replica needs it. */
   #deliver(signal: Signal): boolean {
     const running = (): Tracked[] => this.#tracked.list().filter(({ scope }) => scope === signal.scope);
     if (signal.type === 'cancel') {

@@ -50,7 +50,7 @@ export class StreamLog {
     });
   }
 
-  /** Gives the event's id. */
+  /** Returns the event's id. */
   record(text: string | undefined): string {
     if (text !== undefined) this.#count++;
     if (this.waiting.length === 0) clearInterval(this.#pulse);

@@ -74,7 +74,7 @@ export class McpConnection {
     void this.endpoint.relay.send({ v: 1, type: 'ended', scope: this.#session.scope! });
   }
 
-  /** The stream is the session, so it outlives its token. It is told nothing until it shows a new one. */
+  /** The stream outlives its token. Once that has expired, notifications wait for a message with a new one. */
   #announce(change: Change): void {
     const { catalog, service } = this.endpoint;
     if (!this.#session.initialized && !this.#warned) return;

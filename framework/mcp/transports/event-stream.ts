@@ -11,7 +11,7 @@ const BURST = { factor: 4, duration: 5000 };
 
 /** A response as server-sent events, with a heartbeat and a bound on what waits to be read. */
 export class EventStream {
-  /** Told once, when either side has ended it. */
+  /** Called once, when either side has ended it. */
   onClose: (() => void) | undefined;
   closed = false;
   readonly #heartbeat: NodeJS.Timeout;

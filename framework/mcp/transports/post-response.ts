@@ -12,7 +12,7 @@ import { sendAccepted, sendError, sendJson, type Accepts } from './http-io.ts';
 
 /** The response to one POST. It is JSON, until there is something to stream or the call outlasts a heartbeat. */
 export class PostResponse {
-  /** Gives the headers that depend on how the request went. */
+  /** Returns the headers that depend on how the request went. */
   headers: (() => OutgoingHttpHeaders | undefined) | undefined;
 
   /** The ids of the requests that are still running. */

@@ -16,7 +16,7 @@ type Args<Input, Default> = Input extends Schema ? Parsed<Input> : Default;
 type Result<Output> = Output extends Schema ? Accepted<Output> | Content<Accepted<Output>> : unknown;
 type NoArgs = Record<never, never>;
 
-/** Accepts a method that takes `Input` and gives `Output`. */
+/** Accepts a method that takes `Input` and returns `Output`. */
 type Decorates<Input, Output> = <M extends (args: Input, ctx: Context) => Output | Promise<Output>>(
   prototype: object,
   property: string,
@@ -69,7 +69,7 @@ export function Method<
   return decorator('method', options, 'Method');
 }
 
-/** A method that gives a resource: text, bytes, a JSON value or `Content`, or `undefined` when there is none. */
+/** A method that returns a resource: text, bytes, a JSON value or `Content`, or `undefined` when there is none. */
 export function Resource<Input extends Schema | undefined = undefined>(
   options: ResourceOptions<Input>,
 ): Decorates<Args<Input, any>, unknown> {
@@ -77,7 +77,7 @@ export function Resource<Input extends Schema | undefined = undefined>(
   return decorator('resource', options, 'Resource');
 }
 
-/** A method that gives a prompt: what the user says, or a list of messages. */
+/** A method that returns a prompt: what the user says, or a list of messages. */
 export function Prompt<Input extends Schema | undefined = undefined>(
   options: PromptOptions<Input> = {},
 ): Decorates<Args<Input, NoArgs>, string | Content | readonly Message[]> {

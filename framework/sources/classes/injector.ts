@@ -8,7 +8,7 @@ import { cureForUnknownType, dependenciesOf, isInjectable, makeInjectable, nameO
 import { settingsSchemaOf } from './settings.ts';
 import { watchBindings } from './watch-bindings.ts';
 
-/** Gives the value that the framework has for a token, if any. It may throw to explain why there is none. */
+/** Returns the value that the framework has for a token, if any. It may throw to explain why there is none. */
 type Provider = (token: unknown) => unknown;
 
 /** One service's part of the container. */
@@ -84,7 +84,7 @@ export class Injector {
     };
   }
 
-  /** Binds a class and all that it needs, making nothing. Gives whether it belongs to the scope. */
+  /** Binds a class and all that it needs, making nothing. Returns whether it belongs to the scope. */
   async bind(target: Class, scope: Scope, trail: readonly Class[] = []): Promise<boolean> {
     const isService = serviceNameOf(target) !== undefined;
     makeInjectable(target);

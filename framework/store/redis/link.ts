@@ -25,7 +25,7 @@ export class Link {
   #pair: Pair | undefined;
   #ready = false;
 
-  /** `observe` is told of each success, and of each failed attempt or lost connection with its fault. */
+  /** `observe` is called for each success, and of each failed attempt or lost connection with its fault. */
   constructor(
     private readonly settings: Settings,
     private readonly layout: Layout,
@@ -90,7 +90,7 @@ export class Link {
     return this.#pair;
   }
 
-  /** Puts the pair in service, and gives the fault that ends it. */
+  /** Puts the pair in service, and returns the fault that ends it. */
   async #use({ commands, messages }: Pair, address: Address): Promise<Error> {
     const heartbeat = setInterval(() => {
       for (const each of [commands, messages]) each.send(['PING']).catch((error: Error) => each.end(error));

@@ -77,7 +77,7 @@ redis.call('PEXPIRE', KEYS[1], ARGV[3])
 redis.call('PUBLISH', ARGV[1], string.format('%.0f ', last) .. ARGV[2])
 return last`;
 
-/** KEYS: feed. ARGV: after. Gives pairs of number and text. */
+/** KEYS: feed. ARGV: after. Returns pairs of number and text. */
 export const SINCE = `
 local state = redis.call('HMGET', KEYS[1], 'first', 'last')
 local entries = {}

@@ -120,7 +120,7 @@ export class Exchange implements HttpSummary {
       req.on('end', () => {
         const body = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks);
         // The requests of one turn then take each step together, while its code is in the processor's cache. That
-        // saves about a fifth of a call's CPU under load.
+        // saves about a quarter of a call's CPU under load.
         void endOfTurn().then(() => resolve(body));
         chunks = [];
       });

@@ -16,7 +16,7 @@ const LARGE_RESPONSE = 64 * 1024;
  */
 export class Tap {
   isEventStream = false;
-  /** Told when the response's status and headers are fixed. */
+  /** Called when the response's status and headers are fixed. */
   onHead: (() => void) | undefined;
 
   readonly #exchange: Exchange;
@@ -64,7 +64,7 @@ export class Tap {
     service.accessLog.request(requestId, { method, url, peer: incoming.peer, headers, body });
   }
 
-  /** Gives the start of the response's body. */
+  /** Returns the start of the response's body. */
   finish(): Body | undefined {
     // A body that was answered before it had arrived still has its true size.
     if (this.#request)
@@ -217,7 +217,7 @@ class Capture {
     this.#kept += size;
   }
 
-  /** Gives the body and lets go of the copy. */
+  /** Returns the body and lets go of the copy. */
   take(contentType: unknown, contentEncoding: unknown, size = this.size): Body | undefined {
     const chunks = this.#chunks;
     this.#chunks = [];

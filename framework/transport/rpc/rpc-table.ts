@@ -1,3 +1,4 @@
+import { unknownMethod } from '../../call/pipeline.ts';
 import { CodecError } from '../../codec/codec-error.ts';
 import { decompress } from '../../codec/compression.ts';
 import type { Protos } from '../../codec/protobuf/message-type.ts';
@@ -46,12 +47,9 @@ export class RpcTable {
 
   /** The refusal for a path that `find` does not know. */
   unknown(path: string): RpcError {
-    return frameworkError(
-      Code.NoMethod,
-      this.#streams.has(path)
-        ? 'Streaming RPCs are not supported by this server'
-        : `No method is named ${JSON.stringify(path.slice(0, 200))}.`,
-    );
+    return this.#streams.has(path)
+      ? frameworkError(Code.NoMethod, 'Streaming RPCs are not supported by this server')
+      : unknownMethod(path);
   }
 
   /** One body at a time, so that many small bodies cannot all be growing to the limit at once. */

@@ -8,7 +8,7 @@ export class FrameWriter {
   #frames: Buffer[] = [];
   #size = 0;
 
-  /** `onFull` is told when the socket holds more than it wants to. */
+  /** `onFull` is called when the socket holds more than it wants to. */
   constructor(
     private readonly socket: Socket,
     private readonly onFull?: () => void,
