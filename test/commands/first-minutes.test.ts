@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { berth, freePort, project } from '../support/berth.ts';
@@ -141,6 +141,11 @@ test('dev restarts on a change to a module or the file, and survives a syntax er
     writeFileSync(join(cwd, 'mcp_config.yaml'), CONFIG.replace('modules', 'mcp: { path: /v2 }, modules'));
     await started(3);
     expect(await greet('/v2')).toBe('Welcome you');
+
+    mkdirSync(join(cwd, 'lib/new'));
+    writeFileSync(join(cwd, 'lib/new/helper.ts'), '');
+    await dev.printed(/lib.new.helper\.ts changed/);
+    await started(4);
   } finally {
     dev.child.kill('SIGTERM');
   }

@@ -1,0 +1,115 @@
+// One caller's AsyncLocalStorage value never reaches another's code.
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { connect } from 'node:net';
+import { afterEach, expect, test } from '@jest/globals';
+import { Context, defineFilter, defineSource, Service, Tool } from 'mcp-berth';
+import { gate } from '../http/support.ts';
+import { call, notification, peer } from '../mcp/wire.ts';
+import { dial, portOf, requestFrame } from '../rpc/support.ts';
+import { start, type Setup } from '../support/server.ts';
+import { until } from '../support/until.ts';
+
+const user = new AsyncLocalStorage<string>();
+afterEach(() => user.disable());
+
+const WAYS_TO_SET = {
+  run: (name: string, next: () => unknown) => user.run(name, next),
+  enterWith: (name: string, next: () => unknown) => (user.enterWith(name), next()),
+};
+
+function startAs(way: keyof typeof WAYS_TO_SET, setup: Setup) {
+  const filter = defineFilter('user', (ctx, _, next) => {
+    const name = (ctx.metadata.user ?? ctx.headers['x-user']) as string | undefined;
+    return name ? WAYS_TO_SET[way](name, next) : next();
+  });
+  return start({ ...setup, extensions: [filter], server: { filter: ['user'] } });
+}
+
+const seen = () => user.getStore() ?? 'nobody';
+const ways = ['run', 'enterWith'] as const;
+
+@Service({ name: 'Who' })
+class Who {
+  @Tool()
+  am() {
+    return { user: seen() };
+  }
+}
+
+test.each(ways)('a value set with %s stays out of the next frames of a trpc connection', async (way) => {
+  const { url } = await startAs(way, { service: { protocol: 'trpc', timeout: 5000 }, classes: [Who] });
+  const connection = await dial(url);
+  const names = ['alice', 'nobody', 'bob', 'nobody'];
+  const frames = names.map((name, i) =>
+    requestFrame(
+      '/Who/am',
+      {},
+      { id: i + 1, metadata: name === 'nobody' ? undefined : new Map([['user', name]]) },
+    ),
+  );
+  for (let round = 0; round < 3; round++) {
+    connection.socket.write(Buffer.concat(frames));
+    for (const _ of names) {
+      const { id, value } = await connection.next();
+      expect(value.user).toBe(names[id - 1]);
+    }
+  }
+});
+
+test.each(ways)('a value set with %s stays out of the other calls of a batch', async (way) => {
+  const client = await peer((await startAs(way, { classes: [Who] })).mcp, '2025-03-26');
+  const { messages } = await client.send([
+    call('am', {}, 1, { _meta: { user: 'alice' } }),
+    call('am', {}, 2),
+  ]);
+  expect(Object.fromEntries(messages.map(({ id, result }) => [id, result.content[0].text]))).toEqual({
+    1: '{"user":"alice"}',
+    2: '{"user":"nobody"}',
+  });
+});
+
+test.each(ways)('a value set with %s stays out of a pipelined request', async (way) => {
+  const { url } = await startAs(way, {
+    register: (service) => service.handle('/who', (_, res) => setTimeout(() => res.end(`<${seen()}>`), 5)),
+  });
+  const get = (header: string) => `GET /who HTTP/1.1\r\nHost: a\r\n${header}\r\n`;
+  let received = '';
+  const socket = connect(portOf(url), '127.0.0.1').on('data', (chunk) => (received += chunk));
+  socket.write(get('X-User: alice\r\n') + get(''));
+  await until(() => received.match(/<\w+>/g)?.length === 2);
+  socket.destroy();
+  expect(received.match(/<\w+>/g)).toEqual(['<alice>', '<nobody>']);
+});
+
+test("abort listeners run as their own call's user, whoever cancels it and whenever it times out", async () => {
+  const aborted: string[] = [];
+  let waiting = 0;
+  @Service()
+  class Slow {
+    @Tool()
+    wait(_, ctx: Context) {
+      ctx.signal.addEventListener('abort', () => aborted.push(seen()));
+      waiting++;
+      return gate().opened;
+    }
+  }
+  const { mcp } = await startAs('run', { classes: [Slow], service: { timeout: 1000 } });
+  const client = await peer(mcp);
+  const calls = ['bob', 'carol'].map((name) => client.send(call('wait', {}, name), { 'x-user': name }));
+  await until(() => waiting === 2);
+  await client.send(notification('notifications/cancelled', { requestId: 'bob' }), { 'x-user': 'alice' });
+  await Promise.all(calls);
+  expect(aborted.sort()).toEqual(['bob', 'carol']);
+});
+
+test('a source is not loaded as the caller who changed it', async () => {
+  const loadedAs: string[] = [];
+  let changed: () => Promise<boolean>;
+  const source = defineSource('admin', () => ({
+    load: () => (loadedAs.push(seen()), [{ kind: 'tool', name: 'reload', run: () => changed() }]),
+    watch: (given) => void (changed = given),
+  }));
+  const client = await peer((await startAs('run', { classes: [source] })).mcp);
+  expect((await client.call('reload', {}, { _meta: { user: 'alice' } })).said).toBe('true');
+  expect(loadedAs).toEqual(['nobody', 'nobody', 'nobody']);
+});

@@ -1,0 +1,157 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { describe, expect, test } from '@jest/globals';
+import { definePlugin, defineProtocol, defineSource, Service, Tool, type ProtocolService } from 'mcp-berth';
+import { z } from 'zod';
+import { commands } from '../../docs/examples/commands.ts';
+import { gate, line, witness } from '../http/support.ts';
+import { start, type Setup } from '../support/server.ts';
+import { until } from '../support/until.ts';
+
+@Service()
+class Bank {
+  @Tool({ input: z.object({ card: z.string(), amount: z.number() }), redact: ['card'] })
+  pay({ card, amount }) {
+    return { card, paid: amount };
+  }
+  @Tool()
+  crash() {
+    throw new Error('the disk is full');
+  }
+}
+
+/** A service of a user's protocol, as that protocol sees it. */
+async function startOwn(setup: Setup = {}) {
+  let own: ProtocolService;
+  const protocol = defineProtocol('own', (service) => ((own = service), { server: createServer() }));
+  const running = await start({
+    classes: [Bank],
+    ...setup,
+    extensions: [protocol, ...(setup.extensions ?? [])],
+    service: { protocol: 'own', ...setup.service },
+  });
+  return { ...running, own };
+}
+
+describe("a call on a user's protocol", () => {
+  const auth = { tokens: [{ name: 'alice', token: 'alice-0123456789abcdef' }] };
+  const headers = { authorization: 'Bearer alice-0123456789abcdef' };
+
+  test('writes two redacted lines to the access log', async () => {
+    const running = await startOwn({ service: { auth } });
+    await running.own.call('pay', { card: '4111-9999', amount: 5 }, { headers, peer: '10.1.2.3' });
+    const [sent, answered] = [
+      await line(running, 'message', { direction: 'in' }),
+      await line(running, 'message', { direction: 'out' }),
+    ];
+    expect(sent).toMatchObject({ method: 'pay', peer: '10.1.2.3', body: '{"card":"[redacted]","amount":5}' });
+    expect(answered).toMatchObject({
+      request_id: sent.request_id,
+      caller: 'alice',
+      duration_ms: expect.any(Number),
+      body: '{"card":"[redacted]","paid":5}',
+    });
+  });
+
+  test.each([
+    ['has no token', 'pay', {}, 41],
+    ['names no method', 'absent', headers, 12],
+    ['names no method and has no token', 'absent', {}, 41],
+    ['has bad arguments', 'pay', headers, 51],
+    ['throws', 'crash', headers, 999],
+  ])('that %s is logged with its error', async (_, method, headers, code) => {
+    const running = await startOwn({ service: { auth } });
+    await expect(running.own.call(method, {}, { headers })).rejects.toMatchObject({ code });
+    expect((await line(running, 'message', { direction: 'in' })).method).toBe(method);
+    expect((await line(running, 'message', { direction: 'out' })).error).toContain(`code:${code},`);
+  });
+
+  test('is served and logged whatever its values are', async () => {
+    const running = await startOwn();
+    const cycle: any = {};
+    cycle.self = cycle;
+    const values = [Buffer.from('secret'), { file: Buffer.from('secret'), size: 6n }, cycle];
+    for (const value of values)
+      expect(await running.own.call('echo', value, {}, (given) => given)).toBe(value);
+    const bodies = () =>
+      running.lines().flatMap(({ direction, body }) => (direction === 'out' ? [body] : []));
+    await until(() => bodies().length === 3);
+    expect(bodies()).toEqual(['"[6 bytes]"', '{"file":"[6 bytes]","size":"6"}', '"[not JSON]"']);
+  });
+
+  test('that is answered in parts lasts until its last, and a stop waits for that', async () => {
+    const { own, server, metric } = await startOwn();
+    const more = gate();
+    const trail: unknown[] = [];
+    own.run(own.receive(), {
+      method: 'count',
+      decode: () => 1,
+      async *invoke(from: number) {
+        yield from;
+        await more.opened;
+        yield from + 1;
+      },
+      async respond(parts: AsyncIterable<number>) {
+        for await (const part of parts) trail.push(part);
+      },
+      fail: (error) => void trail.push(error),
+    });
+    await until(() => trail.length === 1);
+    expect(await metric('berth_running_calls')).toBe(1);
+    const closing = server.close().then(() => trail.push('closed'));
+    setTimeout(more.open, 100);
+    await closing;
+    expect(trail).toEqual([1, 2, 'closed']);
+  });
+
+  test('ends though its protocol and an observer throw', async () => {
+    const broken = () => JSON.parse('{');
+    const observer = definePlugin({
+      type: 'my',
+      name: 'spy',
+      setup: (_, host) => host.observe({ started: broken, ended: broken }),
+    });
+    const running = await startOwn({ extensions: [observer], plugins: { my: { spy: {} } } });
+    expect(await running.own.call('pay', { card: 'x', amount: 1 })).toMatchObject({ paid: 1 });
+    running.own.run(running.own.receive(), {
+      method: 'x',
+      decode: () => 1,
+      invoke: () => 1,
+      respond: broken,
+      fail: broken,
+    });
+    await line(running, 'a request could not be answered');
+    await line(running, 'an observer failed');
+    expect(await running.metric('berth_running_calls')).toBe(0);
+  });
+});
+
+test("the manual's protocol decodes inside the pipeline, and its routes follow the methods", async () => {
+  let names: string[] = [];
+  let changed: () => Promise<boolean>;
+  const source = defineSource('later', () => ({
+    load: () => names.map((name) => ({ kind: 'method', name, run: () => name })),
+    watch: (given) => void (changed = given),
+  }));
+  const { filter, seen } = witness();
+  const { url } = await start({
+    extensions: [commands],
+    service: { protocol: 'commands' },
+    classes: [Bank, source],
+    register: (service) => service.filter(filter),
+  });
+  const socket = connect(Number(new URL(url).port), '127.0.0.1').setEncoding('utf8');
+  const ask = async (command: string) => (
+    socket.write(`${command}\n`),
+    (await once(socket, 'data'))[0].trim()
+  );
+
+  expect(await ask('PAY {"card":"x","amount":2}')).toBe('OK {"card":"x","paid":2}');
+  expect(await ask('PAY {')).toBe('ERR 1 "The arguments are not JSON."');
+  expect(await ask('PING')).toMatch(/^ERR 12 /);
+  names = ['ping'];
+  await changed();
+  expect(await ask('PING')).toBe('OK "ping"');
+  expect(seen.map(({ outcome }) => outcome)).toEqual([0, 1, 12, 0]);
+  socket.destroy();
+});

@@ -1,0 +1,101 @@
+import { createServer } from 'node:net';
+import { expect, test } from '@jest/globals';
+import { postConstruct, preDestroy } from 'inversify';
+import { definePlugin, defineProtocol, defineSource, Service, type Lifecycle } from 'mcp-berth';
+import { gate, send } from '../http/support.ts';
+import { start } from '../support/server.ts';
+import { until } from '../support/until.ts';
+
+const STEPS = ['prepare', 'start', 'serving', 'leave', 'drain', 'close'] as const;
+
+const noting = (trail: string[], name: string): Lifecycle =>
+  Object.fromEntries(STEPS.map((step) => [step, () => void trail.push(`${step} ${name}`)]));
+
+const withPlugin = (lifecycle: any) => ({
+  extensions: [definePlugin({ type: 'my', name: 'registry', setup: () => lifecycle })],
+  plugins: { my: { registry: {} } },
+});
+
+test('plugins, classes, sources and protocols go through one lifecycle', async () => {
+  const trail: string[] = [];
+  @Service()
+  class Shop {
+    @postConstruct()
+    open() {
+      trail.push('start class');
+    }
+    @preDestroy()
+    close() {
+      trail.push('close class');
+    }
+  }
+  const { extensions, plugins } = withPlugin(noting(trail, 'plugin'));
+  const protocol = defineProtocol('own', () => ({ server: createServer(), ...noting(trail, 'protocol') }));
+  const { server } = await start({
+    extensions: [...extensions, protocol],
+    plugins,
+    service: { protocol: 'own' },
+    classes: [Shop, defineSource('own', () => ({ load: () => [], ...noting(trail, 'source') }))],
+  });
+  await server.close();
+  const of = (step: string, ...names: string[]) => names.map((name) => `${step} ${name}`);
+  expect(trail).toEqual([
+    ...of('prepare', 'plugin', 'source', 'protocol'),
+    ...of('start', 'plugin', 'class', 'source', 'protocol'),
+    ...of('serving', 'plugin', 'source', 'protocol'),
+    ...of('leave', 'plugin', 'source', 'protocol'),
+    ...of('drain', 'source', 'protocol', 'plugin'),
+    ...of('close', 'source', 'protocol', 'class', 'plugin'),
+  ]);
+});
+
+test('the port answers during serving, and until leave has finished', async () => {
+  const left = gate();
+  const answers: string[] = [];
+  let service;
+  const ping = async () => void answers.push((await send(`${service.url}/ping`)).text);
+  const { server } = await start({
+    ...withPlugin({ serving: ping, leave: () => left.opened.then(ping) }),
+    register: (given) => (service = given.handle('/ping', (_, res) => res.end('pong'))),
+  });
+  const closing = server.close();
+  setTimeout(left.open, 100);
+  await closing;
+  expect(answers).toEqual(['pong', 'pong']);
+});
+
+test('a failure in serving stops the start, and the plugin still leaves and closes', async () => {
+  const trail: string[] = [];
+  const lifecycle = { ...noting(trail, 'plugin'), serving: () => Promise.reject(new Error('no registry')) };
+  await expect(start(withPlugin(lifecycle))).rejects.toThrow(
+    "plugins.my.registry: the plugin's serving failed: no registry",
+  );
+  expect(trail.slice(-3)).toEqual(['leave plugin', 'drain plugin', 'close plugin']);
+});
+
+test('a leave that never ends does not keep the rest from closing', async () => {
+  const trail: string[] = [];
+  const { server, logText } = await start(
+    withPlugin({ ...noting(trail, 'plugin'), leave: () => gate().opened }),
+  );
+  await server.close();
+  expect(trail.at(-1)).toBe('close plugin');
+  await until(() => logText().includes('plugin my-registry did not stop in time'));
+});
+
+test("a library's client that setup returns is closed, and its own prepare and drain are left alone", async () => {
+  const trail: string[] = [];
+  class Database {
+    prepare() {
+      trail.push('prepare');
+    }
+    drain() {
+      trail.push('drain');
+    }
+    close() {
+      trail.push('close');
+    }
+  }
+  await (await start(withPlugin(new Database()))).server.close();
+  expect(trail).toEqual(['close']);
+});
