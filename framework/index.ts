@@ -4,8 +4,8 @@ export type { Caller } from './auth/caller.ts';
 export type { Call } from './call/call.ts';
 export { Context, type Answer, type ClientInfo } from './call/context.ts';
 export { defineFilter, type Filter, type NamedFilter, type Next } from './call/filter.ts';
-export type { CallHandler } from './call/pipeline.ts';
-export type { CallOptions, IncomingRequest } from './call/request.ts';
+export type { CallHandler, CallObserver } from './call/pipeline.ts';
+export type { CallOptions, IncomingRequest, RequestOptions } from './call/request.ts';
 export { Backend, type BackendCallOptions, type BackendClient } from './client/backend.ts';
 export { defineScheme, type Scheme } from './client/scheme.ts';
 export type { Metadata } from './codec/metadata.ts';
@@ -22,18 +22,21 @@ export type {
   ResourceOptions,
   ToolOptions,
 } from './method/definition.ts';
+export type { MethodInfo } from './method/served-method.ts';
 export { definePlugin, type Plugin, type PluginHost, type PluginLifecycle } from './plugin/plugin.ts';
 export { contextOf, type HandlerOptions, type HttpHandler } from './protocols/http_no_protocol/handler.ts';
 export type { Lifecycle } from './runtime/lifecycle.ts';
 export type { Extension } from './server/assembly.ts';
 export type { NamedService } from './server/named-service.ts';
 export { createServer, type ServeOptions, type Server, type ServerOptions } from './server/server.ts';
-export { defineSource, type MethodSource, type NamedSource } from './service/source.ts';
+export { defineSource, type MethodSource, type NamedSource, type SourceHost } from './service/source.ts';
 export { Method, Prompt, Resource, Service, Tool } from './sources/classes/decorators.ts';
 export { Settings } from './sources/classes/settings.ts';
+export type { Store } from './store/store.ts';
 export {
   defineProtocol,
   type Protocol,
   type ProtocolServer,
   type ProtocolService,
+  type ViewInput,
 } from './transport/protocol.ts';

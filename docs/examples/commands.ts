@@ -1,6 +1,8 @@
-import { createServer } from 'node:net';
+import { createServer, type Socket } from 'node:net';
 import { createInterface } from 'node:readline';
-import { Code, defineProtocol, RpcError } from 'mcp-berth';
+import { Code, defineProtocol, RpcError, type Call } from 'mcp-berth';
+
+const gone = new RpcError(Code.Cancelled, 'The client went away.', { type: 'framework' });
 
 // protocol: commands. A client sends a line such as ADD {"a":1,"b":2}, and gets OK or ERR.
 export const commands = defineProtocol('commands', (service) => {
@@ -8,34 +10,44 @@ export const commands = defineProtocol('commands', (service) => {
     ({ methods }) => new Map(methods.callable.map((method) => [method.name.toUpperCase(), method])),
   );
 
-  const serve = (line: string, peer: string | undefined, send: (line: string) => void): void => {
+  const serve = (line: string, socket: Socket, running: Set<Call>): void => {
+    const send = (answer: string, call: Call | undefined): void => {
+      if (call) running.delete(call);
+      socket.write(`${answer}\n`);
+    };
     const [, command = '', json = ''] = /^(\S*) ?(.*)/.exec(line) ?? [];
-    const request = service.receive({ peer });
+    const request = service.receive({ peer: socket.remoteAddress });
     const method = commandsOf(request).get(command);
     service.run(request, {
       method: command,
+      // The file or `Changes` may have turned it off.
       target: method?.enabled ? method : undefined,
       decode(call) {
+        // With `auth`, the client may have gone while its token was checked.
+        if (socket.destroyed) call.abort(gone);
+        running.add(call);
         call.requestText = json;
         try {
           return JSON.parse(json || '{}');
         } catch {
-          throw new RpcError(Code.Decode, 'The arguments are not JSON.');
+          throw new RpcError(Code.Decode, 'The arguments are not JSON.', { type: 'framework' });
         }
       },
       respond(result, call) {
         call.responseText = JSON.stringify(result ?? null);
-        send(`OK ${call.responseText}`);
+        send(`OK ${call.responseText}`, call);
       },
-      fail: ({ code, message }) => send(`ERR ${code} ${JSON.stringify(message)}`),
+      fail: ({ code, message }, call) => send(`ERR ${code} ${JSON.stringify(message)}`, call),
     });
   };
 
   return {
     server: createServer((socket) => {
+      const running = new Set<Call>();
+      socket.on('close', () => running.forEach((call) => call.abort(gone)));
       createInterface(socket)
         .on('error', () => socket.destroy())
-        .on('line', (line) => serve(line, socket.remoteAddress, (answer) => socket.write(`${answer}\n`)));
+        .on('line', (line) => serve(line, socket, running));
     }),
   };
 });

@@ -1,4 +1,5 @@
 import { readFile } from 'node:fs/promises';
+import { resolve } from 'node:path';
 import { defineSource } from 'mcp-berth';
 
 // A tool for each entry of a JSON file such as { "greeting": "Hello!" }. Name the file in settings.macros.
@@ -7,8 +8,8 @@ export const macros = defineSource('macros', () => {
   let path = '';
   let loaded = '';
   return {
-    async load({ config }) {
-      path = String(config.settings['macros']);
+    async load({ config, directory }) {
+      path = resolve(directory, String(config.settings['macros']));
       loaded = await readFile(path, 'utf8');
       return Object.entries(JSON.parse(loaded) as Record<string, string>).map(([name, text]) => ({
         kind: 'tool',

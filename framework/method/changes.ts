@@ -3,7 +3,7 @@ import { every } from '../runtime/timers.ts';
 import { keepListening } from '../store/keep-listening.ts';
 import type { Entry, Fields, Store, Table } from '../store/store.ts';
 
-export type ListKind = 'tool' | 'resource' | 'prompt';
+type ListKind = 'tool' | 'resource' | 'prompt';
 
 /** Inject it to tell clients of changes. It reaches every service of the server, on every replica. */
 export abstract class Changes {

@@ -4,7 +4,7 @@ import { StartupError, type Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
 import { withTimeout } from '../runtime/timers.ts';
-import type { Plugin, PluginHost } from './plugin.ts';
+import type { Plugin, PluginHost, PluginLifecycle } from './plugin.ts';
 
 const STEP_TIMEOUT = 3000;
 
@@ -67,15 +67,31 @@ export class PluginRunner {
         'Correct its settings, or what it connects to.',
       );
 
-    const setup = (async () => lifecycleOf(await options.setup(entry.config, host)))();
-    let own: Lifecycle;
+    const setup = (async (): Promise<PluginLifecycle> => (await options.setup(entry.config, host)) ?? {})();
+    let returned: PluginLifecycle;
     try {
-      own = await withTimeout(timeout, setup);
+      returned = await withTimeout(timeout, setup);
     } catch (error) {
       problems.push(...(error instanceof StartupError ? error.problems : [blame(error, 'setup')]));
       // A setup that ends after its time is up has opened things that nobody else will close.
       setup.then((late) => late.close?.()).catch(() => undefined);
       return false;
+    }
+
+    const isPlain = Object.getPrototypeOf(returned) === Object.prototype;
+    const own: PluginLifecycle = isPlain
+      ? returned
+      : { start: () => returned.start?.(), close: () => returned.close?.() };
+    if (!isPlain && (returned.serving ?? returned.leave)) {
+      const message = 'setup returned an instance of a class, so its serving and leave are not called';
+      problems.push(
+        this.file.problem(
+          entry.key,
+          message,
+          'Return a plain object whose steps call the instance.',
+          'warning',
+        ),
+      );
     }
 
     const limited = (step: StartStep) => async (): Promise<void> => {
@@ -88,8 +104,8 @@ export class PluginRunner {
       prepare: limited('prepare'),
       start: limited('start'),
       serving: limited('serving'),
-      leave: () => own.leave?.(),
-      drain: () => own.drain?.(),
+      leave: async () => void (await own.leave?.()),
+      drain: async () => void (await own.drain?.()),
       close: () => own.close?.(),
     };
     this.parts.push({ name: `plugin ${id}`, lifecycle, blame });
@@ -124,11 +140,4 @@ export class PluginRunner {
     }
     return configured;
   }
-}
-
-/** See `PluginLifecycle`. */
-function lifecycleOf(returned: Lifecycle | void): Lifecycle {
-  const given = returned ?? {};
-  if (Object.getPrototypeOf(given) === Object.prototype) return given;
-  return { start: () => given.start?.(), close: () => given.close?.() };
 }

@@ -31,6 +31,8 @@ export interface PluginHost {
   useStore(store: Store): void;
   /** Adds an address that the plugin listens on to `server.urls`, and logs it. */
   announce(name: string, url: string): void;
+  /** Where a service listens, such as `http://127.0.0.1:8080`. It is known from `serving` on. */
+  urlOf(service: string): string | undefined;
   /** A body as the access log of that service would show it. */
   redact(service: string, text: string): string;
   /** A mistake at a key of the file, with its line. Throw it in a `StartupError`. */
@@ -38,12 +40,15 @@ export interface PluginHost {
 }
 
 /**
- * The steps that are taken from any object that `setup` returns. The rest of `Lifecycle` is taken from a plain object
- * alone, since a library's client may have a `prepare` or a `drain` that means something else.
+ * What `setup` may return: the steps of `Lifecycle`, in a plain object. It may also return a library's client, to have
+ * it started and closed. Its other methods may mean something else, so no other step of a class instance is called.
  */
-export type PluginLifecycle = Pick<Lifecycle, 'start' | 'close'>;
+export interface PluginLifecycle
+  extends
+    Pick<Lifecycle, 'start' | 'close'>,
+    Partial<Record<'prepare' | 'serving' | 'leave' | 'drain', (...args: any[]) => unknown>> {}
 
-export interface PluginOptions<Host, Config> {
+interface PluginOptions<Host, Config> {
   /** It is configured at `plugins.<type>.<name>`, and set up only if that key is there. */
   type: string;
   name: string;
@@ -53,10 +58,7 @@ export interface PluginOptions<Host, Config> {
   after?: readonly string[];
   /** Milliseconds allowed for `setup`, and again for each of `prepare`, `start` and `serving`. The default is 3000. */
   timeout?: number;
-  setup(
-    config: Config,
-    host: Host,
-  ): Lifecycle | PluginLifecycle | void | Promise<Lifecycle | PluginLifecycle | void>;
+  setup(config: Config, host: Host): PluginLifecycle | void | Promise<PluginLifecycle | void>;
 }
 
 export class Plugin<Host = PluginHost> {

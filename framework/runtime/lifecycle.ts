@@ -6,9 +6,9 @@ export interface Lifecycle {
   prepare?(): void | Promise<void>;
   /** Opens connections and starts timers. No service listens yet. */
   start?(): void | Promise<void>;
-  /** Every service listens. */
+  /** Every service listens. Over stdio, this and `leave` are skipped. */
   serving?(): void | Promise<void>;
-  /** The server is going to stop, and still serves: steer clients away. */
+  /** The server is going to stop, and still answers: steer clients away. */
   leave?(): void | Promise<void>;
   /** Take no more work, and end long-lived streams. Running calls go on. It may be called more than once. */
   drain?(): void | Promise<void>;

@@ -151,6 +151,10 @@ export class Assembly implements Application {
       await this.#take(value);
     for (const extension of extensions) {
       if (await this.#take(extension)) continue;
+      if (extension instanceof NamedSource)
+        throw new TypeError(
+          'A source belongs to one service. Pass it to service.register, not in extensions.',
+        );
       throw new TypeError(
         'extensions takes ContainerModules, and what defineFilter, definePlugin and defineProtocol give.',
       );
@@ -159,6 +163,25 @@ export class Assembly implements Application {
     problems.push(...(await this.#plugins.setup(this.#knownPlugins, host)));
     for (const [i, [index, config]] of declared.entries())
       await this.#addService(config, index, perService[i]!);
+    if (!this.overStdio) this.#warnOfUnusedSources(own, perService.flat());
+  }
+
+  #warnOfUnusedSources(own: readonly LoadedModule[], ofServices: readonly LoadedModule[]): void {
+    const used = new Set(ofServices.flatMap(({ exports }) => exports));
+    for (const { index, exports } of own) {
+      for (const value of exports) {
+        if (!(value instanceof NamedSource) || used.has(value)) continue;
+        const message = `the source "${value.name}" is not served from here`;
+        this.problems.push(
+          this.file.problem(
+            ['server', 'modules', index],
+            message,
+            "List the file in a service's modules.",
+            'warning',
+          ),
+        );
+      }
+    }
   }
 
   async #addService(config: ServiceConfig, index: number, modules: readonly LoadedModule[]): Promise<void> {

@@ -21,6 +21,7 @@ export function pluginHost(app: Assembly): PluginHost {
     provide: (token, value) => app.injector.offer(token, () => value),
     useStore: (store) => void (app.store = store),
     announce: (name, url) => void (app.urls[name] = url),
+    urlOf: (service) => app.services.find(({ name }) => name === service)?.url,
     problem: (key, message, fix) => file.problem(key, message, fix),
 
     observe(observer) {

@@ -213,7 +213,9 @@ export class RunningServer implements Server {
     await this.#refuseIfErrors(false);
 
     this.#serving = true;
-    await advance([...infrastructure, ...serviceParts], 'serving', problems, notClosing);
+    // Over stdio nothing listens, and a plugin must not publish or withdraw the address of a real server.
+    if (!assembly.overStdio)
+      await advance([...infrastructure, ...serviceParts], 'serving', problems, notClosing);
     await this.#refuseIfErrors(false);
     for (const problem of this.problems) this.logger.warn(formatProblem(problem).replace('\n ', ';'));
     for (const service of services) this.#announce(service);

@@ -33,8 +33,8 @@ export async function shutDown(assembly: Assembly, serving: boolean, callLimit =
     Promise.all(parts.map((part) => stop(part, step, limit)));
   const pipelines = services.map(({ pipeline }) => pipeline);
 
-  if (serving) {
-    logger.info('stopping');
+  if (serving) logger.info('stopping');
+  if (serving && !assembly.overStdio) {
     await together(infrastructure, 'leave', left(1) / 4);
     const waits = close_wait_time > 0 && services.some(({ listener }) => listener);
     if (waits) {

@@ -182,12 +182,15 @@ export class HostedService implements MethodService {
     if (this.protocol?.server) checkAddress(this);
   }
 
-  /** Builds a generation in which `source` has these methods, and serves it unless it has errors. */
-  replaceMethods(source: SourceLoader, loaded: Loaded): Promise<Generation> {
+  /**
+   * Builds a generation in which `source` has these methods, and serves it unless it has errors. Until the source
+   * has `started`, the generation counts as the one that the service starts with.
+   */
+  replaceMethods(source: SourceLoader, loaded: Loaded, started: boolean): Promise<Generation> {
     return (this.#replacing = Promise.resolve(this.#replacing).then(async () => {
       const current = this.generation;
       const next = new Generation(this, current, new Map(current.loaded).set(source, loaded));
-      await next.build(this.#views, current);
+      await next.build(this.#views, started ? current : undefined);
       if (!hasErrors(next.problems)) this.generation = next;
       return next;
     }));

@@ -1,4 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
+import { isDeepStrictEqual } from 'node:util';
 import type { KeyPath, Report } from '../config/config.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import {
@@ -9,7 +10,8 @@ import {
   type Problem,
 } from '../errors/startup-error.ts';
 import { checkDefinition } from '../method/check-options.ts';
-import type { CompleteDefinition, MethodDefinition } from '../method/definition.ts';
+import type { CompleteDefinition, Kind, MethodDefinition } from '../method/definition.ts';
+import type { MethodSet } from '../method/method-set.ts';
 import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
 import { withTimeout } from '../runtime/timers.ts';
 import type { Loaded } from './generation.ts';
@@ -67,36 +69,39 @@ export class SourceLoader implements Part {
 
   /** Never rejects: a failure is one of the problems. */
   async load(): Promise<Loaded> {
-    const { service, source, key } = this;
-    const { config, backends } = service.generation;
+    const { service } = this;
+    const { config, directory, backends } = service.generation;
     const problems: Problem[] = [];
     const report: Report = (...problem) => void problems.push(service.problem(...problem));
     try {
-      const given = await withTimeout(
-        LOAD_TIMEOUT,
-        this.#instance ? this.#instance.load({ config, backends, report, logger: service.logger }) : [],
-      );
+      const host = { config, directory, backends, report, logger: service.logger };
+      const given = await withTimeout(LOAD_TIMEOUT, this.#instance ? this.#instance.load(host) : []);
       if (!Array.isArray(given)) throw new TypeError('it must return a list of definitions.');
-      const definitions = given.map((definition: MethodDefinition): CompleteDefinition => {
-        checkDefinition(definition);
-        // A copy, since the source may go on to change its own.
-        return {
-          ...definition,
-          group: definition.group ?? source.name,
-          origin: definition.origin ?? source.name,
-          key: definition.key ?? key,
-        };
-      });
-      return { definitions, problems };
-    } catch (error) {
       return {
-        definitions: [],
-        problems: [
-          ...problems,
-          ...(error instanceof StartupError ? error.problems : [this.blame(error, 'load')]),
-        ],
+        definitions: given.flatMap((definition) => this.#complete(definition, report) ?? []),
+        problems,
       };
+    } catch (error) {
+      problems.push(...(error instanceof StartupError ? error.problems : [this.blame(error, 'load')]));
+      return { definitions: [], problems };
     }
+  }
+
+  /** A copy with its defaults, since the source may go on to change its own. Undefined after reporting a mistake. */
+  #complete(definition: MethodDefinition, report: Report): CompleteDefinition | undefined {
+    const { name } = this.source;
+    try {
+      checkDefinition(definition);
+    } catch (error) {
+      report(
+        this.key,
+        `the source "${name}" returned a faulty definition: ${messageOf(error)}`,
+        'Correct the definition.',
+      );
+      return undefined;
+    }
+    const { group = name, origin = `source ${name}`, key = this.key } = definition;
+    return { ...definition, group, origin, key };
   }
 
   async #prepare(): Promise<void> {
@@ -114,6 +119,7 @@ export class SourceLoader implements Part {
     // Bound, so that a load never runs in the async context of the call that caused the change.
     instance.watch(
       AsyncResource.bind(async () => !this.#stopped && !hasErrors(await this.#reload()) && !this.#stopped),
+      this.service.changes,
     );
     // It may have changed between the load in `prepare` and now.
     throwIfErrors(await this.#reload());
@@ -133,7 +139,7 @@ export class SourceLoader implements Part {
     const { service } = this;
     const source = this.source.name;
     const before = service.generation;
-    const { problems, methods } = await service.replaceMethods(this, loaded);
+    const { problems, methods } = await service.replaceMethods(this, loaded, this.#started);
     if (!this.#started) return problems;
 
     const known = new Set(before.problems.map(formatProblem));
@@ -147,8 +153,21 @@ export class SourceLoader implements Part {
     }
     service.logger.info('methods changed', { source, methods: methods.all.length });
     if (fresh.length > 0) service.logger.warn('new methods have warnings', { source, problems: fresh });
-    const kinds = [...before.loaded.get(this)!.definitions, ...loaded.definitions].map(({ kind }) => kind);
-    for (const kind of new Set(kinds)) if (kind !== 'method') service.changes.listChangedInBackground(kind);
+    for (const kind of ['tool', 'resource', 'prompt'] as const) {
+      if (!isDeepStrictEqual(listed(before.methods, kind), listed(methods, kind)))
+        service.changes.listChangedInBackground(kind);
+    }
     return problems;
   }
+}
+
+/** All that a client's list is made from. */
+function listed(methods: MethodSet, kind: Kind): object[] {
+  return methods.ofKind(kind).map(({ definition, inputSchema, outputSchema }) => ({
+    ...definition,
+    input: inputSchema,
+    output: outputSchema,
+    run: undefined,
+    complete: undefined,
+  }));
 }

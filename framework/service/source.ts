@@ -1,12 +1,15 @@
 import type { BackendClient } from '../client/backend.ts';
 import type { Report, ServiceConfig } from '../config/config.ts';
 import type { Logger } from '../log/logger.ts';
+import type { Changes } from '../method/changes.ts';
 import type { MethodDefinition } from '../method/definition.ts';
 import type { Lifecycle } from '../runtime/lifecycle.ts';
 
 /** What a source loads its methods with. */
 export interface SourceHost {
   readonly config: ServiceConfig;
+  /** The folder that paths in the file are relative to. */
+  readonly directory: string;
   readonly logger: Logger;
   /** The entries of `client.service`, by name. */
   readonly backends: ReadonlyMap<string, BackendClient>;
@@ -21,8 +24,9 @@ export interface MethodSource extends Lifecycle {
   /**
    * For a source whose methods change. It runs after `start`, and `load` follows it. Call `changed` after each change.
    * That resolves to true once the new methods are served, or to false if they have mistakes, which are logged.
+   * `changes` tells clients of other changes, such as in the contents of a resource.
    */
-  watch?(changed: () => Promise<boolean>): void;
+  watch?(changed: () => Promise<boolean>, changes: Changes): void;
 }
 
 /** A source under the name that errors and RPC paths use. */

@@ -6,11 +6,12 @@ import { readConfig } from '../config/read-config.ts';
 import { LocalClient, type LocalClientOptions } from '../mcp/local-client.ts';
 import { RunningServer, type ServerOptions } from '../server/server.ts';
 import { pickMcpService } from '../server/stdio-server.ts';
+import type { NamedSource } from '../service/source.ts';
 import type { Class } from '../sources/classes/declarations.ts';
 
 export interface TestClientOptions extends LocalClientOptions, Omit<ServerOptions, 'console'> {
-  /** Classes to serve. With them and no `conf` or `text`, no file is read. */
-  classes?: readonly Class[];
+  /** Classes and sources to serve. With them and no `conf` or `text`, no file is read. */
+  classes?: readonly (Class | NamedSource)[];
   /** The service of the file, if it has several with MCP. */
   service?: string;
   /** Overrides keys of the service's `settings`. */

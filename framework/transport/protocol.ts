@@ -43,7 +43,7 @@ export interface ProtocolService {
 
   /** Starts a request under the configuration and methods that the service has now. */
   receive(options?: RequestOptions): IncomingRequest;
-  /** Sets the request's caller, or rejects. `run` does it too; do it earlier to read no body for a stranger. */
+  /** Sets the request's caller, or rejects. `run` does it too; call it earlier to refuse a caller before its body is read. */
   authenticate(request: IncomingRequest, authorization?: string): Promise<void>;
   /** Runs one call through the pipeline, with the protocol's own decoding and encoding inside it. */
   run(request: IncomingRequest, handler: CallHandler): void;

@@ -15,6 +15,10 @@ class Bank {
     return { card, paid: amount };
   }
   @Tool()
+  hang() {
+    return gate().opened;
+  }
+  @Tool()
   crash() {
     throw new Error('the disk is full');
   }
@@ -134,7 +138,7 @@ test("the manual's protocol decodes inside the pipeline, and its routes follow t
     watch: (given) => void (changed = given),
   }));
   const { filter, seen } = witness();
-  const { url } = await start({
+  const { url, metric } = await start({
     extensions: [commands],
     service: { protocol: 'commands' },
     classes: [Bank, source],
@@ -153,5 +157,10 @@ test("the manual's protocol decodes inside the pipeline, and its routes follow t
   await changed();
   expect(await ask('PING')).toBe('OK "ping"');
   expect(seen.map(({ outcome }) => outcome)).toEqual([0, 1, 12, 0]);
+
+  socket.write('HANG\n');
+  await until(async () => (await metric('berth_running_calls')) === 1);
   socket.destroy();
+  await until(() => seen.length === 5);
+  expect(await metric('berth_call_duration_seconds_count', { code: 'trpc_161' })).toBe(1);
 });

@@ -7,7 +7,7 @@ import { z } from 'zod';
 import { macros } from '../../docs/examples/macros.ts';
 import { startAdmin } from '../admin/support.ts';
 import { gate, line } from '../http/support.ts';
-import { MODERN, peer } from '../mcp/wire.ts';
+import { MODERN, peer, rpc } from '../mcp/wire.ts';
 import { dial } from '../rpc/support.ts';
 import { berth, project } from '../support/berth.ts';
 import { connect, WAYS } from '../support/clients.ts';
@@ -155,6 +155,9 @@ describe('when methods are replaced', () => {
     });
     await replace([tool('one')]);
     await until(() => notices === 1);
+    await replace([tool('one', () => 'the list is the same')]);
+    expect(await textOf(client, 'one')).toBe('the list is the same');
+    expect(notices).toBe(1);
     await replace([]);
     await until(() => notices === 2);
     expect(await namesOf(client)).toEqual([]);
@@ -339,6 +342,30 @@ describe('a source', () => {
       code: 0,
       stdout: expect.stringContaining('1 tool'),
     });
+  });
+
+  test('in server.modules or in extensions is pointed to where it belongs', async () => {
+    const cwd = project({
+      'mcp_config.yaml': 'server: { modules: [./s.ts], service: [{ name: s, ip: 127.0.0.1 }] }',
+      's.ts': `import { defineSource } from 'mcp-berth'; export const s = defineSource('s', () => ({ load: () => [] }));`,
+    });
+    expect((await berth(['check'], { cwd }).exited).stderr).toContain(
+      'server.modules[0]: the source "s" is not served',
+    );
+    await expect(start({ extensions: [macros as any] })).rejects.toThrow('Pass it to service.register');
+  });
+
+  test('can tell subscribers that a resource has changed', async () => {
+    let changes: Changes;
+    const source = defineSource('pages', () => ({
+      load: () => [{ kind: 'resource', name: 'home', uri: 'wiki://home', run: () => 'Hello' }],
+      watch: (_, given) => void (changes = given),
+    }));
+    const client = await peer((await start({ classes: [source] })).mcp);
+    await client.send(rpc('resources/subscribe', { uri: 'wiki://home' }));
+    const events = await client.get();
+    await changes.resourceUpdated('wiki://home');
+    expect((await events.message('notifications/resources/updated')).params.uri).toBe('wiki://home');
   });
 
   test("in the manual's example follows its file", async () => {

@@ -2,8 +2,9 @@ import { createServer } from 'node:net';
 import { expect, test } from '@jest/globals';
 import { postConstruct, preDestroy } from 'inversify';
 import { definePlugin, defineProtocol, defineSource, Service, type Lifecycle } from 'mcp-berth';
+import { createTestClient } from 'mcp-berth/testing';
 import { gate, send } from '../http/support.ts';
-import { start } from '../support/server.ts';
+import { SERVICE, start } from '../support/server.ts';
 import { until } from '../support/until.ts';
 
 const STEPS = ['prepare', 'start', 'serving', 'leave', 'drain', 'close'] as const;
@@ -98,4 +99,32 @@ test("a library's client that setup returns is closed, and its own prepare and d
   }
   await (await start(withPlugin(new Database()))).server.close();
   expect(trail).toEqual(['close']);
+});
+
+test('a class that has serving or leave is warned that they are not called', async () => {
+  class Registrar {
+    leave() {}
+  }
+  const { logText } = await start(withPlugin(new Registrar()));
+  await until(() => logText().includes('Return a plain object'));
+  expect(logText()).toContain('its serving and leave are not called');
+});
+
+test('a plugin learns the address that was bound', async () => {
+  let seen: string;
+  const setup = (_, host) => ({ serving: () => (seen = host.urlOf(SERVICE)) });
+  const { url } = await start({
+    extensions: [definePlugin({ type: 'my', name: 'registry', setup })],
+    plugins: { my: { registry: {} } },
+  });
+  expect(seen).toBe(url);
+  expect(url).not.toMatch(/:0$/);
+});
+
+test('where nothing listens, serving and leave are skipped', async () => {
+  const trail: string[] = [];
+  const { extensions, plugins } = withPlugin(noting(trail, 'plugin'));
+  const text = JSON.stringify({ server: { service: [{ name: 's', ip: '127.0.0.1' }] }, plugins });
+  await (await createTestClient({ text, extensions, classes: [] })).close();
+  expect(trail).toEqual(['prepare plugin', 'start plugin', 'drain plugin', 'close plugin']);
 });
