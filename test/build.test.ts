@@ -19,6 +19,10 @@ test('a module of another copy of inversify is recognised whatever its class is 
 
   const { ContainerModule: LookAlike } = {
     ContainerModule: class {
+      rows = [];
+      get id() {
+        return 1;
+      }
       load() {}
     },
   };

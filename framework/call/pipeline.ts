@@ -35,7 +35,7 @@ export interface CallHandler {
   /** Bytes of the request's body, for the log when it cannot be decoded. */
   readonly size?: number;
 
-  /** Returns the request that filters get, or a promise of it. Throwing fails the call. */
+  /** Returns the request that filters get, or a promise of it. Throwing fails the call. The timeout starts after it. */
   decode(call: Call): unknown;
   /** Runs inside the filters, in place of `target`. */
   invoke?(request: unknown, call: Call): unknown;
@@ -164,9 +164,13 @@ export class Pipeline {
     } catch (thrown) {
       await this.#fail(request, handler, call.fail(thrown), call);
     }
-    this.#logResponse(request, handler, call.responseText, call.error);
-    call.end();
-    for (const observer of this.observers) observer.ended(call);
+    try {
+      this.#logResponse(request, handler, call.responseText, call.error);
+      call.end();
+      for (const observer of this.observers) observer.ended(call);
+    } catch (error) {
+      this.service.logger.error('a call could not be recorded', { request_id: request.requestId, error });
+    }
     this.release(call);
   }
 
@@ -226,32 +230,42 @@ export class Pipeline {
     }
   }
 
-  #logRequest(request: IncomingRequest, handler: CallHandler, text: string | undefined): void {
+  #logRequest(
+    request: IncomingRequest,
+    { logged, method, size }: CallHandler,
+    text: string | undefined,
+  ): void {
     const { accessLog } = this.service;
-    if (handler.logged || !accessLog.enabled) return;
-    const body = text === undefined ? new DescribedBody('unread', handler.size ?? 0) : textBody(text);
-    accessLog.callIn(request.requestId, body, handler.method, request.peer);
+    if (logged || !accessLog.enabled) return;
+    const unread = size === undefined ? undefined : new DescribedBody('unread', size);
+    const body = typeof text === 'string' ? textBody(text) : unread;
+    accessLog.callIn(request.requestId, body, asText(method), asText(request.peer));
   }
 
   #logResponse(
     request: IncomingRequest,
-    handler: CallHandler,
+    { logged }: CallHandler,
     text: string | undefined,
     error: RpcError | undefined,
   ): void {
     const { accessLog } = this.service;
-    if (handler.logged || !accessLog.enabled) return;
-    accessLog.callOut(request.requestId, textBody(error ? '' : (text ?? '')), {
+    if (logged || !accessLog.enabled) return;
+    accessLog.callOut(request.requestId, textBody(!error && typeof text === 'string' ? text : ''), {
       duration: performance.now() - request.received,
       error: error && errorSummary(error),
-      caller: request.caller?.id,
+      caller: request.caller && asText(request.caller.id),
       traceId: request.traceId,
     });
   }
 }
 
-export function unknownMethod(name: string): RpcError {
-  return frameworkError(Code.NoMethod, `No method is named ${JSON.stringify(name.slice(0, 200))}.`);
+/** A protocol may pass on whatever its client sent, and the log takes strings. */
+function asText(value: unknown): string {
+  return typeof value === 'string' ? value : typeof value === 'number' ? String(value) : `[${typeof value}]`;
+}
+
+export function unknownMethod(name: unknown): RpcError {
+  return frameworkError(Code.NoMethod, `No method is named ${JSON.stringify(asText(name).slice(0, 200))}.`);
 }
 
 /** Returns what the caller may be told of a failure outside any call, and logs the rest. */

@@ -107,7 +107,7 @@ export class AccessLog {
   }
 
   /** The request of a call whose transport does not log it. Its line has the form of `message`. */
-  callIn(id: string, body: Body, method: string, peer: string): void {
+  callIn(id: string, body: Body | undefined, method: string, peer: string): void {
     if (!this.enabled) return;
     const fields = this.#member('method', method) + this.#member('peer', peer);
     this.#write('message', id, `,"direction":"in"${fields}`, body);

@@ -1,3 +1,4 @@
+import type { Caller } from '../auth/caller.ts';
 import type { Change } from '../method/changes.ts';
 import type { Catalog } from './catalog.ts';
 import { requestText, type Params } from './messages.ts';
@@ -6,11 +7,13 @@ import { requestText, type Params } from './messages.ts';
 export function noticeOf(
   change: Change,
   catalog: Catalog,
+  caller: Caller | undefined,
   subscribed: (uri: string) => boolean,
   _meta?: Params,
 ): string | undefined {
   if ('uri' in change) {
-    return subscribed(change.uri)
+    // The caller's token, or the resource's scopes, may have changed since it subscribed.
+    return subscribed(change.uri) && catalog.resource(change.uri)?.resource.allows(caller) !== false
       ? requestText('notifications/resources/updated', { uri: change.uri, _meta })
       : undefined;
   }

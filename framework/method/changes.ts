@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { chooseFrom } from '../errors/suggest.ts';
 import { every } from '../runtime/timers.ts';
 import { keepListening } from '../store/keep-listening.ts';
@@ -59,8 +60,10 @@ export class ChangeFeed extends Changes {
   }
 
   listen(listener: (change: Change) => void): () => void {
-    this.#listeners.add(listener);
-    return () => void this.#listeners.delete(listener);
+    // Bound, or it would run in the async context of whoever announces a change.
+    const bound = AsyncResource.bind(listener);
+    this.#listeners.add(bound);
+    return () => void this.#listeners.delete(bound);
   }
 
   async since(position: number): Promise<Change[]> {

@@ -51,7 +51,7 @@ export function checkOptions(kind: keyof Options, options: object, label: string
 
 /** Throws for a definition that lacks a part, or whose options its decorator would refuse. */
 export function checkDefinition(definition: MethodDefinition): void {
-  const { kind, run, group: _group, origin: _origin, key: _key, ...options } = { ...definition };
+  const { kind, run, group, origin, key, ...options } = { ...definition };
   const { name } = options;
   if (typeof name !== 'string') throw new TypeError('Each definition needs a name.');
   const kinds = Object.keys(CHECKS).filter((known) => known !== 'service');
@@ -59,5 +59,8 @@ export function checkDefinition(definition: MethodDefinition): void {
   const label = `The ${kind} "${name}"`;
   if (typeof run !== 'function') throw new TypeError(`${label} needs a function run(args, ctx).`);
   if (kind === 'resource' && !('uri' in options && options.uri)) throw new TypeError(`${label} needs a uri.`);
+  if (![group, origin].every((value) => value === undefined || typeof value === 'string'))
+    throw new TypeError(`${label} has a group or an origin that is not a string.`);
+  if (key !== undefined && !Array.isArray(key)) throw new TypeError(`${label} has a key that is not a list.`);
   checkOptions(kind, options, `the ${kind} "${name}"`);
 }

@@ -78,21 +78,11 @@ export class PluginRunner {
       return false;
     }
 
-    const isPlain = Object.getPrototypeOf(returned) === Object.prototype;
-    const own: PluginLifecycle = isPlain
+    // See `PluginLifecycle`.
+    const hasEveryStep = [returned.serving, returned.leave].some((step) => typeof step === 'function');
+    const own: PluginLifecycle = hasEveryStep
       ? returned
       : { start: () => returned.start?.(), close: () => returned.close?.() };
-    if (!isPlain && (returned.serving ?? returned.leave)) {
-      const message = 'setup returned an instance of a class, so its serving and leave are not called';
-      problems.push(
-        this.file.problem(
-          entry.key,
-          message,
-          'Return a plain object whose steps call the instance.',
-          'warning',
-        ),
-      );
-    }
 
     const limited = (step: StartStep) => async (): Promise<void> => {
       this.#failed.add(id);
@@ -104,8 +94,8 @@ export class PluginRunner {
       prepare: limited('prepare'),
       start: limited('start'),
       serving: limited('serving'),
-      leave: async () => void (await own.leave?.()),
-      drain: async () => void (await own.drain?.()),
+      leave: () => own.leave?.() as Promise<void>,
+      drain: () => own.drain?.() as Promise<void>,
       close: () => own.close?.(),
     };
     this.parts.push({ name: `plugin ${id}`, lifecycle, blame });

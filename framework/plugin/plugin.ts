@@ -40,8 +40,8 @@ export interface PluginHost {
 }
 
 /**
- * What `setup` may return: the steps of `Lifecycle`, in a plain object. It may also return a library's client, to have
- * it started and closed. Its other methods may mean something else, so no other step of a class instance is called.
+ * What `setup` may return: the steps of `Lifecycle`. `prepare` and `drain` are called only on an object that has
+ * `serving` or `leave`, since it may be a library's client, whose methods of those names mean something else.
  */
 export interface PluginLifecycle
   extends

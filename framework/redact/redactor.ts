@@ -7,6 +7,8 @@ import { isSecretKey, maskUrlCredentials, REDACTED, SECRET_HINT } from './secret
 const MAX_DEPTH = 8;
 /** With `SECRET_HINT`. Plain words keep the search fast. */
 const HINTS = ['state', 'sess', 'eyJ'];
+/** With more marked keys than this, scanning every text costs less than searching it for them. */
+const MAX_HINTS = 64;
 /** An id, a number or a name, as most header values are. It has no room for a key and a value, or for a JWT. */
 const ONE_WORD = /^[\w-]*\.*$/;
 const ENCODED = /%[\da-f]{2}|(?:code|code_verifier|assertion)=/i;
@@ -22,7 +24,8 @@ const CUT_AUTHORITY = /(:\\*\/\\*\/[^\s"/:]*:)[^\s"/]+$/;
 /** Hides secrets in text of any kind. The cost is linear in the text's length. */
 export class Redactor {
   readonly keys: Keys;
-  #hint!: RegExp;
+  /** Matches wherever a hidden key may be written. Undefined if there are too many to search for. */
+  #hint: RegExp | undefined;
 
   constructor(
     readonly secrets: KnownSecrets,
@@ -34,7 +37,11 @@ export class Redactor {
 
   mark(keys: Iterable<string>): void {
     this.keys.mark(keys);
-    this.#hint = new RegExp([SECRET_HINT.source, ...HINTS, ...this.keys.hints].join('|'), 'gi');
+    const { hints } = this.keys;
+    this.#hint =
+      hints.length > MAX_HINTS
+        ? undefined
+        : new RegExp([SECRET_HINT.source, ...HINTS, ...hints].join('|'), 'gi');
   }
 
   hides(key: string): boolean {
@@ -65,6 +72,7 @@ export class Redactor {
     if (text.includes('@') || text.includes('\\u')) return true;
     if (text.includes('=') && ENCODED.test(text)) return true;
     const hint = this.#hint;
+    if (hint === undefined) return true;
     hint.lastIndex = 0;
     for (let match = hint.exec(text); match; match = hint.exec(text)) {
       // Keys such as `progressToken` and `author` set off the hint and are harmless.

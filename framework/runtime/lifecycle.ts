@@ -9,7 +9,7 @@ export interface Lifecycle {
   /** Every service listens. Over stdio, this and `leave` are skipped. */
   serving?(): void | Promise<void>;
   /** The server is going to stop, and still answers: steer clients away. */
-  leave?(): void | Promise<void>;
+  leave?: (() => void) | (() => Promise<void>);
   /** Take no more work, and end long-lived streams. Running calls go on. It may be called more than once. */
   drain?(): void | Promise<void>;
   /** The calls have been answered. Release everything. It is called even if `start` never was. */

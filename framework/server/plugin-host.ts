@@ -29,10 +29,12 @@ export function pluginHost(app: Assembly): PluginHost {
       const guarded =
         (event: 'started' | 'ended') =>
         (call: Call): void => {
+          const failed = (error: unknown): void => call.logger.error('an observer failed', { error });
           try {
-            observer[event]?.(call);
+            const result: unknown = observer[event]?.(call);
+            if (result instanceof Promise) result.catch(failed);
           } catch (error) {
-            call.logger.error('an observer failed', { error });
+            failed(error);
           }
         };
       app.observers.push({ started: guarded('started'), ended: guarded('ended') });

@@ -162,7 +162,11 @@ export class HostedService implements MethodService {
   }
 
   receive(options: RequestOptions): IncomingRequest {
-    return incomingRequest(this.generation, options.requestId ?? this.app.nextRequestId(), options);
+    return incomingRequest(
+      this.generation,
+      typeof options.requestId === 'string' ? options.requestId : this.app.nextRequestId(),
+      options,
+    );
   }
 
   /** Builds the generation that it starts with. Mistakes are reported, not thrown. */
@@ -190,7 +194,9 @@ export class HostedService implements MethodService {
     return (this.#replacing = Promise.resolve(this.#replacing).then(async () => {
       const current = this.generation;
       const next = new Generation(this, current, new Map(current.loaded).set(source, loaded));
-      await next.build(this.#views, started ? current : undefined);
+      await next
+        .build(this.#views, started ? current : undefined)
+        .catch((error: unknown) => next.problems.push(source.blame(error, 'load')));
       if (!hasErrors(next.problems)) this.generation = next;
       return next;
     }));

@@ -1,6 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { CallHandler } from '../call/pipeline.ts';
-import { Code, frameworkError } from '../errors/rpc-error.ts';
+import { unknownMethod, type CallHandler } from '../call/pipeline.ts';
 import { LabelSet } from '../metrics/label-set.ts';
 import type { ProtocolService } from '../transport/protocol.ts';
 import type { HostedService } from './hosted-service.ts';
@@ -27,7 +26,7 @@ export function protocolService(service: HostedService): ProtocolService {
       return ({ generation }) => view(generation);
     },
 
-    call: (method, input, { headers, metadata, peer, timeout } = {}, invoke) =>
+    call: async (method, input, { headers, metadata, peer, timeout } = {}, invoke) =>
       new Promise((resolve, reject) => {
         const request = service.receive({ headers, metadata, peer, timeout });
         const target = invoke ? undefined : service.generation.methods.findRpc(method);
@@ -39,11 +38,12 @@ export function protocolService(service: HostedService): ProtocolService {
           decode(call) {
             // Only now, so that a caller with no token cannot use up the labels.
             if (invoke) call.route = routes.admit(method);
-            call.requestText = toJson(input);
+            // The values of a protocol's own handler may have no field names, by which secrets are found.
+            else call.requestText = toJson(input);
             return input;
           },
           respond(result, call) {
-            call.responseText = toJson(result);
+            if (!invoke) call.responseText = toJson(result);
             resolve(result);
             return nextTurn();
           },
@@ -56,7 +56,7 @@ export function protocolService(service: HostedService): ProtocolService {
         void pipeline
           .authenticate(request)
           .then(
-            () => frameworkError(Code.NoMethod, `No method is named ${method.slice(0, 200)}.`),
+            () => unknownMethod(method),
             (error: unknown) => error,
           )
           .then((error) => pipeline.reject(request, handler, error));

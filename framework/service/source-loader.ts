@@ -1,5 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { isDeepStrictEqual } from 'node:util';
+import { isObject } from '../codec/json.ts';
 import type { KeyPath, Report } from '../config/config.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import {
@@ -10,10 +11,11 @@ import {
   type Problem,
 } from '../errors/startup-error.ts';
 import { checkDefinition } from '../method/check-options.ts';
-import type { CompleteDefinition, Kind, MethodDefinition } from '../method/definition.ts';
+import type { CompleteDefinition, Kind, MethodDefinition, MethodOptions } from '../method/definition.ts';
 import type { MethodSet } from '../method/method-set.ts';
 import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
 import { withTimeout } from '../runtime/timers.ts';
+import type { Schema } from '../schema/schema.ts';
 import type { Loaded } from './generation.ts';
 import type { HostedService } from './hosted-service.ts';
 import type { MethodSource, NamedSource } from './source.ts';
@@ -32,6 +34,10 @@ export class SourceLoader implements Part {
   #latest: Promise<unknown> = Promise.resolve();
   /** The load that waits for its turn. Changes that come meanwhile share it. */
   #waiting: Promise<Problem[]> | undefined;
+  /** Stops waiting for the load that is running, so that its timer does not keep the process alive. */
+  #abandonLoad: ((nothing: []) => void) | undefined;
+  /** The plain JSON Schemas of the latest load, by their text. */
+  #schemas = new Map<string, Schema>();
   #started = false;
   #stopped = false;
 
@@ -49,6 +55,7 @@ export class SourceLoader implements Part {
       leave: () => this.#instance?.leave?.(),
       drain: () => {
         this.#stopped = true;
+        this.#abandonLoad?.([]);
         return this.#instance?.drain?.();
       },
       close: () => this.#instance?.close?.(),
@@ -75,12 +82,14 @@ export class SourceLoader implements Part {
     const report: Report = (...problem) => void problems.push(service.problem(...problem));
     try {
       const host = { config, directory, backends, report, logger: service.logger };
-      const given = await withTimeout(LOAD_TIMEOUT, this.#instance ? this.#instance.load(host) : []);
+      const abandoned = new Promise<[]>((resolve) => (this.#abandonLoad = resolve));
+      const given = await withTimeout(
+        LOAD_TIMEOUT,
+        Promise.race([this.#instance ? this.#instance.load(host) : [], abandoned]),
+      );
       if (!Array.isArray(given)) throw new TypeError('it must return a list of definitions.');
-      return {
-        definitions: given.flatMap((definition) => this.#complete(definition, report) ?? []),
-        problems,
-      };
+      const definitions = given.flatMap((definition) => this.#complete(definition, report) ?? []);
+      return { definitions: this.mayChange ? this.#withStableSchemas(definitions) : definitions, problems };
     } catch (error) {
       problems.push(...(error instanceof StartupError ? error.problems : [this.blame(error, 'load')]));
       return { definitions: [], problems };
@@ -104,6 +113,24 @@ export class SourceLoader implements Part {
     return { ...definition, group, origin, key };
   }
 
+  /**
+   * A schema is compiled once for each object. So a plain JSON Schema that was edited in place needs a new object, and
+   * one that was merely parsed again should keep its old one.
+   */
+  #withStableSchemas(definitions: CompleteDefinition[]): CompleteDefinition[] {
+    const before = this.#schemas;
+    const now = (this.#schemas = new Map<string, Schema>());
+    for (const definition of definitions as MethodOptions[]) {
+      for (const side of ['input', 'output'] as const) {
+        const schema = definition[side];
+        if (!isObject(schema) || '~standard' in schema) continue;
+        const text = JSON.stringify(schema);
+        now.set(text, (definition[side] = now.get(text) ?? before.get(text) ?? { ...schema }));
+      }
+    }
+    return definitions;
+  }
+
   async #prepare(): Promise<void> {
     const instance = this.source.create();
     if (typeof instance?.load !== 'function')
@@ -117,7 +144,7 @@ export class SourceLoader implements Part {
     await instance.start?.();
     if (instance.watch === undefined) return;
     // Bound, so that a load never runs in the async context of the call that caused the change.
-    instance.watch(
+    await instance.watch(
       AsyncResource.bind(async () => !this.#stopped && !hasErrors(await this.#reload()) && !this.#stopped),
       this.service.changes,
     );

@@ -26,7 +26,7 @@ export interface MethodSource extends Lifecycle {
    * That resolves to true once the new methods are served, or to false if they have mistakes, which are logged.
    * `changes` tells clients of other changes, such as in the contents of a resource.
    */
-  watch?(changed: () => Promise<boolean>, changes: Changes): void;
+  watch?(changed: () => Promise<boolean>, changes: Changes): unknown;
 }
 
 /** A source under the name that errors and RPC paths use. */

@@ -1,5 +1,8 @@
+import { once } from 'node:events';
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { berth, freePort, project } from '../support/berth.ts';
 import { connect, launch } from '../support/clients.ts';
@@ -142,10 +145,16 @@ test('dev restarts on a change to a module or the file, and survives a syntax er
     await started(3);
     expect(await greet('/v2')).toBe('Welcome you');
 
+    const socket = createServer().listen(join(cwd, 'berth.sock'));
+    await once(socket, 'listening');
+    writeFileSync(join(cwd, 'out.log'), 'a line');
     mkdirSync(join(cwd, 'lib/new'));
     writeFileSync(join(cwd, 'lib/new/helper.ts'), '');
     await dev.printed(/lib.new.helper\.ts changed/);
     await started(4);
+    socket.close();
+    await sleep(500);
+    expect(dev.output.stderr).not.toMatch(/berth\.sock|out\.log/);
   } finally {
     dev.child.kill('SIGTERM');
   }

@@ -1,10 +1,11 @@
 // One caller's AsyncLocalStorage value never reaches another's code.
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { Agent } from 'node:http';
 import { connect } from 'node:net';
 import { afterEach, expect, test } from '@jest/globals';
-import { Context, defineFilter, defineSource, Service, Tool } from 'mcp-berth';
-import { gate } from '../http/support.ts';
-import { call, notification, peer } from '../mcp/wire.ts';
+import { Changes, Context, defineFilter, defineSource, Service, Tool } from 'mcp-berth';
+import { gate, send } from '../http/support.ts';
+import { call, MODERN, notification, peer, rpc } from '../mcp/wire.ts';
 import { dial, portOf, requestFrame } from '../rpc/support.ts';
 import { start, type Setup } from '../support/server.ts';
 import { until } from '../support/until.ts';
@@ -112,4 +113,57 @@ test('a source is not loaded as the caller who changed it', async () => {
   const client = await peer((await startAs('run', { classes: [source] })).mcp);
   expect((await client.call('reload', {}, { _meta: { user: 'alice' } })).said).toBe('true');
   expect(loadedAs).toEqual(['nobody', 'nobody', 'nobody']);
+});
+
+test("a value set with enterWith outside any call stays out of the connection's next request", async () => {
+  const { url } = await start({
+    register: (service) =>
+      service.handle('/who', (_, res) => res.end(seen()), {
+        beforeAuth: (req, _, next) => (
+          req.headers['x-user'] && user.enterWith(req.headers['x-user']),
+          next()
+        ),
+      }),
+  });
+  const agent = new Agent({ keepAlive: true, maxSockets: 1 });
+  const ask = async (headers = {}) => (await send(`${url}/who`, { agent, headers })).text;
+  expect([await ask({ 'x-user': 'alice' }), await ask()]).toEqual(['alice', 'nobody']);
+  agent.destroy();
+});
+
+test("a change is not written to another caller's stream as the user who announced it", async () => {
+  @Service()
+  class Shop {
+    constructor(private readonly changes: Changes) {}
+    @Tool()
+    announce() {
+      return this.changes.listChanged('tool');
+    }
+  }
+  const writers: string[] = [];
+  const { mcp } = await startAs('run', {
+    classes: [Shop],
+    register: (service) =>
+      service
+        .use(
+          (_, res: any, next) => {
+            const write = res.write.bind(res);
+            res.write = (text: string) => (
+              text.includes('list_changed') && writers.push(seen()),
+              write(text)
+            );
+            next();
+          },
+          { ownCalls: true },
+        )
+        .use('/mcp', service.mcpHandler()),
+  });
+  const client = await peer(mcp, MODERN);
+  const events = client.start(rpc('subscriptions/listen', { notifications: { toolsListChanged: true } }), {
+    'x-user': 'bob',
+  });
+  await events.message('notifications/subscriptions/acknowledged');
+  await client.call('announce', {}, { _meta: { user: 'alice' } });
+  await events.message('notifications/tools/list_changed');
+  expect(writers).toEqual(['bob']);
 });

@@ -70,17 +70,33 @@ describe("a call on a user's protocol", () => {
     expect((await line(running, 'message', { direction: 'out' })).error).toContain(`code:${code},`);
   });
 
-  test('is served and logged whatever its values are', async () => {
-    const running = await startOwn();
+  test('is served and logged whatever its arguments are', async () => {
+    const source = defineSource('any', () => ({
+      load: () => [{ kind: 'method', name: 'take', run: () => 'ok' }],
+    }));
+    const running = await startOwn({ classes: [source] });
     const cycle: any = {};
     cycle.self = cycle;
-    const values = [Buffer.from('secret'), { file: Buffer.from('secret'), size: 6n }, cycle];
-    for (const value of values)
-      expect(await running.own.call('echo', value, {}, (given) => given)).toBe(value);
-    const bodies = () =>
-      running.lines().flatMap(({ direction, body }) => (direction === 'out' ? [body] : []));
+    for (const value of [Buffer.from('secret'), { file: Buffer.from('secret'), size: 6n }, cycle])
+      expect(await running.own.call('take', value)).toBe('ok');
+    const bodies = () => running.lines().flatMap(({ direction, body }) => (direction === 'in' ? [body] : []));
     await until(() => bodies().length === 3);
     expect(bodies()).toEqual(['"[6 bytes]"', '{"file":"[6 bytes]","size":"6"}', '"[not JSON]"']);
+  });
+
+  test("with the protocol's own handler is logged without its values, which may be secrets with no name", async () => {
+    const running = await startOwn();
+    await running.own.call('AUTH', ['alice', 'hunter2'], {}, (given) => given);
+    await line(running, 'message', { direction: 'out' });
+    expect((await line(running, 'message', { direction: 'in' })).method).toBe('AUTH');
+    expect(running.logText()).not.toContain('hunter2');
+  });
+
+  test('is answered although the protocol passes on a name that is no string', async () => {
+    const { own } = await startOwn();
+    for (const name of [undefined, null, 7, { toString: 1 }] as any[])
+      await expect(own.call(name, {})).rejects.toMatchObject({ code: 12 });
+    expect(await own.call(7 as any, {}, { peer: 3 as any }, () => 'opcode')).toBe('opcode');
   });
 
   test('that is answered in parts lasts until its last, and a stop waits for that', async () => {
@@ -113,7 +129,7 @@ describe("a call on a user's protocol", () => {
     const observer = definePlugin({
       type: 'my',
       name: 'spy',
-      setup: (_, host) => host.observe({ started: broken, ended: broken }),
+      setup: (_, host) => host.observe({ started: broken, ended: (async () => broken()) as any }),
     });
     const running = await startOwn({ extensions: [observer], plugins: { my: { spy: {} } } });
     expect(await running.own.call('pay', { card: 'x', amount: 1 })).toMatchObject({ paid: 1 });
@@ -121,7 +137,7 @@ describe("a call on a user's protocol", () => {
       method: 'x',
       decode: () => 1,
       invoke: () => 1,
-      respond: broken,
+      respond: (_, call) => ((call.responseText = {} as any), broken()),
       fail: broken,
     });
     await line(running, 'a request could not be answered');

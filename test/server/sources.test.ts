@@ -189,6 +189,7 @@ describe('when methods are replaced', () => {
       /no option "scope". Did you mean "scopes"/,
     ],
     ['scopes could not be checked', [tool('new', undefined, { scopes: ['admin'] })], /service has no auth/],
+    ['a key is no list', [tool('new', undefined, { key: 5, input: z.string() })], /key that is not a list/],
     ['a part is missing', [{ kind: 'tool', name: 'new' } as any], /needs a function run/],
     [
       'a view refuses it',
@@ -293,6 +294,66 @@ describe('when methods are replaced', () => {
     expect([await counted('first'), await counted('t999'), await counted('_OTHER')]).toEqual([1, 1, 2]);
   });
 
+  test('a JSON Schema that was edited in place is compiled again', async () => {
+    const input = { type: 'object', properties: { stage: { enum: ['prod'] } } };
+    const deploy = [tool('deploy', ({ stage }) => stage, { input })];
+    const { source, replace } = replaceable(deploy);
+    const client = await connect('2026', (await start({ classes: [source] })).mcp);
+    input.properties.stage.enum = ['staging'];
+    await replace(deploy);
+    expect(await textOf(client, 'deploy', { stage: 'staging' })).toBe('staging');
+    expect(await textOf(client, 'deploy', { stage: 'prod' })).toMatch(/Invalid arguments/);
+  });
+
+  test('hundreds of marked fields are all hidden', async () => {
+    const redact = Array.from({ length: 300 }, (_, i) => `field_${i}`);
+    const { source, replace } = replaceable([tool('old', undefined, { redact })]);
+    const running = await start({ classes: [source] });
+    await replace([tool('new')]);
+    await (
+      await peer(running.mcp, MODERN)
+    ).call('new', { field_299: 'private', note: '{"field_0":"private"}', other: 'public' });
+    expect((await line(running, 'request')).body).toContain('"other":"public"');
+    expect(running.logText()).not.toContain('private');
+  });
+
+  test('a listener stops hearing of a resource that now needs a scope', async () => {
+    let changes: Changes;
+    const page = (name: string, scopes: string[] = []): MethodDefinition => ({
+      kind: 'resource',
+      name,
+      uri: `wiki://${name}`,
+      scopes,
+      run: () => '',
+    });
+    const { source, replace } = replaceable([page('pay'), page('home')]);
+    const spy = defineSource('spy', () => ({ load: () => [], watch: (_, given) => (changes = given) }));
+    const token = 'alice-0123456789abcdef';
+    const { mcp } = await start({
+      classes: [source, spy],
+      service: { auth: { tokens: [{ name: 'alice', token }] } },
+    });
+    const client = await peer(mcp, MODERN, {}, { authorization: `Bearer ${token}` });
+    const events = client.start(
+      rpc('subscriptions/listen', {
+        notifications: { resourceSubscriptions: ['wiki://pay', 'wiki://home'] },
+      }),
+    );
+    await events.message('notifications/subscriptions/acknowledged');
+    await replace([page('pay', ['hr']), page('home')]);
+    await changes.resourceUpdated('wiki://pay');
+    await changes.resourceUpdated('wiki://home');
+    expect((await events.message('notifications/resources/updated')).params.uri).toBe('wiki://home');
+  });
+
+  test('a load that hangs is given up when the server stops', async () => {
+    const { source, replace } = replaceable([]);
+    const { server } = await start({ classes: [source] });
+    const changing = replace(() => gate().opened);
+    await server.close();
+    expect(await Promise.race([changing, new Promise(setImmediate)])).toBe(false);
+  });
+
   test('after the server has stopped, nothing is loaded', async () => {
     const { source, replace } = replaceable([]);
     await (await start({ classes: [source] })).server.close();
@@ -319,6 +380,11 @@ describe('a source', () => {
 
   test.each<[string, any, string]>([
     ['is no object', () => undefined, 'failed in prepare: it must return an object'],
+    [
+      'cannot watch',
+      () => ({ load: () => [], watch: () => Promise.reject(new Error('deaf')) }),
+      'failed in start: deaf',
+    ],
     ['cannot load', () => ({ load: () => JSON.parse('{') }), 'failed in load'],
     [
       'cannot start',

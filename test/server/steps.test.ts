@@ -98,16 +98,26 @@ test("a library's client that setup returns is closed, and its own prepare and d
     }
   }
   await (await start(withPlugin(new Database()))).server.close();
-  expect(trail).toEqual(['close']);
+  await (
+    await start(
+      withPlugin({ ...noting(trail, 'plain'), start: undefined, serving: undefined, leave: undefined }),
+    )
+  ).server.close();
+  expect(trail).toEqual(['close', 'close plain']);
 });
 
-test('a class that has serving or leave is warned that they are not called', async () => {
+test('a plugin may return an instance of a class', async () => {
+  const trail: string[] = [];
   class Registrar {
-    leave() {}
+    serving() {
+      trail.push('serving');
+    }
+    leave() {
+      trail.push('leave');
+    }
   }
-  const { logText } = await start(withPlugin(new Registrar()));
-  await until(() => logText().includes('Return a plain object'));
-  expect(logText()).toContain('its serving and leave are not called');
+  await (await start(withPlugin(new Registrar()))).server.close();
+  expect(trail).toEqual(['serving', 'leave']);
 });
 
 test('a plugin learns the address that was bound', async () => {

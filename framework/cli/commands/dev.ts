@@ -20,7 +20,6 @@ export async function devCommand({ conf }: { conf?: string }): Promise<number> {
   const names = conf === undefined ? ['mcp_config.yaml', 'trpc_go.yaml'] : [basename(conf)];
   const home = conf === undefined ? process.cwd() : dirname(resolve(conf));
   let child: ChildProcess | undefined;
-  let roots: string[] = [];
   let watcher: FSWatcher | undefined;
   let settling: NodeJS.Timeout | undefined;
   let turn = Promise.resolve();
@@ -39,12 +38,9 @@ export async function devCommand({ conf }: { conf?: string }): Promise<number> {
   const restart = async (): Promise<void> => {
     await stop();
     if (leaving) return;
-    const wanted = rootsOf(home, conf);
-    if (wanted.join() !== roots.join()) {
-      const previous = watcher;
-      watcher = await watchSources((roots = wanted), names, changed);
-      await previous?.close();
-    }
+    // Anew each time: the file may name other folders, and one that was deleted and made again is no longer watched.
+    await watcher?.close();
+    watcher = await watchSources(rootsOf(home, conf), names, changed);
     const args = [packagePath('dist/cli/berth.js'), 'serve', ...(conf === undefined ? [] : ['--conf', conf])];
     const started = (child = spawn(process.execPath, [...process.execArgv, ...args], { stdio: 'inherit' }));
     started.on(
@@ -95,7 +91,7 @@ async function watchSources(
     const name = basename(path);
     if (folders.has(path) || names.includes(name)) return false;
     if (SKIPPED.test(name)) return true;
-    if (!stats?.isDirectory()) return stats?.isFile() === true && !SOURCE.test(name);
+    if (!stats?.isDirectory()) return stats !== undefined && !stats.isSymbolicLink() && !SOURCE.test(name);
     if (folders.size >= MAX_FOLDERS) return true;
     folders.add(path);
     return false;
@@ -106,7 +102,10 @@ async function watchSources(
     ignorePermissionErrors: true,
     depth: 8,
   })
-    .on('all', (event, path) => event.endsWith('Dir') || changed(path))
+    .on('all', (event, path) => {
+      const name = basename(path);
+      if (!event.endsWith('Dir') && (names.includes(name) || SOURCE.test(name))) changed(path);
+    })
     .on('error', (error) => console.error(`berth dev: cannot watch for changes: ${messageOf(error)}`));
   await new Promise<void>((ready) => watcher.once('ready', ready));
   return watcher;

@@ -43,7 +43,7 @@ export const listen: Handler = {
     call.onEnd(
       endpoint.service.changes.listen((change) => {
         if ('list' in change && !honoured[`${change.list}sListChanged`]) return;
-        const notice = noticeOf(change, endpoint.catalog, (uri) => uris.has(uri), _meta);
+        const notice = noticeOf(change, endpoint.catalog, call.caller, (uri) => uris.has(uri), _meta);
         if (notice && !operation.finished) reply.send(notice, 'change');
       }),
     );

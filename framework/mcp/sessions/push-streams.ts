@@ -134,9 +134,7 @@ export class PushStreams {
     if (stream === undefined || change.seq <= stream.position) return;
     stream.position = change.seq;
     const { catalog, config } = this.endpoint;
-    const subscribed = (uri: string): boolean =>
-      SUBSCRIPTION + uri in holder.record && catalog.resource(uri)?.resource.allows(stream.caller) !== false;
-    const notice = noticeOf(change, catalog, subscribed);
+    const notice = noticeOf(change, catalog, stream.caller, (uri) => SUBSCRIPTION + uri in holder.record);
     const { enabled } = config.resume;
     if (notice) stream.events.send(notice, enabled ? `g.${stream.id}.${change.seq}` : undefined);
   }

@@ -78,9 +78,7 @@ export class McpConnection {
   #announce(change: Change): void {
     const { catalog, service } = this.endpoint;
     if (!this.#session.initialized && !this.#warned) return;
-    const subscribed = (uri: string): boolean =>
-      this.#session.subscriptions.has(uri) && catalog.resource(uri)?.resource.allows(this.#caller) !== false;
-    const notice = noticeOf(change, catalog, subscribed);
+    const notice = noticeOf(change, catalog, this.#caller, (uri) => this.#session.subscriptions.has(uri));
     if (notice === undefined) return;
     if (service.generation.auth?.hasExpired(this.#caller)) this.#withheld.set(notice, change);
     else this.outlet.send(notice);

@@ -6,10 +6,12 @@ import { makeInjectable } from './dependencies.ts';
 export function isContainerModule(value: unknown): value is ContainerModule {
   const members = (prototype: unknown): string => Object.getOwnPropertyNames(prototype).sort().join();
   if (typeof value !== 'object' || value === null) return false;
-  // Along the whole chain, so that a subclass counts.
-  for (let above: unknown = Object.getPrototypeOf(value); above; above = Object.getPrototypeOf(above))
-    if (members(above) === members(ContainerModule.prototype)) return true;
-  return false;
+  const expected = members(ContainerModule.prototype);
+  let prototype: unknown = Object.getPrototypeOf(value);
+  // inversify's own has no fields. A subclass may have.
+  if (prototype && members(prototype) === expected) return Object.keys(value).length === 0;
+  while (prototype && members(prototype) !== expected) prototype = Object.getPrototypeOf(prototype);
+  return prototype !== null;
 }
 
 /** The same module, noting in `found` the classes that it binds, so that what they need can be bound as well. */

@@ -73,7 +73,8 @@ export class WebServer implements ProtocolServer {
       if (!this.#keepAlive) res.shouldKeepAlive = false;
       const exchange = new Exchange(service, req, res, done);
       exchange.slot = this.#open.add(exchange);
-      serve(exchange);
+      // In a scope of its own, what a handler sets with `enterWith` cannot reach the connection's next request.
+      new AsyncResource('BerthExchange').runInAsyncScope(serve, undefined, exchange);
     };
     const listener = inTurn(accept);
     this.urlScheme = tls ? 'https' : 'http';
