@@ -25,7 +25,7 @@ export class LineFormat {
   readonly #stackKey: string;
   #now = 0;
   #time = '';
-  /** The access log repeats a few messages. Keeping their headings, and the last time, saves about a tenth of a call. */
+  /** The access log repeats a few messages. Their headings are kept, as the last time is; see `Member` for the saving. */
   readonly #recent = new Map<string, { level: Level; heading: string }>();
 
   constructor({ formatter, formatter_config: config = {} }: FormatOptions) {

@@ -50,7 +50,13 @@ function toolResult(returned: unknown, tool: ServedMethod | undefined, revision:
   const limit = tool?.rules.policy?.max_result_size;
   if (limit !== undefined)
     blocks = fit(blocks, limit, tool!, json !== undefined && (typeof data !== 'string' || !!schema));
-  return `{"content":${JSON.stringify(blocks)}${structured === undefined ? '' : `,"structuredContent":${structured}`}}`;
+  // Serializing one string is cheaper than serializing a list that holds it.
+  const [only] = blocks;
+  const content =
+    !rich && blocks.length === 1 && only?.type === 'text'
+      ? `[{"type":"text","text":${JSON.stringify(only.text)}}]`
+      : JSON.stringify(blocks);
+  return `{"content":${content}${structured === undefined ? '' : `,"structuredContent":${structured}`}}`;
 }
 
 /** Shortens text to the limit. Cutting anything else would corrupt it, so that is refused. */

@@ -190,11 +190,12 @@ export class Exchange implements HttpSummary {
     const now = performance.now();
     // nginx's number for a client that left before it was answered.
     const status = this.status ?? 499;
-    const body = this.tap.finish();
+    const headers = this.tap.responseHeaders();
+    const body = this.tap.finish(headers);
     if (service.accessLog.enabled) {
       service.accessLog.response(this.requestId, {
         status,
-        headers: this.tap.responseHeaders(),
+        headers,
         body,
         duration: now - incoming.received,
         error: error && errorSummary(error),

@@ -65,14 +65,13 @@ export class Tap {
   }
 
   /** Returns the start of the response's body. */
-  finish(): Body | undefined {
+  finish(headers: OutgoingHttpHeaders): Body | undefined {
     // A body that was answered before it had arrived still has its true size.
     if (this.#request)
       this.logRequest(undefined, Number(this.#exchange.headers['content-length']) || undefined);
     this.#events?.flush();
     if (this.isEventStream || this.#limit === 0)
       return this.#response.size ? { text: '', size: this.#response.size } : undefined;
-    const headers = this.responseHeaders();
     return this.#response.take(headers['content-type'], headers['content-encoding']);
   }
 
