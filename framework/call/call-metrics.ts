@@ -30,20 +30,20 @@ export function callMetrics(metrics: Metrics): CallObserver {
       const { service, route, target } = call;
       const code = labelOf(call.error);
       if (call.protocol !== 'mcp') {
-        instruments.calls.observe({ service, code, route }, seconds);
+        instruments.calls.observe([service, code, route], seconds);
         return;
       }
       instruments.mcpOperations.observe(
-        {
+        [
           service,
-          mcp_method_name: route,
-          error_type: call.errorType === undefined ? '' : errorTypes.admit(call.errorType),
+          route,
+          call.errorType === undefined ? '' : errorTypes.admit(call.errorType),
           code,
-          network_transport: call.transport === 'stdio' ? 'pipe' : 'tcp',
-          mcp_protocol_version: call.client?.revision ?? OTHER,
-          gen_ai_prompt_name: route === 'prompts/get' ? (target?.label ?? OTHER) : '',
-          gen_ai_tool_name: route === 'tools/call' ? (target?.label ?? OTHER) : '',
-        },
+          call.transport === 'stdio' ? 'pipe' : 'tcp',
+          call.client?.revision ?? OTHER,
+          route === 'prompts/get' ? (target?.label ?? OTHER) : '',
+          route === 'tools/call' ? (target?.label ?? OTHER) : '',
+        ],
         seconds,
       );
     },

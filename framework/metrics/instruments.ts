@@ -1,4 +1,5 @@
-import { promClient, type Counter, type Gauge, type Histogram, type Registry } from './prom-client.ts';
+import { Durations } from './durations.ts';
+import { promClient, type Counter, type Gauge, type Registry } from './prom-client.ts';
 
 /** From the OpenTelemetry conventions for MCP. */
 const MCP_BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300];
@@ -37,9 +38,9 @@ export interface Sample {
 
 export interface Instruments {
   registry: Registry;
-  mcpOperations: Histogram<(typeof MCP_LABELS)[number]>;
-  calls: Histogram<(typeof CALL_LABELS)[number]>;
-  httpRequests: Histogram<(typeof HTTP_LABELS)[number]>;
+  mcpOperations: Durations<typeof MCP_LABELS>;
+  calls: Durations<typeof CALL_LABELS>;
+  httpRequests: Durations<typeof HTTP_LABELS>;
   rejections: Counter;
   repairs: Counter;
   droppedLines: Counter;
@@ -72,24 +73,26 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
 
   const counter = (name: string, help: string, labelNames: string[]): Counter =>
     new prom.Counter({ name, help, labelNames, registers });
-  const histogram = <Label extends string>(
-    name: string,
-    help: string,
-    buckets: number[],
-    labelNames: readonly Label[],
-  ): Histogram<Label> => new prom.Histogram({ name, help, buckets, labelNames, registers });
   counter(DROPPED_SPANS, 'Spans that did not reach the collector.', []);
 
   return {
     registry,
-    mcpOperations: histogram(
+    mcpOperations: new Durations(
+      registry,
       'mcp_server_operation_duration_seconds',
       'MCP requests and notifications.',
       MCP_BUCKETS,
       MCP_LABELS,
     ),
-    calls: histogram('berth_call_duration_seconds', 'Calls other than MCP.', BUCKETS, CALL_LABELS),
-    httpRequests: histogram(
+    calls: new Durations(
+      registry,
+      'berth_call_duration_seconds',
+      'Calls other than MCP.',
+      BUCKETS,
+      CALL_LABELS,
+    ),
+    httpRequests: new Durations(
+      registry,
       'berth_http_request_duration_seconds',
       'HTTP exchanges; streams until they open.',
       BUCKETS,

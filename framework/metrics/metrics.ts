@@ -61,10 +61,7 @@ export class ServiceMetrics {
 
   /** `method` and `route` become labels, so neither may be a client's own text. */
   httpRequest(method: string, status: number, route: string, seconds: number): void {
-    this.metrics.instruments?.httpRequests.observe(
-      { service: this.service, method, status: String(status), route },
-      seconds,
-    );
+    this.metrics.instruments?.httpRequests.observe([this.service, method, status, route], seconds);
   }
 }
 

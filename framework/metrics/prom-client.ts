@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import type * as PromClient from 'prom-client';
 
-export type { Counter, Gauge, Histogram, Registry } from 'prom-client';
+export type { Counter, Gauge, Registry } from 'prom-client';
 
 /** The one place that names prom-client. It is loaded on demand, since a stdio server mostly exports nothing. */
 export function promClient(): typeof PromClient {
