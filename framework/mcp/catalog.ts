@@ -28,12 +28,13 @@ interface Template {
 /** A generation's tools, resources and prompts as MCP finds and lists them: a view of its methods. */
 export class Catalog {
   readonly methods: MethodSet;
+  /** The arguments that clients repeat in headers, for the tools that have any. */
+  readonly mirrored = new Map<ServedMethod, readonly HeaderParam[]>();
   /** By URI or URI template. */
   readonly #resources = new Map<string, ServedMethod<'resource'>>();
   /** Fixed resources, by the form that every spelling of their URI has. */
   readonly #fixed = new Map<string, ServedMethod<'resource'>>();
   readonly #templates: Template[] = [];
-  readonly #headers = new Map<ServedMethod, HeaderParam[]>();
   readonly #members: Record<ListName, ServedMethod[]>;
   readonly #lists = new Map<string, { version: number; entries: readonly object[] }>();
 
@@ -86,10 +87,6 @@ export class Catalog {
     return undefined;
   }
 
-  headerParams(tool: ServedMethod): readonly HeaderParam[] | undefined {
-    return this.#headers.get(tool);
-  }
-
   /** What `caller` may see. The same array comes back while nothing has changed, unless scopes filter it. */
   list(name: ListName, revision: Revision, caller: Caller | undefined): readonly object[] {
     const members = this.#members[name];
@@ -122,7 +119,7 @@ export class Catalog {
     }
     try {
       const params = input ? headerParams(input.json) : [];
-      if (params.length > 0) this.#headers.set(tool, params);
+      if (params.length > 0) this.mirrored.set(tool, params);
     } catch (error) {
       report(tool, messageOf(error), 'Correct or remove the x-mcp-header.');
     }

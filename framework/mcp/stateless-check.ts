@@ -47,7 +47,7 @@ export function statelessFault(
     if (typeof name !== 'string' || decodeHeaderValue(name) !== params[member])
       return differs('Mcp-Name', `params.${member}`);
   }
-  const mirrored = target && catalog.headerParams(target);
+  const mirrored = target && catalog.mirrored.get(target);
   const reason = mirrored && paramMismatch(mirrored, params['arguments'], headers);
   return reason === undefined ? undefined : headerMismatch(reason);
 }
