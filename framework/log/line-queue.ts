@@ -1,3 +1,5 @@
+import { MAX_DELAY } from '../runtime/timers.ts';
+
 /** Where batches of lines go. */
 export interface Sink {
   /** Calls `done` once, later, and never throws. The queue waits for it before the next write. */
@@ -67,7 +69,7 @@ export class LineQueue {
   async drain(timeout: number): Promise<void> {
     if (this.#state === 'held' || this.#state === 'closed') return;
     const emptied = await new Promise<boolean>((resolve) => {
-      const timer = setTimeout(resolve, Math.min(timeout, 2 ** 31 - 1), false);
+      const timer = setTimeout(resolve, Math.min(timeout, MAX_DELAY), false);
       this.#onEmpty = () => {
         clearTimeout(timer);
         resolve(true);

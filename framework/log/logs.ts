@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import { KnownSecrets, Redactor } from '../redact/redactor.ts';
+import { MAX_DELAY } from '../runtime/timers.ts';
 import { Channel, type Output } from './channel.ts';
 import { ConsoleSink } from './console-sink.ts';
 import { FileSink, type FileOptions } from './file-sink.ts';
@@ -92,7 +93,7 @@ export class Logs {
 
   /** Flushes for at most `timeout` ms and closes the files. A console that keeps up still takes later lines. */
   close(timeout: number): Promise<void> {
-    return (this.#closed ??= this.#close(Math.min(timeout, 2 ** 31 - 1)));
+    return (this.#closed ??= this.#close(Math.min(timeout, MAX_DELAY)));
   }
 
   async #close(timeout: number): Promise<void> {

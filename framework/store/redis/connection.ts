@@ -1,10 +1,10 @@
 import { createClient, type RedisClientType } from '@redis/client';
 import { messageOf } from '../../errors/rpc-error.ts';
+import { MAX_DELAY } from '../../runtime/timers.ts';
 import { formatAddress, Mistake, tlsFor, type Access, type Address } from './settings.ts';
 
 const MAX_WAITING_COMMANDS = 50_000;
 const LEAST_TIME_TO_OPEN = 2000;
-const LONGEST_TIMER = 2 ** 31 - 1;
 /** A timer that is this late shows that this process stood still, which is not Redis's fault. */
 const STALL = 50;
 const TIME_AFTER_STALL = 250;
@@ -97,7 +97,7 @@ export class RedisConnection {
           if (performance.now() - due < STALL) giveUp();
           else timer = setTimeout(giveUp, TIME_AFTER_STALL);
         },
-        Math.min(timeout, LONGEST_TIMER),
+        Math.min(timeout, MAX_DELAY),
       );
       reply.then(
         (value) => {
