@@ -1,13 +1,17 @@
 // One caller's AsyncLocalStorage value never reaches another's code.
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { closeSync, openSync } from 'node:fs';
 import { Agent } from 'node:http';
 import { connect } from 'node:net';
+import { join } from 'node:path';
 import { afterEach, expect, test } from '@jest/globals';
 import { Changes, Context, defineFilter, defineSource, Service, Tool } from 'mcp-berth';
+import { MemoryStore } from '../../framework/store/memory-store.ts';
 import { gate, send } from '../http/support.ts';
-import { call, MODERN, notification, peer, rpc } from '../mcp/wire.ts';
+import { call, hello, modern, MODERN, notification, peer, post, rpc, ssePeer } from '../mcp/wire.ts';
 import { dial, portOf, requestFrame } from '../rpc/support.ts';
-import { start, type Setup } from '../support/server.ts';
+import { berth, project } from '../support/berth.ts';
+import { start, withStore, type Setup } from '../support/server.ts';
 import { until } from '../support/until.ts';
 
 const user = new AsyncLocalStorage<string>();
@@ -23,7 +27,7 @@ function startAs(way: keyof typeof WAYS_TO_SET, setup: Setup) {
     const name = (ctx.metadata.user ?? ctx.headers['x-user']) as string | undefined;
     return name ? WAYS_TO_SET[way](name, next) : next();
   });
-  return start({ ...setup, extensions: [filter], server: { filter: ['user'] } });
+  return start({ ...setup, extensions: [filter, ...(setup.extensions ?? [])], server: { filter: ['user'] } });
 }
 
 const seen = () => user.getStore() ?? 'nobody';
@@ -166,4 +170,79 @@ test("a change is not written to another caller's stream as the user who announc
   await client.call('announce', {}, { _meta: { user: 'alice' } });
   await events.message('notifications/tools/list_changed');
   expect(writers).toEqual(['bob']);
+});
+
+test('requests that wait behind an unread trpc answer do not run as the user who is sent it', async () => {
+  @Service({ name: 'Big' })
+  class Big {
+    @Tool()
+    answer() {
+      return { text: 'x'.repeat(8_000_000) };
+    }
+  }
+  const { url, metric } = await startAs('enterWith', { service: { protocol: 'trpc' }, classes: [Who, Big] });
+  const { socket, next } = await dial(url);
+  socket.pause().write(requestFrame('/Big/answer', {}, { metadata: new Map([['user', 'alice']]) }));
+  await until(async () => (await metric('berth_call_duration_seconds_count')) === 1);
+  socket.write(requestFrame('/Who/am', {}, { id: 2 }));
+  // A scrape takes a turn of the server, in which the paused socket buffers the frame.
+  expect(await metric('berth_call_duration_seconds_count')).toBe(1);
+  socket.resume();
+  await next();
+  expect((await next()).value).toEqual({ user: 'nobody' });
+});
+
+test('lines that wait behind an unread stdio answer do not run as the user who is sent it', async () => {
+  const service = { name: 'a.b.c.D', port: 0, protocol: 'http_no_protocol', modules: ['./who.ts'] };
+  const padding = 'x'.repeat(50_000);
+  const later = Array.from({ length: 40 }, (_, id) => call('am', { padding }, id));
+  const cwd = project({
+    'mcp_config.yaml': JSON.stringify({
+      server: { filter: ['user'], service: [{ ...service, mcp: { max_stream_buffer: 100_000 } }] },
+    }),
+    'requests.jsonl': [call('big', {}, 'big', { _meta: { user: 'alice' } }), ...later]
+      .map((message) => JSON.stringify(modern(message)))
+      .join('\n'),
+    'who.ts': `
+      import { AsyncLocalStorage } from 'node:async_hooks';
+      import { defineFilter, Service, Tool } from 'mcp-berth';
+      const user = new AsyncLocalStorage();
+      export const filter = defineFilter('user', (ctx, _, next) => {
+        if (ctx.metadata.user) user.enterWith(ctx.metadata.user);
+        return next();
+      });
+      @Service() export class Who {
+        @Tool() big() {
+          process.stdin.once('pause', () => console.error('input is paused'));
+          return 'x'.repeat(2_000_000);
+        }
+        @Tool() am() { return user.getStore() ?? 'nobody'; }
+      }`,
+  });
+  // A file is read by whoever resumes it, where a pipe has a context of its own.
+  const stdin = openSync(join(cwd, 'requests.jsonl'), 'r');
+  const { child, printed, exited } = berth(['stdio'], { cwd, stdin });
+  closeSync(stdin);
+  child.stdout.pause();
+  await printed(/input is paused/);
+  child.stdout.resume();
+  const answers = (await exited).stdout
+    .trim()
+    .split('\n')
+    .map((text) => JSON.parse(text));
+  const users = answers.filter(({ id }) => id !== 'big').map(({ result }) => result.content[0].text);
+  expect(users).toEqual(later.map(() => 'nobody'));
+});
+
+test("a message from another replica does not run as the user whose call opened the store's connection", async () => {
+  const store = new MemoryStore();
+  const publish = store.publish.bind(store);
+  store.publish = (channel, text) => user.run('alice', publish, channel, text);
+  const replica = () => startAs('run', { classes: [Who], ...withStore(store) });
+  const [holder, other] = [await replica(), await replica()];
+  const { events, announced, ask } = await ssePeer(holder.mcp);
+  await ask(hello('2024-11-05'));
+  const { pathname, search } = new URL(announced, holder.url);
+  await post(other.url + pathname + search, call('am'));
+  expect((await events.message(1)).result.content[0].text).toBe('{"user":"nobody"}');
 });

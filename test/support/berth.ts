@@ -29,9 +29,17 @@ export function project(files: Record<string, string | Buffer>): string {
 /** Starts Node with these arguments. The process is killed after the file's tests if it is still running. */
 export function node(
   args: string[],
-  { cwd = ROOT, env = {} }: { cwd?: string; env?: Record<string, string | number> } = {},
+  {
+    cwd = ROOT,
+    env = {},
+    stdin,
+  }: { cwd?: string; env?: Record<string, string | number>; stdin?: number } = {},
 ) {
-  const child = spawn(process.execPath, args, { cwd, env: { ...process.env, ...(env as object) } });
+  const child = spawn(process.execPath, args, {
+    cwd,
+    env: { ...process.env, ...(env as object) },
+    stdio: [stdin ?? 'pipe', 'pipe', 'pipe'],
+  });
   cleanups.push(() => child.kill('SIGKILL'));
   const output = { stdout: '', stderr: '' };
   child.stdout.setEncoding('utf8').on('data', (text) => (output.stdout += text));

@@ -1,7 +1,14 @@
 // A server in the test's own process, on real sockets, with its log captured.
 import { Writable } from 'node:stream';
 import { afterEach } from '@jest/globals';
-import { createServer, type NamedService, type Server, type ServerOptions } from 'mcp-berth';
+import {
+  createServer,
+  definePlugin,
+  type NamedService,
+  type Server,
+  type ServerOptions,
+  type Store,
+} from 'mcp-berth';
 import { stringify } from 'yaml';
 
 export const SERVICE = 'trpc.test.server.Main';
@@ -74,6 +81,12 @@ export async function start(setup: Setup = {}) {
       sumOf(await metrics(), name, labels),
   };
 }
+
+/** The part of a setup that keeps shared state in `store`, through a user's plugin. */
+export const withStore = (store: Store) => ({
+  extensions: [definePlugin({ type: 'store', name: 'own', setup: (_, host) => host.useStore(store) })],
+  plugins: { store: { own: {} } },
+});
 
 /** The sum of the series of `name` that have these labels. */
 export function sumOf(

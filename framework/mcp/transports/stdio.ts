@@ -33,7 +33,8 @@ export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable
     connection.receive({ type: 'invalid', id: undefined, error }, receive());
   const reader = new LineReader(
     limit,
-    (line) => {
+    // Bound, since a paused stream delivers its data, and its end, in the async context of whoever resumes it.
+    AsyncResource.bind((line: Buffer) => {
       const text = utf8Text(line)?.trim();
       if (text === '') return;
       const incoming = receive();
@@ -45,7 +46,7 @@ export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable
       );
       if (text !== undefined) connection.receive(parseMessages(text, config.max_batch), incoming);
       else refuse(parseError('The line is not UTF-8.'));
-    },
+    }),
     () => refuse(invalidRequest(`The line is longer than ${limit} bytes (max_body_size).`)),
   );
 
@@ -62,11 +63,7 @@ export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable
       connection.close();
       resolve();
     });
-    // Bound, since a paused stream delivers its data in the async context of whoever resumes it.
-    input.on(
-      'data',
-      AsyncResource.bind((chunk: Buffer) => reader.push(chunk)),
-    );
+    input.on('data', (chunk: Buffer) => reader.push(chunk));
     input.on('error', () => resolve());
     input.on('end', () => {
       reader.flush();
