@@ -46,6 +46,8 @@ export class Assembly implements Application {
   readonly logs: Logs;
   readonly metrics = new Metrics();
   store: Store = new MemoryStore();
+  /** Set when a plugin supplies the store. The server is then taken for one of several behind a load balancer. */
+  hasSharedStore = false;
   readonly changes: ChangeFeed = new ChangeFeed(
     () => this.store,
     (kind) =>

@@ -45,7 +45,7 @@ export async function shutDown(assembly: Assembly, serving: boolean, callLimit =
     // Leaving makes a proxy connect anew for each request, and a connection made as the listener closes is reset.
     if (!waits) await together(serviceParts, 'leave', left(1) / 4);
     if (services.some(({ listener }) => listener?.connections)) await sleep(Math.min(IN_FLIGHT, total / 10));
-    if (assembly.file.config.plugins.store?.redis) {
+    if (assembly.hasSharedStore) {
       const balanced = services.filter((service) => service.listener && /^https?:/.test(service.url ?? ''));
       for (const service of services) service.pipeline.closed = !balanced.includes(service);
       await Promise.all(balanced.map((service) => linger(service, () => left(1))));

@@ -1,7 +1,15 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { describe, expect, test } from '@jest/globals';
-import { definePlugin, defineProtocol, defineSource, Service, Tool, type ProtocolService } from 'mcp-berth';
+import {
+  definePlugin,
+  defineProtocol,
+  defineSource,
+  Service,
+  Tool,
+  type Call,
+  type ProtocolService,
+} from 'mcp-berth';
 import { z } from 'zod';
 import { commands } from '../../docs/examples/commands.ts';
 import { gate, line, witness } from '../http/support.ts';
@@ -68,6 +76,41 @@ describe("a call on a user's protocol", () => {
     await expect(running.own.call(method, {}, { headers })).rejects.toMatchObject({ code });
     expect((await line(running, 'message', { direction: 'in' })).method).toBe(method);
     expect((await line(running, 'message', { direction: 'out' })).error).toContain(`code:${code},`);
+  });
+
+  test('can be authenticated before it runs, and is not asked for its token again', async () => {
+    const running = await startOwn({ service: { auth } });
+    const { own } = running;
+    await expect(own.authenticate(own.receive(), 'Bearer wrong')).rejects.toMatchObject({ code: 41 });
+    expect(await running.metric('berth_rejections_total', { reason: 'unauthenticated' })).toBe(1);
+
+    const request = own.receive();
+    await own.authenticate(request, headers.authorization);
+    const caller = await new Promise((respond, fail) =>
+      own.run(request, {
+        method: 'who',
+        decode: () => 1,
+        invoke: (_, call) => call.caller.id,
+        respond,
+        fail,
+      }),
+    );
+    expect(caller).toBe('alice');
+  });
+
+  test('outlasts its timeout once its deadline is lifted, and is not counted once it is released', async () => {
+    const { own, metric } = await startOwn({ service: { timeout: 50 } });
+    const invoke = async (_, call: Call) => {
+      call.liftDeadline();
+      await expect(own.call('hang', {})).rejects.toMatchObject({ code: 21 });
+      await until(async () => (await metric('berth_running_calls')) === 1);
+      call.release();
+      return { running: await metric('berth_running_calls'), aborted: call.signal.aborted };
+    };
+    const result = await new Promise((respond, fail) =>
+      own.run(own.receive(), { method: 'watch', decode: () => 1, invoke, respond, fail }),
+    );
+    expect(result).toEqual({ running: 0, aborted: false });
   });
 
   test('is served and logged whatever its arguments are', async () => {
