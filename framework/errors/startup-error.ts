@@ -27,6 +27,11 @@ export class StartupError extends Error {
   }
 }
 
+/** The problems behind something thrown: its own if it is a `StartupError`, else the one that `blame` makes. */
+export function problemsOf(error: unknown, blame: () => Problem): readonly Problem[] {
+  return error instanceof StartupError ? error.problems : [blame()];
+}
+
 export function hasErrors(problems: readonly Problem[]): boolean {
   return problems.some(({ severity }) => severity === 'error');
 }

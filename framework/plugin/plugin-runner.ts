@@ -1,6 +1,6 @@
 import type { ConfigFile, KeyPath } from '../config/config.ts';
 import { messageOf } from '../errors/rpc-error.ts';
-import { StartupError, type Problem } from '../errors/startup-error.ts';
+import { problemsOf, type Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
 import { withTimeout } from '../runtime/timers.ts';
@@ -72,7 +72,7 @@ export class PluginRunner {
     try {
       returned = await withTimeout(timeout, setup);
     } catch (error) {
-      problems.push(...(error instanceof StartupError ? error.problems : [blame(error, 'setup')]));
+      problems.push(...problemsOf(error, () => blame(error, 'setup')));
       // A setup that ends after its time is up has opened things that nobody else will close.
       setup.then((late) => late.close?.()).catch(() => undefined);
       return false;

@@ -1,4 +1,4 @@
-import { StartupError, type Problem } from '../errors/startup-error.ts';
+import { problemsOf, type Problem } from '../errors/startup-error.ts';
 
 /** The steps of a server's life, in order. Plugins, protocols and sources each have those that they need. */
 export interface Lifecycle {
@@ -44,7 +44,7 @@ export async function advance(
     try {
       await runStep(part, step);
     } catch (error) {
-      problems.push(...(error instanceof StartupError ? error.problems : [part.blame(error, step)]));
+      problems.push(...problemsOf(error, () => part.blame(error, step)));
     }
   }
 }

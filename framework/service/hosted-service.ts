@@ -6,7 +6,7 @@ import { Pipeline } from '../call/pipeline.ts';
 import { incomingRequest, type IncomingRequest, type RequestOptions } from '../call/request.ts';
 import type { KeyPath, Report, ServiceConfig } from '../config/config.ts';
 import { Code, frameworkError, messageOf } from '../errors/rpc-error.ts';
-import { hasErrors, StartupError, type Problem } from '../errors/startup-error.ts';
+import { hasErrors, problemsOf, type Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import type { AccessLog } from '../log/access-log.ts';
 import type { Logger } from '../log/logger.ts';
@@ -108,9 +108,9 @@ export class HostedService implements MethodService {
 
   /** The mistakes behind something that the service's protocol threw. */
   protocolProblems(error: unknown): readonly Problem[] {
-    if (error instanceof StartupError) return error.problems;
     const message = `the protocol "${this.config.protocol}" cannot serve it: ${messageOf(error)}`;
-    return [this.problem(['protocol'], message, "Correct the service's settings, or the protocol.")];
+    const fix = "Correct the service's settings, or the protocol.";
+    return problemsOf(error, () => this.problem(['protocol'], message, fix));
   }
 
   /** The filter of that name, or none after reporting it. */

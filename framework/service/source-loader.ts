@@ -6,7 +6,7 @@ import { messageOf } from '../errors/rpc-error.ts';
 import {
   formatProblem,
   hasErrors,
-  StartupError,
+  problemsOf,
   throwIfErrors,
   type Problem,
 } from '../errors/startup-error.ts';
@@ -91,7 +91,7 @@ export class SourceLoader implements Part {
       const definitions = given.flatMap((definition) => this.#complete(definition, report) ?? []);
       return { definitions: this.mayChange ? this.#withStableSchemas(definitions) : definitions, problems };
     } catch (error) {
-      problems.push(...(error instanceof StartupError ? error.problems : [this.blame(error, 'load')]));
+      problems.push(...problemsOf(error, () => this.blame(error, 'load')));
       return { definitions: [], problems };
     }
   }
