@@ -26,7 +26,7 @@ test('a session that one server opened goes on at another with the same store', 
 
 test('its health is reported, and it is closed once', async () => {
   let closed = 0;
-  const store = Object.assign(new MemoryStore(), { close: async () => void closed++ });
+  const store = Object.assign(new MemoryStore(), { close: async () => void (closed += 1) });
   const { server, metric } = await start(withStore(store));
   expect(await metric('berth_store_up')).toBe(1);
   Object.assign(store, { healthy: false });
