@@ -17,11 +17,9 @@ export const commands = defineProtocol('commands', (service) => {
     };
     const [, command = '', json = ''] = /^(\S*) ?(.*)/.exec(line) ?? [];
     const request = service.receive({ peer: socket.remoteAddress });
-    const method = commandsOf(request).get(command);
     service.run(request, {
       method: command,
-      // The file or `Changes` may have turned it off.
-      target: method?.enabled ? method : undefined,
+      target: commandsOf(request).get(command),
       decode(call) {
         // With `auth`, the client may have gone while its token was checked.
         if (socket.destroyed) call.abort(gone);

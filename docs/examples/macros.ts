@@ -1,17 +1,17 @@
+import { unwatchFile, watchFile } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { defineSource } from 'mcp-berth';
 
 // A tool for each entry of a JSON file such as { "greeting": "Hello!" }. Name the file in settings.macros.
 export const macros = defineSource('macros', () => {
-  let timer: NodeJS.Timeout | undefined;
   let path = '';
-  let loaded = '';
+  let reload = (): void => undefined;
   return {
     async load({ config, directory }) {
       path = resolve(directory, String(config.settings['macros']));
-      loaded = await readFile(path, 'utf8');
-      return Object.entries(JSON.parse(loaded) as Record<string, string>).map(([name, text]) => ({
+      const texts = JSON.parse(await readFile(path, 'utf8')) as Record<string, string>;
+      return Object.entries(texts).map(([name, text]) => ({
         kind: 'tool',
         name,
         description: `Returns the text of the macro ${name}`,
@@ -19,9 +19,9 @@ export const macros = defineSource('macros', () => {
       }));
     },
     watch(changed) {
-      const poll = async (): Promise<unknown> => (await readFile(path, 'utf8')) !== loaded && changed();
-      timer = setInterval(() => void poll().catch(() => undefined), 500);
+      reload = () => void changed();
+      watchFile(path, { interval: 500 }, reload);
     },
-    close: () => clearInterval(timer),
+    close: () => unwatchFile(path, reload),
   };
 });

@@ -18,7 +18,10 @@ import type { IncomingRequest } from './request.ts';
 export interface CallHandler {
   /** What was called, as the caller sent it. */
   readonly method: string;
-  /** The method to run: one of those that a view was built from. With neither this nor `invoke`, the call gets error 12. */
+  /**
+   * The method to run: one of those that a view was built from. The call gets error 12 if the method is turned off,
+   * or if there is neither this nor `invoke`.
+   */
   readonly target?: Target | undefined;
   /** The metric's label. Defaults to the RPC name of `target`. */
   readonly route?: string;
@@ -63,6 +66,7 @@ export interface CallRules {
 /** What the pipeline needs of a call's target. */
 export interface Invocable extends Target {
   readonly route: string;
+  readonly enabled: boolean;
   /** The service's, then its own. */
   readonly filters: readonly Filter[];
   readonly timeout: number | undefined;
@@ -130,16 +134,17 @@ export class Pipeline {
 
   async #serve(request: IncomingRequest, handler: CallHandler): Promise<void> {
     const { config, filters } = request.generation as CallRules;
-    const target = handler.target as Invocable | undefined;
-    const { method, protocol = config.protocol, kind = 'work' } = handler;
+    const named = handler.target as Invocable | undefined;
+    const target = named?.enabled ? named : undefined;
+    const method = asText(handler.method);
+    const { protocol = config.protocol, kind = 'work' } = handler;
     request.onCall?.();
     const call = new RunningCall(this, request, protocol, method, target, kind);
     call.route = handler.route ?? target?.route ?? OTHER;
     const admission = this.#admit(call, config.max_calls);
     try {
-      const refusal =
-        handler.refusal ??
-        (target ? target.denial(request.caller) : handler.invoke ? undefined : unknownMethod(method));
+      const known = named ? target !== undefined : handler.invoke !== undefined;
+      const refusal = handler.refusal ?? (known ? target?.denial(request.caller) : unknownMethod(method));
       call.refusal = admission ?? refusal;
 
       let input: unknown;
@@ -259,7 +264,7 @@ export class Pipeline {
   }
 }
 
-/** A protocol may pass on whatever its client sent, and the log takes strings. */
+/** A protocol may pass on whatever its client sent, and logs and observers take strings. */
 function asText(value: unknown): string {
   return typeof value === 'string' ? value : typeof value === 'number' ? String(value) : `[${typeof value}]`;
 }

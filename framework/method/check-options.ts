@@ -50,10 +50,10 @@ export function checkOptions(kind: keyof Options, options: object, label: string
 }
 
 /** Throws for a definition that lacks a part, or whose options its decorator would refuse. */
-export function checkDefinition(definition: MethodDefinition): void {
+export function checkDefinition(definition: MethodDefinition, index: number): void {
   const { kind, run, group, origin, key, ...options } = { ...definition };
   const { name } = options;
-  if (typeof name !== 'string') throw new TypeError('Each definition needs a name.');
+  if (typeof name !== 'string') throw new TypeError(`The definition at index ${index} needs a name.`);
   const kinds = Object.keys(CHECKS).filter((known) => known !== 'service');
   if (!kinds.includes(kind)) throw new TypeError(`"${name}" needs a kind: one of ${kinds.join(', ')}.`);
   const label = `The ${kind} "${name}"`;

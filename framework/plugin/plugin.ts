@@ -27,7 +27,10 @@ export interface PluginHost {
   provide(token: string | symbol | (abstract new (...args: any[]) => unknown), value: unknown): void;
   /** Shows every served call to `observer`, whatever filters the file lists. */
   observe(observer: CallObserver): void;
-  /** Keeps the state that replicas share in `store`, in place of memory. The server closes it, after the plugins. */
+  /**
+   * Keeps the state that replicas share in `store`, in place of memory. One plugin may call it, in `setup`. The server
+   * closes the store, after the plugins.
+   */
   useStore(store: Store): void;
   /** Adds an address that the plugin listens on to `server.urls`, and logs it. */
   announce(name: string, url: string): void;

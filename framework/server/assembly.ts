@@ -30,7 +30,7 @@ import { ClassSource } from '../sources/classes/class-source.ts';
 import { Injector } from '../sources/classes/injector.ts';
 import { isContainerModule } from '../sources/classes/watch-bindings.ts';
 import { MemoryStore } from '../store/memory-store.ts';
-import type { Store } from '../store/store.ts';
+import { STORE_METHODS, type Store } from '../store/store.ts';
 import { Protocol } from '../transport/protocol.ts';
 import { loadModules, type LoadedModule } from './modules.ts';
 import { namedService, type NamedService } from './named-service.ts';
@@ -72,6 +72,7 @@ export class Assembly implements Application {
   readonly #protocols = new Map<string, Protocol>();
   readonly #knownPlugins: Plugin[] = [];
   readonly #taken = new Set<unknown>();
+  #pluginsAreSetUp = false;
 
   /** `stdioService` is the index of the one service to serve, over stdio. */
   constructor(
@@ -135,6 +136,15 @@ export class Assembly implements Application {
     return this.#mcp.get(service)!;
   }
 
+  useStore(store: Store): void {
+    if (this.#pluginsAreSetUp) throw new Error('Call useStore in setup. It is too late after that.');
+    if (this.hasSharedStore) throw new Error('Another plugin has supplied the store. Configure one of them.');
+    const missing = STORE_METHODS.filter((name) => typeof store?.[name] !== 'function');
+    if (missing.length > 0) throw new TypeError(`The store lacks these methods: ${missing.join(', ')}.`);
+    this.store = store;
+    this.hasSharedStore = true;
+  }
+
   /** Loads the modules, sets up the plugins and makes the services. Of extensions with one name, the last wins. */
   async assemble(extensions: readonly Extension[]): Promise<void> {
     const { file, problems } = this;
@@ -163,6 +173,7 @@ export class Assembly implements Application {
     }
     this.#offerOwnTokens();
     problems.push(...(await this.#plugins.setup(this.#knownPlugins, host)));
+    this.#pluginsAreSetUp = true;
     for (const [i, [index, config]] of declared.entries())
       await this.#addService(config, index, perService[i]!);
     if (!this.overStdio) this.#warnOfUnusedSources(own, perService.flat());

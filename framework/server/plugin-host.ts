@@ -19,10 +19,7 @@ export function pluginHost(app: Assembly): PluginHost {
     hasFilter: (name, side = 'server') => filters[side].has(name),
     addScheme: (scheme) => void app.schemes.set(scheme.name, scheme),
     provide: (token, value) => app.injector.offer(token, () => value),
-    useStore(store) {
-      app.store = store;
-      app.hasSharedStore = true;
-    },
+    useStore: (store) => app.useStore(store),
     announce: (name, url) => void (app.urls[name] = url),
     urlOf: (service) => app.services.find(({ name }) => name === service)?.url,
     problem: (key, message, fix) => file.problem(key, message, fix),

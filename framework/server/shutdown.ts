@@ -48,6 +48,7 @@ export async function shutDown(assembly: Assembly, serving: boolean, callLimit =
     if (assembly.hasSharedStore) {
       const balanced = services.filter((service) => service.listener && /^https?:/.test(service.url ?? ''));
       for (const service of services) service.pipeline.closed = !balanced.includes(service);
+      await Promise.all(services.filter(({ pipeline }) => pipeline.closed).map(beginDrain));
       await Promise.all(balanced.map((service) => linger(service, () => left(1))));
     }
   }
@@ -64,6 +65,7 @@ export async function shutDown(assembly: Assembly, serving: boolean, callLimit =
   }
   await draining;
   await together(serviceParts, 'close', left(0.7));
+  await within(left(0.7), Promise.all(services.map(async ({ listener }) => listener?.flush())));
   for (const { listener } of services) listener?.close();
 
   const rest = [...infrastructure, ...assembly.instances].reverse();
@@ -76,14 +78,20 @@ export async function shutDown(assembly: Assembly, serving: boolean, callLimit =
  * A load balancer cannot send a POST elsewhere once it has written it to a connection, so a replica refuses none.
  * It answers one more request on each open connection, and a stream that ends hands its connection back for that.
  */
-async function linger({ pipeline, parts, listener }: HostedService, timeLeft: () => number): Promise<void> {
+async function linger(service: HostedService, timeLeft: () => number): Promise<void> {
+  const { pipeline, listener } = service;
   let busy = performance.now();
   while (timeLeft() > LINGER_POLL) {
-    // Each time, since one of those last requests may open a long-lived stream. The final drain reports failures.
-    await Promise.allSettled(parts.map((part) => within(0, runStep(part, 'drain'))));
+    // Each time, since one of those last requests may open a long-lived stream.
+    await beginDrain(service);
     if (pipeline.running > 0) busy = performance.now();
     else if (listener!.connections === 0 || performance.now() - busy > LINGER) break;
     await sleep(LINGER_POLL);
   }
   pipeline.closed = true;
+}
+
+/** The final drain waits for the parts, and reports their failures. */
+function beginDrain({ parts }: HostedService): Promise<unknown> {
+  return Promise.allSettled(parts.map((part) => within(0, runStep(part, 'drain'))));
 }

@@ -88,7 +88,7 @@ export class SourceLoader implements Part {
         Promise.race([this.#instance ? this.#instance.load(host) : [], abandoned]),
       );
       if (!Array.isArray(given)) throw new TypeError('it must return a list of definitions.');
-      const definitions = given.flatMap((definition) => this.#complete(definition, report) ?? []);
+      const definitions = given.flatMap((definition, i) => this.#complete(definition, i, report) ?? []);
       return { definitions: this.mayChange ? this.#withStableSchemas(definitions) : definitions, problems };
     } catch (error) {
       problems.push(...problemsOf(error, () => this.blame(error, 'load')));
@@ -97,10 +97,10 @@ export class SourceLoader implements Part {
   }
 
   /** A copy with its defaults, since the source may go on to change its own. Undefined after reporting a mistake. */
-  #complete(definition: MethodDefinition, report: Report): CompleteDefinition | undefined {
+  #complete(definition: MethodDefinition, index: number, report: Report): CompleteDefinition | undefined {
     const { name } = this.source;
     try {
-      checkDefinition(definition);
+      checkDefinition(definition, index);
     } catch (error) {
       report(
         this.key,

@@ -74,3 +74,15 @@ export interface Store {
 
   close(): Promise<void>;
 }
+
+/** For checking a user's store, since users' modules are not type-checked when they load. */
+export const STORE_METHODS = [
+  'table',
+  'consume',
+  'publish',
+  'subscribe',
+  'append',
+  'since',
+  'follow',
+  'close',
+] as const satisfies readonly (keyof Store)[];

@@ -1,6 +1,7 @@
 import { lstat, unlink } from 'node:fs/promises';
 import { connect, Server, type AddressInfo, type ListenOptions, type Socket } from 'node:net';
 import { networkInterfaces } from 'node:os';
+import { finished } from 'node:stream/promises';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { joinHostPort } from '../config/addresses.ts';
 import { messageOf } from '../errors/rpc-error.ts';
@@ -45,14 +46,16 @@ export function endpointOf(network: string, address: string): ListenOptions {
 /** Binds a server and keeps track of its connections, so that closing leaves none. */
 export class Listener {
   readonly #sockets = new Set<Socket>();
+  /** Over TLS, what is written waits in these, not in the sockets beneath them. */
+  readonly #secureSockets = new Set<Socket>();
   #accepted = 0;
 
   constructor(private readonly server: Server) {
     server.on('connection', (socket: Socket) => {
       this.#accepted++;
-      this.#sockets.add(socket);
-      socket.once('close', () => this.#sockets.delete(socket));
+      track(this.#sockets, socket);
     });
+    server.on('secureConnection', (socket: Socket) => track(this.#secureSockets, socket));
   }
 
   get connections(): number {
@@ -89,10 +92,21 @@ export class Listener {
     Server.prototype.close.call(this.server);
   }
 
+  /** Ends the connections that have unsent bytes. Resolves once the system has those, or the other end has gone. */
+  async flush(): Promise<void> {
+    const behind = [...this.#sockets, ...this.#secureSockets].filter((socket) => socket.writableLength > 0);
+    await Promise.allSettled(behind.map((socket) => finished(socket.end(), { readable: false })));
+  }
+
   close(): void {
     this.server.close();
     for (const socket of this.#sockets) socket.destroy();
   }
+}
+
+function track(open: Set<Socket>, socket: Socket): void {
+  open.add(socket);
+  socket.once('close', () => open.delete(socket));
 }
 
 /** A killed process leaves its socket file behind. */

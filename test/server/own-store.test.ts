@@ -1,12 +1,14 @@
 // A store from a user's plugin serves as the built-in Redis one does.
 import { Agent } from 'node:http';
+import { createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
-import { Service, Tool } from 'mcp-berth';
+import { definePlugin, defineProtocol, Service, Tool } from 'mcp-berth';
 import { MemoryStore } from '../../framework/store/memory-store.ts';
 import { line, send } from '../http/support.ts';
 import { call, peer, post } from '../mcp/wire.ts';
 import { start, withStore, type Setup } from '../support/server.ts';
+import { until } from '../support/until.ts';
 
 @Service()
 class Clock {
@@ -55,4 +57,41 @@ test.each<[string, Setup, string]>([
   await sleep(300);
   expect(await ping()).toBe(outcome);
   await closing;
+});
+
+test('a protocol that takes no more calls drains while HTTP connections are still answered', async () => {
+  let drained = false;
+  const { extensions, plugins } = withStore(new MemoryStore());
+  const own = defineProtocol('own', () => ({ server: createServer(), drain: () => void (drained = true) }));
+  const service = ['http_no_protocol', 'own'].map((protocol) => ({
+    name: `a.b.c.${protocol}`,
+    port: 0,
+    ip: '127.0.0.1',
+    protocol,
+  }));
+  const { url, server } = await start({
+    extensions: [...extensions, own],
+    plugins,
+    server: { service, max_close_wait_time: 10_000 },
+    register: (web) => web.handle('/ping', (_, res) => res.end('pong')),
+  });
+  const agent = new Agent({ keepAlive: true, maxSockets: 1 });
+  await send(`${url}/ping`, { agent });
+  const closing = server.close();
+  await until(() => drained);
+  expect((await send(`${url}/ping`, { agent })).text).toBe('pong');
+  await closing;
+});
+
+test.each<[string, (use: (store: any) => void) => any, string]>([
+  ['after setup', (use) => ({ start: () => use(new MemoryStore()) }), 'Call useStore in setup.'],
+  ['twice', (use) => [1, 2].forEach(() => use(new MemoryStore())), 'Another plugin has supplied the store.'],
+  ['with half a store', (use) => use({ table() {} }), 'The store lacks these methods: consume, publish,'],
+])('useStore called %s stops the start, and says why', async (_, setup, cause) => {
+  const plugin = definePlugin({
+    type: 'store',
+    name: 'own',
+    setup: (_, host) => setup((store) => host.useStore(store)),
+  });
+  await expect(start({ extensions: [plugin], plugins: { store: { own: {} } } })).rejects.toThrow(cause);
 });

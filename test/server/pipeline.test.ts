@@ -1,5 +1,8 @@
 import { once } from 'node:events';
-import { connect, createServer } from 'node:net';
+import { connect, createServer, type Socket } from 'node:net';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { connect as connectSecurely, createServer as createSecureServer } from 'node:tls';
 import { describe, expect, test } from '@jest/globals';
 import {
   definePlugin,
@@ -10,9 +13,11 @@ import {
   type Call,
   type ProtocolService,
 } from 'mcp-berth';
+import { generate } from 'selfsigned';
 import { z } from 'zod';
 import { commands } from '../../docs/examples/commands.ts';
 import { gate, line, witness } from '../http/support.ts';
+import { project } from '../support/berth.ts';
 import { start, type Setup } from '../support/server.ts';
 import { until } from '../support/until.ts';
 
@@ -142,6 +147,22 @@ describe("a call on a user's protocol", () => {
     expect(await own.call(7 as any, {}, { peer: 3 as any }, () => 'opcode')).toBe('opcode');
   });
 
+  test('shows observers a name that is text, whatever the protocol passed on', async () => {
+    const running = await startOwn({ server: { admin: { port: 0 } } });
+    const { own } = running;
+    const call: Call = await new Promise((resolve) =>
+      own.run(own.receive(), {
+        method: undefined,
+        decode: () => 1,
+        respond() {},
+        fail: (_, call) => resolve(call),
+      }),
+    );
+    expect(call.method).toBe('[undefined]');
+    await line(running, 'message', { direction: 'out' });
+    expect(running.logText()).not.toContain('could not be recorded');
+  });
+
   test('that is answered in parts lasts until its last, and a stop waits for that', async () => {
     const { own, server, metric } = await startOwn();
     const more = gate();
@@ -199,7 +220,7 @@ test("the manual's protocol decodes inside the pipeline, and its routes follow t
   const { filter, seen } = witness();
   const { url, metric } = await start({
     extensions: [commands],
-    service: { protocol: 'commands' },
+    service: { protocol: 'commands', tools: { crash: { enabled: false } } },
     classes: [Bank, source],
     register: (service) => service.filter(filter),
   });
@@ -212,14 +233,66 @@ test("the manual's protocol decodes inside the pipeline, and its routes follow t
   expect(await ask('PAY {"card":"x","amount":2}')).toBe('OK {"card":"x","paid":2}');
   expect(await ask('PAY {')).toBe('ERR 1 "The arguments are not JSON."');
   expect(await ask('PING')).toMatch(/^ERR 12 /);
+  expect(await ask('CRASH')).toBe('ERR 12 "No method is named \\"CRASH\\"."');
   names = ['ping'];
   await changed();
   expect(await ask('PING')).toBe('OK "ping"');
-  expect(seen.map(({ outcome }) => outcome)).toEqual([0, 1, 12, 0]);
+  expect(seen.map(({ outcome }) => outcome)).toEqual([0, 1, 12, 12, 0]);
 
   socket.write('HANG\n');
   await until(async () => (await metric('berth_running_calls')) === 1);
   socket.destroy();
-  await until(() => seen.length === 5);
+  await until(() => seen.length === 6);
   expect(await metric('berth_call_duration_seconds_count', { code: 'trpc_161' })).toBe(1);
+});
+
+describe.each(['TCP', 'TLS'])("when a server stops, a user's protocol over %s", (transport) => {
+  const SIZE = 16_000_000;
+
+  /** A client that has been written a large answer, and has read none of it. */
+  async function behind(max_close_wait_time: number) {
+    const written = gate();
+    const answer = (socket: Socket) => {
+      socket.on('error', () => undefined).write(Buffer.alloc(SIZE));
+      written.open();
+    };
+    const protocol = defineProtocol('own', ({ tls }) => ({
+      server: tls ? createSecureServer(tls, answer) : createServer(answer),
+    }));
+    const pems = await generate([{ name: 'commonName', value: 'test' }], {
+      keyType: 'ec',
+      algorithm: 'sha256',
+    });
+    const folder = project({ cert: pems.cert, key: pems.private });
+    const tls = transport === 'TLS' && { tls_cert: join(folder, 'cert'), tls_key: join(folder, 'key') };
+    const { url, server } = await start({
+      extensions: [protocol],
+      service: { protocol: 'own', ...tls },
+      server: { max_close_wait_time },
+    });
+    const address = { host: '127.0.0.1', port: Number(new URL(url).port) };
+    const socket = tls ? connectSecurely({ ...address, rejectUnauthorized: false }) : connect(address);
+    await written.opened;
+    const received = async () => {
+      let size = 0;
+      socket.on('error', () => undefined).on('data', (chunk) => (size += chunk.length));
+      await new Promise((resolve) => socket.on('close', resolve));
+      return size;
+    };
+    return { server, received };
+  }
+
+  test('sends all that it has written', async () => {
+    const { server, received } = await behind(20_000);
+    const closing = server.close();
+    await sleep(200);
+    expect(await received()).toBe(SIZE);
+    await closing;
+  });
+
+  test('does not wait beyond the limit for a client that reads nothing', async () => {
+    const { server, received } = await behind(300);
+    await server.close();
+    expect(await received()).toBeLessThan(SIZE);
+  });
 });

@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { ToolListChangedNotificationSchema } from '@modelcontextprotocol/sdk/types.js';
@@ -190,6 +190,7 @@ describe('when methods are replaced', () => {
     ],
     ['scopes could not be checked', [tool('new', undefined, { scopes: ['admin'] })], /service has no auth/],
     ['a key is no list', [tool('new', undefined, { key: 5, input: z.string() })], /key that is not a list/],
+    ['one has no name', [tool('new'), { kind: 'tool' } as any], /definition at index 1 needs a name/],
     ['a part is missing', [{ kind: 'tool', name: 'new' } as any], /needs a function run/],
     [
       'a view refuses it',
@@ -436,13 +437,14 @@ describe('a source', () => {
 
   test("in the manual's example follows its file", async () => {
     const path = join(project({ 'macros.json': '{ "greeting": "Hello!" }' }), 'macros.json');
-    const client = await connect(
-      '2026',
-      (await start({ classes: [macros], service: { settings: { macros: path } } })).mcp,
-    );
+    const running = await start({ classes: [macros], service: { settings: { macros: path } } });
+    const client = await connect('2026', running.mcp);
     expect(await textOf(client, 'greeting')).toBe('Hello!');
     writeFileSync(path, '{ "farewell": "Bye!" }');
     await until(async () => (await namesOf(client)).join() === 'farewell');
+    rmSync(path);
+    const { problems } = await line(running, 'new methods were refused, and the old ones still serve');
+    expect(problems.join()).toContain('ENOENT');
     expect(await textOf(client, 'farewell')).toBe('Bye!');
   });
 });
