@@ -39,7 +39,7 @@ export interface IncomingRequest {
   readonly requestId: string;
   /** On the clock of `performance.now()`. */
   readonly received: number;
-  /** The service as it was when the request arrived. The request and its calls keep it to their end. */
+  /** The service as it was when the request arrived. It keeps that to its end, unless it is a long-lived MCP stream. */
   readonly generation: { readonly config: ServiceConfig };
   readonly headers: IncomingHttpHeaders;
   readonly peer: string;

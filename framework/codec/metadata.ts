@@ -33,3 +33,12 @@ export function entriesOf(metadata: Metadata): Map<string, string | Uint8Array> 
   }
   return entries;
 }
+
+/** `entriesOf` for a failure, which must be answered even if a value that cannot be sent is its cause. */
+export function entriesOrNone(metadata: Metadata): ReturnType<typeof entriesOf> {
+  try {
+    return entriesOf(metadata);
+  } catch {
+    return undefined;
+  }
+}

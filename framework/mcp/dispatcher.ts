@@ -94,7 +94,7 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
 
     decode(call: RunningCall) {
       const revision = session?.revision ?? STATELESS;
-      operation = new Operation(endpoint, catalog, call, request, session, scope, revision, reply);
+      operation = new Operation(endpoint, call, request, session, scope, revision, reply);
       call.conversation = operation;
       call.transport = transport;
       call.requestText = request.text;

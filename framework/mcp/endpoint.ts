@@ -121,13 +121,15 @@ export class Endpoint {
    * Counts a long-lived stream until the returned function is called. `end` is called when the server stops, or when
    * the token of `caller` expires.
    */
-  holdStream(kind: StreamKind, end: () => void, caller?: Caller): () => void {
+  holdStream(kind: StreamKind, request: IncomingRequest, end: () => void, caller?: Caller): () => void {
+    const stopKeeping = this.service.keepCurrent(request);
     const expiry = this.service.generation.auth?.onExpiry(caller, end);
     this.#heldStreams.add(end);
     this.streams[kind]++;
     if (this.service.pipeline.closed) queueMicrotask(end);
     return () => {
       expiry?.cancel();
+      stopKeeping();
       if (this.#heldStreams.delete(end)) this.streams[kind]--;
     };
   }

@@ -59,7 +59,6 @@ export class Operation implements Conversation {
 
   constructor(
     readonly endpoint: Endpoint,
-    readonly catalog: Catalog,
     readonly call: RunningCall,
     readonly request: Request,
     /** Undefined for a stateless request. */
@@ -69,6 +68,10 @@ export class Operation implements Conversation {
     public revision: Revision,
     readonly reply: Reply,
   ) {}
+
+  get catalog(): Catalog {
+    return this.endpoint.catalogOf(this.call.incoming.generation);
+  }
 
   get client(): ClientInfo {
     const { meta } = this.request;

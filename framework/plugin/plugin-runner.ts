@@ -79,7 +79,9 @@ export class PluginRunner {
     }
 
     // See `PluginLifecycle`.
-    const hasEveryStep = [returned.serving, returned.leave].some((step) => typeof step === 'function');
+    const hasEveryStep = [returned.serving, returned.leave].some(
+      (step) => typeof step === 'function' && step.length === 0,
+    );
     const own: PluginLifecycle = hasEveryStep
       ? returned
       : { start: () => returned.start?.(), close: () => returned.close?.() };

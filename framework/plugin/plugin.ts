@@ -44,7 +44,7 @@ export interface PluginHost {
 
 /**
  * What `setup` may return: the steps of `Lifecycle`. `prepare` and `drain` are called only on an object that has
- * `serving` or `leave`, since it may be a library's client, whose methods of those names mean something else.
+ * `serving()` or `leave()`, since it may be a library's client, whose methods of those names mean something else.
  */
 export interface PluginLifecycle
   extends

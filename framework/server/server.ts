@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { Admin } from '../admin/admin.ts';
 import type { Config, ConfigFile } from '../config/config.ts';
 import { readConfig } from '../config/read-config.ts';
@@ -68,6 +69,8 @@ function confArgument(argv: readonly string[]): string | undefined {
 
 export class RunningServer implements Server {
   readonly closed: Promise<void>;
+  /** The server stops in the async context that made it, not in that of a call which asks it to. */
+  readonly #scope = new AsyncResource('BerthServer');
   #markClosed!: () => void;
   #preparing: Promise<void> | undefined;
   #starting: Promise<void> | undefined;
@@ -152,7 +155,7 @@ export class RunningServer implements Server {
 
   /** `callLimit` shortens the wait for running calls. */
   close(callLimit?: number): Promise<void> {
-    return (this.#closing ??= (async () => {
+    return (this.#closing ??= this.#scope.runInAsyncScope(async () => {
       // A provider that never starts must not hold up the stop.
       await within(
         this.config.server.max_close_wait_time / 2,
@@ -161,7 +164,7 @@ export class RunningServer implements Server {
       await shutDown(this.assembly, this.#serving, callLimit);
       this.#releaseSignals?.();
       this.#markClosed();
-    })());
+    }));
   }
 
   get #hasErrors(): boolean {
@@ -171,7 +174,7 @@ export class RunningServer implements Server {
   /** With `probe`, the addresses that are in use are reported beside the other mistakes. */
   async #refuseIfErrors(probe: boolean): Promise<void> {
     if (!this.#hasErrors) return;
-    if (probe) for (const service of this.assembly.services) await service.probe();
+    if (probe && !this.#closing) for (const service of this.assembly.services) await service.probe();
     throw new StartupError(this.problems);
   }
 

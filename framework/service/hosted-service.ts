@@ -25,6 +25,12 @@ import { protocolService } from './protocol-service.ts';
 import { SourceLoader } from './source-loader.ts';
 import type { NamedSource } from './source.ts';
 
+interface Replacement {
+  before: Generation;
+  /** It serves unless it has errors. */
+  next: Generation;
+}
+
 /**
  * One entry of `server.service`, at run time. It keeps what lasts: the socket, the running calls, its sources and its
  * protocol. What can be replaced is in its current `generation`.
@@ -51,8 +57,11 @@ export class HostedService implements MethodService {
   readonly #views: ViewBuilder<unknown>[] = [];
   readonly #addedFilters: Filter[] = [];
   #prepared = false;
-  /** The latest replacement of the generation. They run one at a time. */
-  #replacing: Promise<Generation> | undefined;
+  /** Settles after the latest replacement of the generation. They run one at a time. */
+  #replacing = Promise.resolve();
+  /** Each source's latest load, if it was refused. It is tried again with the next, which may free a name that it needs. */
+  readonly #refused = new Map<object, Loaded>();
+  readonly #longLived = new Set<{ generation: IncomingRequest['generation'] }>();
 
   constructor(
     config: ServiceConfig,
@@ -190,16 +199,40 @@ export class HostedService implements MethodService {
    * Builds a generation in which `source` has these methods, and serves it unless it has errors. Until the source
    * has `started`, the generation counts as the one that the service starts with.
    */
-  replaceMethods(source: SourceLoader, loaded: Loaded, started: boolean): Promise<Generation> {
-    return (this.#replacing = Promise.resolve(this.#replacing).then(async () => {
-      const current = this.generation;
-      const next = new Generation(this, current, new Map(current.loaded).set(source, loaded));
-      await next
-        .build(this.#views, started ? current : undefined)
-        .catch((error: unknown) => next.problems.push(source.blame(error, 'load')));
-      if (!hasErrors(next.problems)) this.generation = next;
-      return next;
-    }));
+  replaceMethods(source: SourceLoader, loaded: Loaded, started: boolean): Promise<Replacement> {
+    const replacement = this.#replacing.then(async () => {
+      const before = this.generation;
+      const refused = this.#refused;
+      const build = async (loads: Iterable<[object, Loaded]>): Promise<Generation> => {
+        const made = new Generation(this, before, new Map([...before.loaded, ...loads]));
+        await made
+          .build(this.#views, started ? before : undefined)
+          .catch((error: unknown) => made.problems.push(source.blame(error, 'load')));
+        return made;
+      };
+
+      let next = await build(refused.set(source, loaded));
+      if (hasErrors(next.problems) && refused.size > 1) next = await build([[source, loaded]]);
+      if (!hasErrors(next.problems)) this.#serve(next);
+      if (hasErrors(loaded.problems)) refused.delete(source);
+      return { before, next };
+    });
+    this.#replacing = replacement.then(() => undefined);
+    return replacement;
+  }
+
+  #serve(generation: Generation): void {
+    this.generation = generation;
+    for (const [source, loaded] of this.#refused)
+      if (generation.loaded.get(source) === loaded) this.#refused.delete(source);
+    for (const request of this.#longLived) request.generation = generation;
+  }
+
+  /** Until the returned function is called, `request` has the current generation, so that it keeps no old one alive. */
+  keepCurrent(request: { generation: IncomingRequest['generation'] }): () => void {
+    request.generation = this.generation;
+    this.#longLived.add(request);
+    return () => void this.#longLived.delete(request);
   }
 
   async listen(): Promise<void> {

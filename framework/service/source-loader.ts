@@ -21,6 +21,7 @@ import type { HostedService } from './hosted-service.ts';
 import type { MethodSource, NamedSource } from './source.ts';
 
 const LOAD_TIMEOUT = 30_000;
+const DATA_OPTIONS = new Set(['annotations', 'cache', 'icons', 'meta', 'redact', 'scopes']);
 const FIX = 'Correct the source, or what it connects to.';
 
 /** Runs one source for one service: it loads the source's methods, and loads them again after each change. */
@@ -85,11 +86,14 @@ export class SourceLoader implements Part {
       const abandoned = new Promise<[]>((resolve) => (this.#abandonLoad = resolve));
       const given = await withTimeout(
         LOAD_TIMEOUT,
-        Promise.race([this.#instance ? this.#instance.load(host) : [], abandoned]),
+        Promise.race([this.#instance && !this.#stopped ? this.#instance.load(host) : [], abandoned]),
       );
       if (!Array.isArray(given)) throw new TypeError('it must return a list of definitions.');
       const definitions = given.flatMap((definition, i) => this.#complete(definition, i, report) ?? []);
-      return { definitions: this.mayChange ? this.#withStableSchemas(definitions) : definitions, problems };
+      return {
+        definitions: this.mayChange ? this.#withStableSchemas(definitions.map(withOwnData)) : definitions,
+        problems,
+      };
     } catch (error) {
       problems.push(...problemsOf(error, () => this.blame(error, 'load')));
       return { definitions: [], problems };
@@ -132,6 +136,8 @@ export class SourceLoader implements Part {
   }
 
   async #prepare(): Promise<void> {
+    // A stop does not wait long for a start, which then goes on with nobody left to close what it opens.
+    if (this.#stopped) return;
     const instance = this.source.create();
     if (typeof instance?.load !== 'function')
       throw new TypeError('it must return an object, such as { load }.');
@@ -142,7 +148,7 @@ export class SourceLoader implements Part {
   async #start(): Promise<void> {
     const instance = this.#instance!;
     await instance.start?.();
-    if (instance.watch === undefined) return;
+    if (instance.watch === undefined || this.#stopped) return;
     // Bound, so that a load never runs in the async context of the call that caused the change.
     await instance.watch(
       AsyncResource.bind(async () => !this.#stopped && !hasErrors(await this.#reload()) && !this.#stopped),
@@ -165,8 +171,8 @@ export class SourceLoader implements Part {
   async #serve(loaded: Loaded): Promise<Problem[]> {
     const { service } = this;
     const source = this.source.name;
-    const before = service.generation;
-    const { problems, methods } = await service.replaceMethods(this, loaded, this.#started);
+    const { before, next } = await service.replaceMethods(this, loaded, this.#started);
+    const { problems, methods } = next;
     if (!this.#started) return problems;
 
     const known = new Set(before.problems.map(formatProblem));
@@ -186,6 +192,12 @@ export class SourceLoader implements Part {
     }
     return problems;
   }
+}
+
+/** A copy whose options do not change when the source edits its own in place. */
+function withOwnData(definition: CompleteDefinition): CompleteDefinition {
+  const data = Object.entries(definition).filter(([option]) => DATA_OPTIONS.has(option));
+  return { ...definition, ...(JSON.parse(JSON.stringify(Object.fromEntries(data))) as object) };
 }
 
 /** All that a client's list is made from. */

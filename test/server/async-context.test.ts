@@ -246,3 +246,33 @@ test("a message from another replica does not run as the user whose call opened 
   await post(other.url + pathname + search, call('am'));
   expect((await events.message(1)).result.content[0].text).toBe('{"user":"nobody"}');
 });
+
+test('a server does not stop as the caller who asked it to', async () => {
+  const closedAs: string[] = [];
+  const source = defineSource('admin', () => ({
+    load: () => [{ kind: 'tool', name: 'stop', run: () => void running.server.close() }],
+    close: () => void closedAs.push(seen()),
+  }));
+  const running = await startAs('run', { classes: [source] });
+  await (await peer(running.mcp)).call('stop', {}, { _meta: { user: 'alice' } });
+  await running.server.closed;
+  expect(closedAs).toEqual(['nobody']);
+});
+
+test('enterWith after an await stays in its call, once the storage has been used as the manual says', async () => {
+  user.enterWith(undefined);
+  const filter = defineFilter('user', async (ctx, _, next) => {
+    const name = await Promise.resolve(ctx.metadata.user as string);
+    if (name) user.enterWith(name);
+    return next();
+  });
+  const { url } = await start({
+    extensions: [filter],
+    service: { protocol: 'trpc', filter: ['user'] },
+    classes: [Who],
+  });
+  const { socket, next } = await dial(url);
+  const asAlice = requestFrame('/Who/am', {}, { metadata: new Map([['user', 'alice']]) });
+  socket.write(Buffer.concat([asAlice, requestFrame('/Who/am', {}, { id: 2 })]));
+  expect([(await next()).value.user, (await next()).value.user]).toEqual(['alice', 'nobody']);
+});

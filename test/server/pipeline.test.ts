@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { connect as connectSecurely, createServer as createSecureServer } from 'node:tls';
 import { describe, expect, test } from '@jest/globals';
 import {
+  Context,
   definePlugin,
   defineProtocol,
   defineSource,
@@ -16,7 +17,8 @@ import {
 import { generate } from 'selfsigned';
 import { z } from 'zod';
 import { commands } from '../../docs/examples/commands.ts';
-import { gate, line, witness } from '../http/support.ts';
+import { gate, line, send, witness } from '../http/support.ts';
+import { dial } from '../rpc/support.ts';
 import { project } from '../support/berth.ts';
 import { start, type Setup } from '../support/server.ts';
 import { until } from '../support/until.ts';
@@ -295,4 +297,36 @@ describe.each(['TCP', 'TLS'])("when a server stops, a user's protocol over %s", 
     await server.close();
     expect(await received()).toBeLessThan(SIZE);
   });
+});
+
+describe('a method that leaves metadata which cannot be sent', () => {
+  @Service({ name: 'Odd' })
+  class Odd {
+    @Tool()
+    leave(_, ctx: Context) {
+      ctx.metadata.query = Object.create(null);
+      return {};
+    }
+  }
+
+  test('gets error 999 over http', async () => {
+    const { url } = await start({ service: { protocol: 'http' }, classes: [Odd] });
+    const { status, headers } = await send(`${url}/Odd/leave`);
+    expect([status, headers['trpc-func-ret']]).toEqual([500, '999']);
+  });
+
+  test('gets error 999 over trpc, on a connection that serves on', async () => {
+    const { call } = await dial((await start({ service: { protocol: 'trpc' }, classes: [Odd] })).url);
+    expect([(await call('/Odd/leave')).error.code, (await call('/Odd/leave')).error.code]).toEqual([
+      999, 999,
+    ]);
+  });
+});
+
+test('a request is measured under the method that middleware gave it', async () => {
+  const { url, metric } = await start({
+    register: (service) => service.handle('/', (req, res) => ((req.method = 'DELETE'), res.end())),
+  });
+  await send(url, { method: 'POST' });
+  expect(await metric('berth_http_request_duration_seconds_count', { method: 'DELETE' })).toBe(1);
 });

@@ -1,13 +1,15 @@
 import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { describe, expect, test } from '@jest/globals';
 import { ToolListChangedNotificationSchema } from '@modelcontextprotocol/sdk/types.js';
-import { Changes, defineSource, Service, Tool, type MethodDefinition } from 'mcp-berth';
+import { Changes, createServer, defineSource, Service, Tool, type MethodDefinition } from 'mcp-berth';
 import { z } from 'zod';
 import { macros } from '../../docs/examples/macros.ts';
 import { startAdmin } from '../admin/support.ts';
 import { gate, line } from '../http/support.ts';
-import { MODERN, peer, rpc } from '../mcp/wire.ts';
+import { MODERN, peer, rpc, ssePeer } from '../mcp/wire.ts';
 import { dial } from '../rpc/support.ts';
 import { berth, project } from '../support/berth.ts';
 import { connect, WAYS } from '../support/clients.ts';
@@ -209,6 +211,56 @@ describe('when methods are replaced', () => {
     expect(await namesOf(client)).toEqual(['fixed', 'old']);
     expect(await replace([tool('mended')])).toBe(true);
     expect(await textOf(client, 'mended')).toBe('mended');
+  });
+
+  test('a name can move between sources, whichever of them says so first', async () => {
+    const [a, b] = [replaceable([tool('x'), tool('y')], 'a'), replaceable([tool('z')], 'b')];
+    const client = await connect('2026', (await start({ classes: [a.source, b.source] })).mcp);
+    expect(await b.replace([tool('x', () => 'of b')])).toBe(false);
+    expect(await a.replace([tool('y'), tool('z', () => 'of a')])).toBe(true);
+    expect([await textOf(client, 'x'), await textOf(client, 'z')]).toEqual(['of b', 'of a']);
+  });
+
+  test('a source that stays refused holds up no other, and what it took back is never served', async () => {
+    const [a, b] = [replaceable([tool('x')], 'a'), replaceable([], 'b')];
+    const client = await connect('2026', (await start({ classes: [a.source, b.source] })).mcp);
+    expect(await b.replace([tool('x')])).toBe(false);
+    expect(await a.replace([tool('x'), tool('y')])).toBe(true);
+    expect(await b.replace(() => Promise.reject(new Error('gone')))).toBe(false);
+    expect(await a.replace([tool('y')])).toBe(true);
+    expect(await namesOf(client)).toEqual(['y']);
+  });
+
+  test('each change is announced once, even an edit in place or one that races another source', async () => {
+    const annotations = { readOnlyHint: true };
+    const tools = [tool('x', undefined, { annotations })];
+    const [a, b] = [replaceable(tools, 'a'), replaceable([], 'b')];
+    const events = await (await peer((await start({ classes: [a.source, b.source] })).mcp)).get();
+    annotations.readOnlyHint = false;
+    await Promise.all([a.replace(tools), b.replace([{ kind: 'prompt', name: 'p', run: () => 'p' }])]);
+    await events.message('notifications/prompts/list_changed');
+    expect(events.messages.map(({ method }) => method.split('/')[1])).toEqual(['tools', 'prompts']);
+  });
+
+  test('open streams do not keep the old methods in memory', async () => {
+    const { source, replace } = replaceable([]);
+    const { mcp } = await start({ classes: [source] });
+    const tracked = async () => {
+      const definition = tool('old');
+      await replace([definition]);
+      return new WeakRef(definition.run);
+    };
+    const old = await tracked();
+    const listen = rpc('subscriptions/listen', { notifications: { toolsListChanged: true } });
+    const streams = [
+      await (await peer(mcp)).get(),
+      (await ssePeer(mcp)).events,
+      await (await peer(mcp, MODERN)).start(listen).begun,
+    ];
+    await replace([tool('new')]);
+    setFlagsFromString('--expose-gc');
+    await until(() => (runInNewContext('gc')(), old.deref() === undefined));
+    expect(streams.map(({ status, ended }) => [status, ended])).toEqual(streams.map(() => [200, false]));
   });
 
   test('changes during a load share the next one, and a slow source holds up no other', async () => {
@@ -420,6 +472,34 @@ describe('a source', () => {
       'server.modules[0]: the source "s" is not served',
     );
     await expect(start({ extensions: [macros as any] })).rejects.toThrow('Pass it to service.register');
+  });
+
+  test.each([
+    ['prepare', ['a prepare', 'a close']],
+    ['start', ['a prepare', 'a load', 'b prepare', 'b load', 'a start', 'a close', 'b close']],
+  ])('that is still in %s when the server has stopped is taken no further', async (slow, steps) => {
+    const trail: string[] = [];
+    const held = gate();
+    const noting = (name: string) =>
+      defineSource(name, (): any => {
+        const step = (step: string) => async () => {
+          trail.push(`${name} ${step}`);
+          if (step === slow) await held.opened;
+          return [];
+        };
+        return Object.fromEntries(['prepare', 'load', 'start', 'watch', 'close'].map((s) => [s, step(s)]));
+      });
+    const service = ['a', 'b'].map((name) => ({ name, ip: '127.0.0.1', port: 0, protocol: 'http' }));
+    const server = await createServer({
+      text: JSON.stringify({ server: { max_close_wait_time: 200, service } }),
+    });
+    for (const { name } of service) server.service(name).register(noting(name));
+    const serving = server.serve({ signals: false });
+    await until(() => trail.includes(`a ${slow}`));
+    await server.close();
+    held.open();
+    await serving;
+    expect(trail).toEqual(steps);
   });
 
   test('can tell subscribers that a resource has changed', async () => {

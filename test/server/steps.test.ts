@@ -4,6 +4,7 @@ import { postConstruct, preDestroy } from 'inversify';
 import { definePlugin, defineProtocol, defineSource, Service, type Lifecycle } from 'mcp-berth';
 import { createTestClient } from 'mcp-berth/testing';
 import { gate, send } from '../http/support.ts';
+import { freePort } from '../support/berth.ts';
 import { SERVICE, start } from '../support/server.ts';
 import { until } from '../support/until.ts';
 
@@ -84,7 +85,7 @@ test('a leave that never ends does not keep the rest from closing', async () => 
   await until(() => logText().includes('plugin my-registry did not stop in time'));
 });
 
-test("a library's client that setup returns is closed, and its own prepare and drain are left alone", async () => {
+test("a library's client that setup returns is closed, and its own prepare, leave and drain are left alone", async () => {
   const trail: string[] = [];
   class Database {
     prepare() {
@@ -92,6 +93,9 @@ test("a library's client that setup returns is closed, and its own prepare and d
     }
     drain() {
       trail.push('drain');
+    }
+    leave(room: string) {
+      trail.push(`leave ${room}`);
     }
     close() {
       trail.push('close');
@@ -137,4 +141,22 @@ test('where nothing listens, serving and leave are skipped', async () => {
   const text = JSON.stringify({ server: { service: [{ name: 's', ip: '127.0.0.1' }] }, plugins });
   await (await createTestClient({ text, extensions, classes: [] })).close();
   expect(trail).toEqual(['prepare plugin', 'start plugin', 'drain plugin', 'close plugin']);
+});
+
+test('a start that fails after the server has stopped binds no port', async () => {
+  const held = gate();
+  const port = await freePort();
+  const fails = () => held.opened.then(() => Promise.reject(new Error('too late')));
+  let closing: Promise<void>;
+  const starting = start({
+    ...withPlugin({ start: fails }),
+    server: { max_close_wait_time: 200 },
+    service: { port },
+    register: (_, server) => setImmediate(() => void (closing = server.close().then(held.open))),
+  });
+  await expect(starting).rejects.toThrow('too late');
+  await closing;
+  await expect(send(`http://127.0.0.1:${port}`, { timeout: 1000 })).rejects.toMatchObject({
+    code: 'ECONNREFUSED',
+  });
 });

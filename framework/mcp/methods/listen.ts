@@ -48,7 +48,7 @@ export const listen: Handler = {
       }),
     );
     return new Promise((resolve) =>
-      call.onEnd(endpoint.holdStream('listen', () => resolve({ _meta }), call.caller)),
+      call.onEnd(endpoint.holdStream('listen', call.incoming, () => resolve({ _meta }), call.caller)),
     );
   },
 };

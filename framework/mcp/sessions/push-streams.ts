@@ -99,7 +99,12 @@ export class PushStreams {
     holder.stale = true;
     holder.streams.push(stream);
     this.#holders.set(scope, holder);
-    const release = endpoint.holdStream('get', () => events.end(), exchange.incoming.caller);
+    const release = endpoint.holdStream(
+      'get',
+      exchange.incoming,
+      () => events.end(),
+      exchange.incoming.caller,
+    );
     events.onClose = () => {
       release();
       holder.streams.splice(holder.streams.indexOf(stream), 1);

@@ -106,7 +106,12 @@ export async function resumeCallStream(
   }
 
   const events = new EventStream(exchange, endpoint);
-  const release = endpoint.holdStream('call', () => events.end(), exchange.incoming.caller);
+  const release = endpoint.holdStream(
+    'call',
+    exchange.incoming,
+    () => events.end(),
+    exchange.incoming.caller,
+  );
   const watchdog = every(pulseOf(endpoint), () => {
     if (!store.healthy) return events.end();
     if (++silences <= MISSED_PULSES) return;

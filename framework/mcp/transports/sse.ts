@@ -81,7 +81,7 @@ export class HttpSse {
       await unsubscribe();
       events.end();
     };
-    const release = endpoint.holdStream('sse', () => {
+    const release = endpoint.holdStream('sse', exchange.incoming, () => {
       if (!draining) endpoint.finishBeforeClosing(drain());
     });
     events.onClose = () => {

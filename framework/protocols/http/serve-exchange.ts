@@ -1,9 +1,8 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import type { Call } from '../../call/call.ts';
 import { Serialization } from '../../codec/body.ts';
 import { CodecError } from '../../codec/codec-error.ts';
 import { compress } from '../../codec/compression.ts';
-import { entriesOf, takeAuthorization } from '../../codec/metadata.ts';
+import { entriesOf, entriesOrNone, takeAuthorization } from '../../codec/metadata.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { compressionOf, JSON_TYPE, serializationOf } from '../../transport/http/content-types.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
@@ -72,19 +71,18 @@ export async function serveExchange(exchange: Exchange, table: RpcTable): Promis
         'x-request-id': exchange.requestId,
       };
       if (compression && body.length > 0) head['content-encoding'] = 'gzip';
-      echoMetadata(exchange, call);
+      echoMetadata(exchange, entriesOf(call.metadata));
       if (!exchange.closed) res.writeHead(200, head).end(body);
     },
 
     fail(error, call) {
-      if (call) echoMetadata(exchange, call);
+      if (call) echoMetadata(exchange, entriesOrNone(call.metadata));
       exchange.fail(error);
     },
   });
 }
 
-function echoMetadata({ res }: Exchange, call: Call): void {
-  const entries = entriesOf(call.metadata);
+function echoMetadata({ res }: Exchange, entries: ReturnType<typeof entriesOf>): void {
   if (entries) res.setHeader('trpc-trans-info', encodeTransInfo(Object.fromEntries(entries)));
 }
 

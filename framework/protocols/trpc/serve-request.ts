@@ -2,7 +2,7 @@ import type { Call } from '../../call/call.ts';
 import type { CallHandler } from '../../call/pipeline.ts';
 import type { IncomingRequest } from '../../call/request.ts';
 import { compress } from '../../codec/compression.ts';
-import { entriesOf, metadataOf, takeAuthorization } from '../../codec/metadata.ts';
+import { entriesOf, entriesOrNone, metadataOf, takeAuthorization } from '../../codec/metadata.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { MethodInfo } from '../../method/served-method.ts';
 import type { RpcTable } from '../../transport/rpc/rpc-table.ts';
@@ -90,7 +90,10 @@ class FrameHandler implements CallHandler {
   fail(error: RpcError, call: Call | undefined): void {
     this.#stopWaiting();
     try {
-      this.#answer({ error, metadata: call && !this.#tooLarge ? entriesOf(call.metadata) : undefined }, call);
+      this.#answer(
+        { error, metadata: call && !this.#tooLarge ? entriesOrNone(call.metadata) : undefined },
+        call,
+      );
     } catch (thrown) {
       this.connection.destroy();
       throw thrown;

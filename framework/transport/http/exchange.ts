@@ -186,7 +186,7 @@ export class Exchange implements HttpSummary {
   #close(): void {
     this.closed = true;
     this.onClose?.();
-    const { service, incoming, method, res, error } = this;
+    const { service, incoming, req, res, error } = this;
     const now = performance.now();
     // nginx's number for a client that left before it was answered.
     const status = this.status ?? 499;
@@ -205,7 +205,7 @@ export class Exchange implements HttpSummary {
       });
     }
     service.metrics.httpRequest(
-      METHODS.has(method) ? method : OTHER,
+      METHODS.has(req.method!) ? req.method! : OTHER,
       status,
       this.route,
       ((this.#streamOpened || now) - incoming.received) / 1000,
