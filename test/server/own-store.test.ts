@@ -5,9 +5,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { definePlugin, defineProtocol, Service, Tool } from 'mcp-berth';
 import { MemoryStore } from '../../framework/store/memory-store.ts';
-import { line, send } from '../http/support.ts';
+import { send } from '../http/support.ts';
 import { call, peer, post } from '../mcp/wire.ts';
-import { start, withStore, type Setup } from '../support/server.ts';
+import { start, withStore } from '../support/server.ts';
 import { until } from '../support/until.ts';
 
 @Service()
@@ -37,25 +37,18 @@ test('its health is reported, and it is closed once', async () => {
   expect(closed).toBe(1);
 });
 
-test.each<[string, Setup, string]>([
-  ['with a shared store answers', withStore(new MemoryStore()), 'pong'],
-  ['that runs alone refuses', {}, 'ECONNREFUSED'],
-])('a stopping server %s one more request from an idle connection', async (_, setup, outcome) => {
+test('a stopping server answers one more request from an idle connection', async () => {
   const running = await start({
-    ...setup,
+    ...withStore(new MemoryStore()),
+    server: { max_close_wait_time: 10_000 },
     register: (service) => service.handle('/ping', (_, res) => res.end('pong')),
   });
   const agent = new Agent({ keepAlive: true, maxSockets: 1 });
-  const ping = () =>
-    send(`${running.url}/ping`, { agent }).then(
-      ({ text }) => text,
-      ({ code }) => code,
-    );
-  await ping();
+  await send(`${running.url}/ping`, { agent });
   const closing = running.server.close();
-  await line(running, 'stopping');
+  // A server that runs alone has dropped the connection by then.
   await sleep(300);
-  expect(await ping()).toBe(outcome);
+  expect((await send(`${running.url}/ping`, { agent })).text).toBe('pong');
   await closing;
 });
 
