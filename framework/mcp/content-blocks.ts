@@ -3,7 +3,7 @@ import type { BlobResourceContents, ContentBlock, TextResourceContents } from '@
 import { z } from 'zod';
 import { CodecError } from '../codec/codec-error.ts';
 import { toJsonValue } from '../codec/json-value.ts';
-import type { Revision } from './revisions.ts';
+import type { Revision } from '../transport/mcp/revisions.ts';
 
 export type ResourceContents = TextResourceContents | BlobResourceContents;
 

@@ -7,7 +7,7 @@ import { OTHER } from '../metrics/label-set.ts';
 import { encode, fail, finish } from './answer.ts';
 import { isRetryOfParked } from './asking/request-state.ts';
 import type { Endpoint } from './endpoint.ts';
-import { methodNotFound } from './errors.ts';
+import { methodNotFound } from '../transport/mcp/errors.ts';
 import {
   errorText,
   namesStatelessRevision,
@@ -15,12 +15,12 @@ import {
   type Message,
   type Params,
   type Request,
-} from './messages.ts';
+} from '../transport/mcp/messages.ts';
 import { ignored } from './methods/lifecycle.ts';
 import { NOTIFICATIONS, REQUESTS } from './methods/table.ts';
 import { callTool } from './methods/tools.ts';
 import { Operation, type Reply } from './operation.ts';
-import { STATELESS } from './revisions.ts';
+import { STATELESS } from '../transport/mcp/revisions.ts';
 import type { Session } from './session.ts';
 import { mirrorFault, statelessFault } from './stateless-check.ts';
 

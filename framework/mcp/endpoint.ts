@@ -19,7 +19,7 @@ import { RequestStates } from './asking/request-state.ts';
 import { Catalog } from './catalog.ts';
 import { FanOut } from './fan-out.ts';
 import { PendingWrites } from './pending-writes.ts';
-import { META, REVISIONS, type Revision } from './revisions.ts';
+import { META, REVISIONS, type Revision } from '../transport/mcp/revisions.ts';
 import { SessionRelay } from './sessions/relay.ts';
 import type { EventStream } from './transports/event-stream.ts';
 import { ReadChecks } from './updates/read-checks.ts';

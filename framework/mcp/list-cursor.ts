@@ -1,6 +1,6 @@
 // The cursor of `resources/list` once it has reached the templates. It holds all that any replica needs to go on.
 import { createHash } from 'node:crypto';
-import { invalidParams } from './errors.ts';
+import { invalidParams } from '../transport/mcp/errors.ts';
 
 /** Of a cursor that a template's `list` returns. */
 export const MAX_OWN_CURSOR = 1024;

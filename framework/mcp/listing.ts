@@ -5,7 +5,7 @@ import type { JsonSchema } from '../schema/schema.ts';
 import { wrapOutputSchema } from '../schema/wrap-output.ts';
 import { ANNOTATIONS, conform, ICONS, META_SHAPE, TOOL_ANNOTATIONS, within } from './content-blocks.ts';
 import { wrapsOutput } from './methods/tools.ts';
-import type { Revision } from './revisions.ts';
+import type { Revision } from '../transport/mcp/revisions.ts';
 
 export type ListName = 'tools' | 'prompts' | 'resources' | 'resourceTemplates';
 

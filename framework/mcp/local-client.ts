@@ -4,8 +4,8 @@ import { makeCaller, type Caller } from '../auth/caller.ts';
 import { hasScopes, scopeError } from '../auth/refusal.ts';
 import { RpcError } from '../errors/rpc-error.ts';
 import type { Endpoint } from './endpoint.ts';
-import { parseMessages, requestText } from './messages.ts';
-import { META, REVISIONS, STATELESS } from './revisions.ts';
+import { parseMessages, requestText } from '../transport/mcp/messages.ts';
+import { META, REVISIONS, STATELESS } from '../transport/mcp/revisions.ts';
 import { McpConnection } from './transports/connection.ts';
 
 type Json = Record<string, any>;

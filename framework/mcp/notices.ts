@@ -1,7 +1,7 @@
 import type { Caller } from '../auth/caller.ts';
 import type { Change } from '../method/changes.ts';
 import type { Catalog } from './catalog.ts';
-import { requestText, type Params } from './messages.ts';
+import { requestText, type Params } from '../transport/mcp/messages.ts';
 
 /** What a change is about. A later change of the same subject makes it needless. */
 export const subjectOf = (change: Change): string => ('uri' in change ? `:${change.uri}` : change.list);

@@ -25,9 +25,9 @@ import { elicitation, roots, sampling, type Question } from './asking/questions.
 import { Round } from './asking/round.ts';
 import type { Catalog } from './catalog.ts';
 import type { Endpoint } from './endpoint.ts';
-import { isId, requestText, type Request } from './messages.ts';
+import { isId, requestText, type Request } from '../transport/mcp/messages.ts';
 import { requestedName } from './requested-name.ts';
-import { META, type Revision } from './revisions.ts';
+import { META, type Revision } from '../transport/mcp/revisions.ts';
 import { describeClient, LOG_LEVELS, type Session } from './session.ts';
 
 const OUTSIDE_METHOD = 'belongs in a running tool, resource or prompt, not in a filter or a completer.';

@@ -1,5 +1,5 @@
 import { isObject } from '../codec/json.ts';
-import type { Request } from './messages.ts';
+import type { Request } from '../transport/mcp/messages.ts';
 
 /** The member that the request's method goes by. Filters audit and allow by it, so no other member may stand in for it. */
 export function requestedName({ method, params }: Request): string | undefined {

@@ -1,8 +1,8 @@
 import type { ClientInfo, ClientLogLevel } from '../call/context.ts';
 import { isObject } from '../codec/json.ts';
-import { invalidParams, noRoomToSubscribe } from './errors.ts';
+import { invalidParams, noRoomToSubscribe } from '../transport/mcp/errors.ts';
 import type { Subscriber } from './fan-out.ts';
-import type { Revision } from './revisions.ts';
+import type { Revision } from '../transport/mcp/revisions.ts';
 import type { Reader } from './updates/reader.ts';
 import type { UpdateQueue } from './updates/update-queue.ts';
 

@@ -10,10 +10,10 @@ import {
   methodNotFound,
   unsupportedVersion,
   type McpError,
-} from './errors.ts';
-import type { Request } from './messages.ts';
-import { META, STATELESS } from './revisions.ts';
-import { decodeHeaderValue, headerMismatch as paramMismatch } from './schemas/header-params.ts';
+} from '../transport/mcp/errors.ts';
+import type { Request } from '../transport/mcp/messages.ts';
+import { META, STATELESS } from '../transport/mcp/revisions.ts';
+import { decodeHeaderValue, headerMismatch as paramMismatch } from '../transport/mcp/header-params.ts';
 import { LOG_LEVELS } from './session.ts';
 
 /** The parameter that `Mcp-Name` repeats. */

@@ -2,7 +2,7 @@ import { expect, test } from '@jest/globals';
 import { ElicitRequestFormParamsSchema } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
 import { elicitationSchema } from '../../framework/mcp/schemas/elicitation-schema.ts';
-import { REVISIONS } from '../../framework/mcp/revisions.ts';
+import { REVISIONS } from '../../framework/transport/mcp/revisions.ts';
 import { object, published } from './support.ts';
 
 const form = async (schema, revision = '2025-11-25'): Promise<any> =>

@@ -4,7 +4,7 @@ import {
   decodeHeaderValue,
   headerMismatch,
   headerParams,
-} from '../../framework/mcp/schemas/header-params.ts';
+} from '../../framework/transport/mcp/header-params.ts';
 import { object, published } from './support.ts';
 
 const marked = (name, type: unknown = 'string') => ({ type, 'x-mcp-header': name });

@@ -1,7 +1,7 @@
 // What `berth check` tells of a service's tools: what `mcp.expose` came to, and how much clients are sent.
 import type { Catalog } from '../../mcp/catalog.ts';
 import { describe } from '../../mcp/listing.ts';
-import { STATELESS } from '../../mcp/revisions.ts';
+import { STATELESS } from '../../transport/mcp/revisions.ts';
 import { printable } from '../../runtime/text.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { selections, type Selection } from '../../sources/expose/selections.ts';

@@ -1,8 +1,8 @@
 // How questions and their answers are named in 2026-07-28.
 import type { AskOptions } from '../../call/context.ts';
 import { isObject } from '../../codec/json.ts';
-import { invalidParams } from '../errors.ts';
-import type { Params } from '../messages.ts';
+import { invalidParams } from '../../transport/mcp/errors.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Question } from './questions.ts';
 import { digestOf } from './request-state.ts';
 

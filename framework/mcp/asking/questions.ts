@@ -9,7 +9,7 @@ import { encodeError } from '../../method/returned.ts';
 import { compileSchema } from '../../schema/compile.ts';
 import type { Schema } from '../../schema/schema.ts';
 import { checkSamplingBlock, eachWithin, within } from '../content-blocks.ts';
-import { McpError } from '../errors.ts';
+import { McpError } from '../../transport/mcp/errors.ts';
 import type { Operation } from '../operation.ts';
 import { elicitationSchema } from '../schemas/elicitation-schema.ts';
 

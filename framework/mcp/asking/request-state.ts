@@ -7,8 +7,8 @@ import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { shareOfHeap } from '../../runtime/heap.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { Table } from '../../store/store.ts';
-import { invalidParams } from '../errors.ts';
-import type { Params, Request } from '../messages.ts';
+import { invalidParams } from '../../transport/mcp/errors.ts';
+import type { Params, Request } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 import { signState, startOfSigned, verifyState } from './signed-state.ts';
 

@@ -3,7 +3,7 @@ import type { AskOptions } from '../../call/context.ts';
 import { InputRequired } from '../../call/mcp-calls.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { Fields } from '../../store/store.ts';
-import type { Params } from '../messages.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 import { Effects, recordOf } from './effects.ts';
 import { answerIn, QuestionKeys } from './keys.ts';

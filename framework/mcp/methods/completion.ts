@@ -1,7 +1,7 @@
 import { isObject } from '../../codec/json.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
-import { invalidParams, unknownName } from '../errors.ts';
-import type { Params } from '../messages.ts';
+import { invalidParams, unknownName } from '../../transport/mcp/errors.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Handler } from './handler.ts';
 
 const MAX_VALUES = 100;

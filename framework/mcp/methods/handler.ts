@@ -2,7 +2,7 @@ import type { Caller } from '../../auth/caller.ts';
 import type { CallKind } from '../../call/call.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import type { Catalog } from '../catalog.ts';
-import type { Params } from '../messages.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 
 /** How one JSON-RPC method is served. */

@@ -1,6 +1,6 @@
 import type { ClientLogLevel } from '../../call/context.ts';
-import { invalidParams, unsupportedVersion } from '../errors.ts';
-import { isId, type Params } from '../messages.ts';
+import { invalidParams, unsupportedVersion } from '../../transport/mcp/errors.ts';
+import { isId, type Params } from '../../transport/mcp/messages.ts';
 import { compact, describeClient, LOG_LEVELS } from '../session.ts';
 import type { Handler } from './handler.ts';
 import { cacheHints, withCacheHints } from './lists.ts';

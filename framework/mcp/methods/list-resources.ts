@@ -1,7 +1,7 @@
 import type { ServedMethod } from '../../method/served-method.ts';
 import type { Catalog } from '../catalog.ts';
 import { decodeCursor, encodeCursor, fingerprint, isListCursor, type ListPosition } from '../list-cursor.ts';
-import type { Params } from '../messages.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 import { MAX_PAGE, templatePage } from '../template-page.ts';
 import type { Handler } from './handler.ts';

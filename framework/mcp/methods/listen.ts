@@ -1,11 +1,11 @@
 import { isObject } from '../../codec/json.ts';
 import type { Change } from '../../method/changes.ts';
 import { endOfTurn } from '../../runtime/timers.ts';
-import { invalidParams, invalidRequest, noRoomToSubscribe } from '../errors.ts';
-import { requestText, type Params } from '../messages.ts';
+import { invalidParams, invalidRequest, noRoomToSubscribe } from '../../transport/mcp/errors.ts';
+import { requestText, type Params } from '../../transport/mcp/messages.ts';
 import { noticeOf, subjectOf } from '../notices.ts';
 import type { Operation } from '../operation.ts';
-import { META } from '../revisions.ts';
+import { META } from '../../transport/mcp/revisions.ts';
 import { MAX_SUBSCRIPTIONS, refuseMoreSubscriptions } from '../session.ts';
 import { currentReader } from '../updates/reader.ts';
 import { UpdateQueue } from '../updates/update-queue.ts';

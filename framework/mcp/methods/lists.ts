@@ -1,9 +1,9 @@
 import { toJsonText } from '../../codec/json-value.ts';
 import { isObject } from '../../codec/json.ts';
 import type { Generation } from '../../service/generation.ts';
-import { invalidParams } from '../errors.ts';
+import { invalidParams } from '../../transport/mcp/errors.ts';
 import { describe, type ListName } from '../listing.ts';
-import type { Params } from '../messages.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 import type { Handler } from './handler.ts';
 

@@ -4,10 +4,10 @@ import { Content, type Message } from '../../method/content.ts';
 import { dataAsText } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { blockFor, conform, eachWithin, META_SHAPE, within } from '../content-blocks.ts';
-import { unknownName } from '../errors.ts';
-import type { Params } from '../messages.ts';
+import { unknownName } from '../../transport/mcp/errors.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
-import type { Revision } from '../revisions.ts';
+import type { Revision } from '../../transport/mcp/revisions.ts';
 import type { Handler } from './handler.ts';
 
 export const getPrompt: Handler = {

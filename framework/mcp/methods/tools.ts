@@ -6,10 +6,10 @@ import { FailedResult, interpret, joinParts } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import type { JsonSchema } from '../../schema/schema.ts';
 import { blockFor, eachWithin } from '../content-blocks.ts';
-import { unknownName } from '../errors.ts';
+import { unknownName } from '../../transport/mcp/errors.ts';
 import { fit } from '../fit-result.ts';
 import type { Operation } from '../operation.ts';
-import type { Revision } from '../revisions.ts';
+import type { Revision } from '../../transport/mcp/revisions.ts';
 import type { Handler } from './handler.ts';
 
 export const callTool: Handler = {

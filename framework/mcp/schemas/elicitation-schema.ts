@@ -9,7 +9,7 @@ import {
   typesOf,
   type SchemaNode,
 } from '../../schema/walk.ts';
-import type { Revision } from '../revisions.ts';
+import type { Revision } from '../../transport/mcp/revisions.ts';
 
 const FORMATS = new Set<unknown>(['email', 'uri', 'date', 'date-time']);
 const MAX_WRAPPERS = 16;

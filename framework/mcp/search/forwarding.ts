@@ -6,7 +6,7 @@ import type { MethodSet } from '../../method/method-set.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { noteQuoted } from '../../schema/numbers.ts';
 import { shownOptions } from '../listing.ts';
-import type { Message, Request } from '../messages.ts';
+import type { Message, Request } from '../../transport/mcp/messages.ts';
 import { CALL_TOOL, isCallTool, READ_ONLY_CALL_TOOL } from './names.ts';
 
 export const isReadOnly = (tool: ServedMethod): boolean =>

@@ -5,7 +5,7 @@ import { UNNUMBERED, type Change } from '../../method/changes.ts';
 import type { Fields } from '../../store/store.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { sessionNotFound } from '../errors.ts';
+import { sessionNotFound } from '../../transport/mcp/errors.ts';
 import type { Subscriber } from '../fan-out.ts';
 import { noticeOf, subjectOf } from '../notices.ts';
 import { EventStream } from '../transports/event-stream.ts';

@@ -8,7 +8,7 @@ import { endOfTurn } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { keepListening } from '../../store/keep-listening.ts';
 import type { Unsubscribe } from '../../store/store.ts';
-import type { Id, Response } from '../messages.ts';
+import type { Id, Response } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 
 /** What replicas tell each other of a session. `v` is the version of the format, and `kept` names a signal that is kept. */

@@ -1,4 +1,4 @@
-import { isId, type Id, type Message } from '../messages.ts';
+import { isId, type Id, type Message } from '../../transport/mcp/messages.ts';
 
 const MAX_KEPT = 100;
 

@@ -13,7 +13,7 @@ import type { Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { withOwnData } from '../../service/source-loader.ts';
 import { checkTool } from '../catalog.ts';
-import { quoted } from '../errors.ts';
+import { quoted } from '../../transport/mcp/errors.ts';
 import { shownOptions } from '../listing.ts';
 import type { ToolSet } from './cache.ts';
 import { Labels } from './labels.ts';

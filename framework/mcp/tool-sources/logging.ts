@@ -1,7 +1,7 @@
 // A request is logged as it arrives, when what a tool from data redacts is not known yet. So its body waits for the call.
 import { stringifyJson } from '../../codec/json-text.ts';
 import { isObject } from '../../codec/json.ts';
-import type { Request } from '../messages.ts';
+import type { Request } from '../../transport/mcp/messages.ts';
 
 /** The name that stands right before the arguments, as nearly every client writes it. */
 const NAME_BEFORE = /"name"\s*:\s*"([\w.-]{1,128})"\s*,\s*$/;

@@ -7,12 +7,17 @@ import { totalLength } from '../../runtime/text.ts';
 import { endOfTurn } from '../../runtime/timers.ts';
 import { dispatch } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { invalidParams, invalidRequest } from '../errors.ts';
+import { invalidParams, invalidRequest } from '../../transport/mcp/errors.ts';
 import type { Subscriber } from '../fan-out.ts';
-import { batchRefusal, errorText, namesStatelessRevision, type Message } from '../messages.ts';
+import {
+  batchRefusal,
+  errorText,
+  namesStatelessRevision,
+  type Message,
+} from '../../transport/mcp/messages.ts';
 import { noticeOf, subjectOf } from '../notices.ts';
 import { isNotice, type Reply } from '../operation.ts';
-import { META, OLDEST } from '../revisions.ts';
+import { META, OLDEST } from '../../transport/mcp/revisions.ts';
 import { LocalSession } from '../session.ts';
 import { LOCAL_SCOPE } from '../sessions/relay.ts';
 import { readerOf, type Reader } from '../updates/reader.ts';

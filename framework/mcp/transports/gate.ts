@@ -5,8 +5,8 @@ import { Code, type RpcError } from '../../errors/rpc-error.ts';
 import { exchangeOf } from '../../transport/http/exchange.ts';
 import { HostGuard } from '../../transport/http/host-guard.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { McpError, quoted } from '../errors.ts';
-import { errorText } from '../messages.ts';
+import { McpError, quoted } from '../../transport/mcp/errors.ts';
+import { errorText } from '../../transport/mcp/messages.ts';
 import { sendError } from './http-io.ts';
 
 const EXPOSED = 'Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After, X-Request-Id';

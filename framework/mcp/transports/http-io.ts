@@ -5,8 +5,8 @@ import type { RpcError } from '../../errors/rpc-error.ts';
 import { textBody } from '../../log/body.ts';
 import { utf8Text } from '../../runtime/text.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
-import { invalidRequest, parseError } from '../errors.ts';
-import { errorText, expectsAnswer, type Id, type Message } from '../messages.ts';
+import { invalidRequest, parseError } from '../../transport/mcp/errors.ts';
+import { errorText, expectsAnswer, type Id, type Message } from '../../transport/mcp/messages.ts';
 
 export interface Accepts {
   json: boolean;

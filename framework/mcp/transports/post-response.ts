@@ -4,7 +4,7 @@ import { totalLength } from '../../runtime/text.ts';
 import { Timer } from '../../runtime/timers.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { expectsAnswer, type Id, type Message } from '../messages.ts';
+import { expectsAnswer, type Id, type Message } from '../../transport/mcp/messages.ts';
 import { isNotice, type Reply, type SendKind } from '../operation.ts';
 import type { Session } from '../session.ts';
 import { StreamLog } from '../sessions/stream-log.ts';

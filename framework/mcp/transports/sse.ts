@@ -15,8 +15,8 @@ import { decodeTransInfo, encodeTransInfo } from '../../transport/http/trpc-head
 import { digestOf } from '../asking/request-state.ts';
 import { denialOf, whenToolsAreKnown } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { invalidRequest, sessionNotFound } from '../errors.ts';
-import { errorText, expectsAnswer, parseMessages, type Message } from '../messages.ts';
+import { invalidRequest, sessionNotFound } from '../../transport/mcp/errors.ts';
+import { errorText, expectsAnswer, parseMessages, type Message } from '../../transport/mcp/messages.ts';
 import { LOCAL_SCOPE } from '../sessions/relay.ts';
 import { SseRelay } from '../sessions/sse-relay.ts';
 import { McpConnection } from './connection.ts';

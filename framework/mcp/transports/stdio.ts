@@ -4,10 +4,10 @@ import type { IncomingRequest } from '../../call/request.ts';
 import { DescribedBody, textBody } from '../../log/body.ts';
 import { utf8Text } from '../../runtime/text.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { invalidRequest, parseError, type McpError } from '../errors.ts';
-import { parseMessages } from '../messages.ts';
+import { invalidRequest, parseError, type McpError } from '../../transport/mcp/errors.ts';
+import { parseMessages } from '../../transport/mcp/messages.ts';
 import { McpConnection } from './connection.ts';
-import { LineReader } from './line-reader.ts';
+import { LineReader } from '../../transport/mcp/line-reader.ts';
 
 /** Serves one client over a pair of streams, a message to a line. Resolves when the client has gone. */
 export function serveStdio(endpoint: Endpoint, input: Readable, output: Writable): Promise<void> {

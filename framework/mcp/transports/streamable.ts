@@ -2,15 +2,15 @@ import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
 import { denialOf, dispatch, whenToolsAreKnown } from '../dispatcher.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { invalidRequest, unsupportedVersion } from '../errors.ts';
+import { invalidRequest, unsupportedVersion } from '../../transport/mcp/errors.ts';
 import {
   batchRefusal,
   expectsAnswer,
   namesStatelessRevision,
   parseMessages,
   type Message,
-} from '../messages.ts';
-import { ASSUMED, REVISIONS, STATELESS, type Revision } from '../revisions.ts';
+} from '../../transport/mcp/messages.ts';
+import { ASSUMED, REVISIONS, STATELESS, type Revision } from '../../transport/mcp/revisions.ts';
 import { LocalSession, type Session } from '../session.ts';
 import { PushStreams } from '../sessions/push-streams.ts';
 import { StoredSession, StoredSessions } from '../sessions/stored-sessions.ts';

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { ClientInfo } from '../../call/context.ts';
 import type { IncomingRequest } from '../../call/request.ts';
-import type { Params } from '../messages.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 
 /** Headers and entries of `_meta` that differ between one caller's streams, and say nothing of who it is. */
 const PER_REQUEST =

@@ -4,10 +4,10 @@ import { Code, frameworkError, messageOf, type RpcError } from '../../errors/rpc
 import type { ServedMethod } from '../../method/served-method.ts';
 import { Timer } from '../../runtime/timers.ts';
 import type { Endpoint } from '../endpoint.ts';
-import type { Params, Request } from '../messages.ts';
+import type { Params, Request } from '../../transport/mcp/messages.ts';
 import { findResource, notFound, readResource } from '../methods/resources.ts';
 import { Operation, type Reply } from '../operation.ts';
-import { ASSUMED, REVISIONS } from '../revisions.ts';
+import { ASSUMED, REVISIONS } from '../../transport/mcp/revisions.ts';
 import { LocalSession } from '../session.ts';
 import type { Reader } from './reader.ts';
 

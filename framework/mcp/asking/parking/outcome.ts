@@ -4,8 +4,8 @@ import type { RunningCall } from '../../../call/call.ts';
 import type { ClientLogLevel } from '../../../call/context.ts';
 import { Code, frameworkError, type RpcError } from '../../../errors/rpc-error.ts';
 import type { ListedValues } from '../../../redact/marked-values.ts';
-import { errorMember, McpError } from '../../errors.ts';
-import type { Params } from '../../messages.ts';
+import { errorMember, McpError } from '../../../transport/mcp/errors.ts';
+import type { Params } from '../../../transport/mcp/messages.ts';
 
 /** The marked values that stand in a message, which the retry's log must hide too. */
 export interface Marked {

@@ -4,7 +4,7 @@ import type { McpConfig } from '../../../config/schema/mcp.ts';
 import { Code, frameworkError } from '../../../errors/rpc-error.ts';
 import { shareOfHeap } from '../../../runtime/heap.ts';
 import type { Endpoint } from '../../endpoint.ts';
-import { invalidParams } from '../../errors.ts';
+import { invalidParams } from '../../../transport/mcp/errors.ts';
 import type { Operation } from '../../operation.ts';
 import { serverStopped } from '../open-questions.ts';
 import type { ParkedState } from '../request-state.ts';

@@ -9,7 +9,7 @@ import { within } from '../../../runtime/timers.ts';
 import { keepListening } from '../../../store/keep-listening.ts';
 import type { Unsubscribe } from '../../../store/store.ts';
 import type { Endpoint } from '../../endpoint.ts';
-import type { Params } from '../../messages.ts';
+import type { Params } from '../../../transport/mcp/messages.ts';
 import type { Follower, Join, Notice } from './outcome.ts';
 
 /** `have` is how many characters of the outcome have arrived. `answers` are left out once the holder has replied. */

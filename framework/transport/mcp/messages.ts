@@ -1,9 +1,9 @@
 // The JSON-RPC envelope, in and out.
-import type { RpcError } from '../errors/rpc-error.ts';
-import { unicodeEscape } from '../runtime/text.ts';
-import { noteQuoted } from '../schema/numbers.ts';
-import { wellFormed } from '../codec/json-value.ts';
-import { isObject, parseJson } from '../codec/json.ts';
+import type { RpcError } from '../../errors/rpc-error.ts';
+import { unicodeEscape } from '../../runtime/text.ts';
+import { noteQuoted } from '../../schema/numbers.ts';
+import { wellFormed } from '../../codec/json-value.ts';
+import { isObject, parseJson } from '../../codec/json.ts';
 import { errorMember, invalidRequest, parseError, type McpError } from './errors.ts';
 import { META, REVISIONS, type Revision } from './revisions.ts';
 

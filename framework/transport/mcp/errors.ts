@@ -1,4 +1,4 @@
-import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
+import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
 import type { Revision } from './revisions.ts';
 
 /** A failure that has a JSON-RPC code of its own. Filters see its tRPC code. */
