@@ -6,6 +6,8 @@ const external = [
   'fleet',
   'rest',
   'openapi',
+  'upstreams',
+  'gateway',
   'grpc',
   'naming',
   'conformance',

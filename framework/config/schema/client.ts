@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { credentialsSchema } from './credentials.ts';
-import { bytes, count, critical, duration, flag, goOnly, names, text } from './values.ts';
+import { upstreamSchema } from './upstream.ts';
+import { bytes, count, critical, duration, flag, goOnly, names, secret, text } from './values.ts';
 
 const NAMING = ['discovery', 'servicerouter', 'loadbalance', 'circuitbreaker'];
 
@@ -9,10 +10,10 @@ const backendSchema = z
     name: text('The name that classes inject the backend by. Defaults to `callee`.').optional(),
     callee: text('The service in its `.proto`, as `package.Service`. Defaults to `name`.').optional(),
     target: critical(
-      '`ip://host:port,host:port`, `dns://host:port`, `unix://path`, or for `restful` a URL. Defaults to `name`, if that is `host:port`.',
+      '`ip://host:port,host:port`, `dns://host:port`, `unix://path`, or for `restful` and `mcp` a URL. Defaults to `name`, if that is `host:port`.',
     ).optional(),
     network: text('Defaults to `client.network`.').optional(),
-    protocol: text('trpc, http, grpc or restful. Defaults to `client.protocol`.').optional(),
+    protocol: text('trpc, http, grpc, restful or mcp. Defaults to `client.protocol`.').optional(),
     namespace: text('Defaults to `client.namespace`.').optional(),
     timeout: duration('Limit on one call. 0 takes `client.timeout`.').default(0),
     stream_idletime: duration(
@@ -41,6 +42,12 @@ const backendSchema = z
     reply_headers: names(
       "Headers of a `restful` backend's replies that its tools show, such as `X-Total-Count`.",
     ).optional(),
+    command: names(
+      'The program of an `mcp` backend over stdio, then its arguments. No shell reads it.',
+    ).optional(),
+    env: z.record(z.string(), secret('Its value.')).optional().describe('Variables for that program.'),
+    cwd: critical("The folder that it runs in. Defaults to the file's.").optional(),
+    mcp: upstreamSchema.optional(),
     credentials: credentialsSchema.optional(),
     max_body_size: bytes('Largest reply.').default(10 * 1024 * 1024),
     max_connections: count(

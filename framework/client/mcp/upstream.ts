@@ -1,0 +1,45 @@
+// An MCP server under `client:`, as sources see it.
+import type { Prompt, Resource, ResourceTemplateType, Tool } from '@modelcontextprotocol/server';
+import type { Context } from '../../call/context.ts';
+import { Code, RpcError } from '../../errors/rpc-error.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
+
+/** Each entry is an object with a name, and a resource has its URI. Nothing else is checked. */
+export interface UpstreamLists {
+  readonly tools: readonly Tool[];
+  readonly prompts: readonly Prompt[];
+  readonly resources: readonly Resource[];
+  readonly resourceTemplates: readonly ResourceTemplateType[];
+  /** What it declared in its handshake. */
+  readonly capabilities: Params;
+}
+
+export interface Upstream {
+  readonly name: string;
+  /** Whether it is shown each caller's own credentials, so that a list fetched for one is no other's. */
+  readonly isPersonal: boolean;
+  /** As last fetched with the server's own identity. Undefined until then. It is a new object after each real change. */
+  readonly lists: UpstreamLists | undefined;
+  /** Keeps `lists` up to date and calls `changed` after each change, until the returned function is called. */
+  followLists(changed: () => void): () => void;
+  /** Settles once the first attempt to fetch `lists` has ended, however it went. It never rejects. */
+  firstFetch(): Promise<void>;
+  /**
+   * One request, through the client filters and within the limits of `ctx`, whose client gets its progress, logs and
+   * questions. Resolves with the final result, less the members that belong to the upstream's revision or connection.
+   */
+  request(ctx: Context | undefined, method: string, params: Params): Promise<Params>;
+  /** Calls `updated` for each update of `uri` on the connection that serves `ctx`, until the returned function is called. */
+  subscribe(ctx: Context | undefined, uri: string, updated: () => void): () => void;
+}
+
+/** A JSON-RPC error that an upstream answered with. */
+export class UpstreamError extends RpcError {
+  constructor(
+    readonly jsonRpcCode: number,
+    message: string,
+    readonly data: unknown,
+  ) {
+    super(Code.Unknown, message, { type: 'callee' });
+  }
+}
