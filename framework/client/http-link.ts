@@ -1,5 +1,6 @@
 import {
   request as httpRequest,
+  type ClientRequest,
   type IncomingHttpHeaders,
   type IncomingMessage,
   type OutgoingHttpHeaders,
@@ -33,6 +34,8 @@ const ALSO_HEADERS = ['traceparent', 'tracestate', 'authorization'];
 const PRINTABLE = /^[ -~]*$/;
 /** A reply's headers carry its metadata and the whole text of its error. */
 const MAX_HEADER_SIZE = 1024 * 1024;
+/** Python's servers, which do not announce when they close an idle connection. */
+const CLOSE_AFTER_5_S = /^(?:uvicorn|hypercorn)/;
 export const NO_BODY = Buffer.alloc(0);
 
 /** The methods whose body every server expects. */
@@ -49,6 +52,8 @@ export interface HttpRequest {
   readonly failureSize?: number;
   /** Called before the reply's body is read, which may yet fail. */
   onStatus?(status: number): void;
+  /** Whether `max_connections` neither holds it back nor counts it. */
+  readonly isExempt?: boolean;
 }
 
 export interface HttpReply {
@@ -56,6 +61,18 @@ export interface HttpReply {
   readonly headers: IncomingHttpHeaders;
   readonly body: Buffer;
 }
+
+/** A reply whose body is yet to be read. Its connection is kept if that is read to its end. */
+export interface OpenReply {
+  readonly status: number;
+  readonly headers: IncomingHttpHeaders;
+  /** It closes however it ends, and is `complete` unless it broke. */
+  readonly body: IncomingMessage;
+  /** From now on `max_connections` does not count its connection. */
+  exempt(): void;
+}
+
+type Exchange<Reply> = (connection: HttpConnection, request: HttpRequest, waiting: Waiting) => Promise<Reply>;
 
 /** A connection that had served before was lost before any of the reply came. */
 class StaleConnection extends RpcError {}
@@ -107,25 +124,13 @@ export class HttpLink implements Link {
   }
 
   /** Like `send`, with none of tRPC's conventions. Undefined if it was abandoned before it was sent. */
-  async exchange(request: HttpRequest, waiting: Waiting): Promise<HttpReply | undefined> {
-    const connection = await this.#pool.take(waiting);
-    if (connection === undefined) return undefined;
-    if (waiting.abandoned) {
-      this.#pool.release(connection);
-      return undefined;
-    }
-    try {
-      return await this.#exchangeOn(connection, request, waiting);
-    } catch (error) {
-      if (error instanceof StaleConnection) {
-        // They have all been idle for longer.
-        this.#pool.dropIdle();
-        return this.exchange({ ...request, isRepeatable: false }, waiting);
-      }
-      // Any other error was thrown before there was a request.
-      if (!(error instanceof RpcError)) this.#pool.release(connection);
-      throw error;
-    }
+  exchange(request: HttpRequest, waiting: Waiting): Promise<HttpReply | undefined> {
+    return this.#run(request, waiting, this.#exchangeOn);
+  }
+
+  /** Like `exchange`, and resolves once the reply's headers have come. Abandoning the request then breaks the body off. */
+  stream(request: HttpRequest, waiting: Waiting): Promise<OpenReply | undefined> {
+    return this.#run(request, waiting, this.#streamOn);
   }
 
   retire(): void {
@@ -136,82 +141,126 @@ export class HttpLink implements Link {
     this.#pool.close();
   }
 
-  /** The connection goes back to the pool when the request closes. By then Node has ended it, unless HTTP lets it be kept. */
+  async #run<Reply>(request: HttpRequest, waiting: Waiting, on: Exchange<Reply>): Promise<Reply | undefined> {
+    const connection = await (request.isExempt ? this.#pool.takeExempt(waiting) : this.#pool.take(waiting));
+    if (connection === undefined) return undefined;
+    if (waiting.abandoned) {
+      this.#pool.release(connection);
+      return undefined;
+    }
+    try {
+      return await on.call(this, connection, request, waiting);
+    } catch (error) {
+      if (error instanceof StaleConnection) {
+        // They have all been idle for longer.
+        this.#pool.dropIdle();
+        return this.#run({ ...request, isRepeatable: false }, waiting, on);
+      }
+      // Any other error was thrown before there was a request.
+      if (!(error instanceof RpcError)) this.#pool.release(connection);
+      throw error;
+    }
+  }
+
   #exchangeOn(connection: HttpConnection, request: HttpRequest, waiting: Waiting): Promise<HttpReply> {
     const { node } = this;
-    const { socket } = connection;
-    const { method, path, isRepeatable, failureSize } = request;
-    const body = waiting.body.length > 0 ? waiting.body : undefined;
+    const { method, failureSize } = request;
     return new Promise((resolve, reject) => {
-      let res: IncomingMessage | undefined;
-      const chunks = new Chunks();
-      let limit = node.config.max_body_size;
-      let isCut = false;
-
-      const fail = (error: NodeJS.ErrnoException): void => {
-        const mayRepeat = isRepeatable && connection.hasServed && res === undefined && !waiting.abandoned;
-        const isStale = mayRepeat && !error.code?.startsWith('HPE_');
-        reject(isStale ? new StaleConnection(Code.ClientNetwork, error.message) : this.#broken(error));
-      };
-      const succeed = (read: Buffer): void =>
-        resolve({ status: res!.statusCode!, headers: res!.headers, body: read });
-      const onSwitch = (): void => {
-        reject(unreadableReply(node, 'it switches to another protocol.'));
-        socket.destroy();
-      };
-      const onData = (chunk: Buffer): void => {
-        chunks.add(chunk);
-        if (chunks.size <= limit) return;
-        if (isCut) succeed(chunks.take().subarray(0, limit));
-        else reject(new OversizedReply(node, `it is over the limit of ${limit} bytes (max_body_size).`));
-        req.destroy();
-      };
-      const onEnd = (): void => {
-        // A node that answers before it has read the whole request may never read the rest.
-        if (req.writableLength > 0) req.destroy();
-        succeed(chunks.take());
-      };
-      const onResponse = (response: IncomingMessage): void => {
-        res = response;
+      this.#start(connection, request, waiting, reject, (res, req, fail) => {
+        const chunks = new Chunks();
         const status = res.statusCode!;
-        if (status < 200) return onSwitch();
-        node.understood = true;
-        request.onStatus?.(status);
+        const isCut = status >= 300 && failureSize !== undefined;
+        const limit = isCut ? failureSize : node.config.max_body_size;
+        const succeed = (body: Buffer): void => resolve({ status, headers: res.headers, body });
         if (method === 'HEAD' || hasStrayBody(res)) {
           succeed(NO_BODY);
           return void req.destroy();
         }
         connection.heed(res.headers['keep-alive'] as string | undefined);
-        if (status >= 300 && failureSize !== undefined) [isCut, limit] = [true, failureSize];
-        res.on('error', fail).on('data', onData).on('end', onEnd);
-      };
-
-      const headers = request.headers();
-      // A node may send a body for HEAD, or take the body of a GET for a request. The next call would get that as its reply.
-      const isLast = method === 'HEAD' || (body !== undefined && !WITH_BODY.has(method));
-      headers['connection'] = isLast ? 'close' : 'keep-alive';
-      const createConnection = (): Socket => socket.ref();
-      const req = httpRequest({ createConnection, method, path, headers, maxHeaderSize: MAX_HEADER_SIZE });
-      connection.inUse = true;
-      waiting.onAbandon = () => {
-        if (req.destroyed) return;
-        req.destroy();
-        this.#pool.release(connection);
-      };
-      req.once('close', () => {
-        connection.inUse = false;
-        if (connection.usable) {
-          connection.hasServed = true;
-          socket.unref();
-          // The socket keeps its last request, whose listeners would keep both bodies in memory.
-          req.off('response', onResponse).off('upgrade', onSwitch).off('error', fail);
-          res?.off('error', fail).off('data', onData).off('end', onEnd);
-        }
-        this.#pool.release(connection);
+        res.on('error', fail).on('data', (chunk: Buffer) => {
+          chunks.add(chunk);
+          if (chunks.size <= limit) return;
+          if (isCut) succeed(chunks.take().subarray(0, limit));
+          else reject(new OversizedReply(node, `it is over the limit of ${limit} bytes (max_body_size).`));
+          req.destroy();
+        });
+        res.on('end', () => {
+          endUnread(req);
+          succeed(chunks.take());
+        });
       });
-      // Without a listener of `upgrade`, Node closes the connection and reports nothing.
-      req.on('response', onResponse).on('upgrade', onSwitch).on('error', fail).end(body);
     });
+  }
+
+  #streamOn(connection: HttpConnection, request: HttpRequest, waiting: Waiting): Promise<OpenReply> {
+    return new Promise((resolve, reject) => {
+      this.#start(connection, request, waiting, reject, (body, req) => {
+        const { headers } = body;
+        const implied = CLOSE_AFTER_5_S.test(String(headers['server'])) ? 'timeout=5' : undefined;
+        connection.heed(hasStrayBody(body) ? 'timeout=0' : ((headers['keep-alive'] as string) ?? implied));
+        body.on('error', ignore).on('end', () => endUnread(req));
+        const exempt = (): void => void (req.destroyed || this.#pool.exempt(connection));
+        resolve({ status: body.statusCode!, headers, body, exempt });
+      });
+    });
+  }
+
+  /** The connection goes back to the pool when the request closes. By then Node has ended it, unless HTTP lets it be kept. */
+  #start(
+    connection: HttpConnection,
+    request: HttpRequest,
+    waiting: Waiting,
+    reject: (error: RpcError) => void,
+    read: (res: IncomingMessage, req: ClientRequest, fail: (error: Error) => void) => void,
+  ): void {
+    const { node } = this;
+    const { socket } = connection;
+    const { method, path, isRepeatable } = request;
+    const body = waiting.body.length > 0 ? waiting.body : undefined;
+    let res: IncomingMessage | undefined;
+
+    const fail = (error: NodeJS.ErrnoException): void => {
+      const mayRepeat = isRepeatable && connection.hasServed && res === undefined && !waiting.abandoned;
+      const isStale = mayRepeat && !error.code?.startsWith('HPE_');
+      reject(isStale ? new StaleConnection(Code.ClientNetwork, error.message) : this.#broken(error));
+    };
+    const onSwitch = (): void => {
+      reject(unreadableReply(node, 'it switches to another protocol.'));
+      socket.destroy();
+    };
+    const onResponse = (response: IncomingMessage): void => {
+      res = response;
+      if (res.statusCode! < 200) return onSwitch();
+      node.understood = true;
+      request.onStatus?.(res.statusCode!);
+      read(res, req, fail);
+    };
+
+    const headers = request.headers();
+    // A node may send a body for HEAD, or take the body of a GET for a request. The next call would get that as its reply.
+    const isLast = method === 'HEAD' || (body !== undefined && !WITH_BODY.has(method));
+    headers['connection'] = isLast ? 'close' : 'keep-alive';
+    const createConnection = (): Socket => socket.ref();
+    const req = httpRequest({ createConnection, method, path, headers, maxHeaderSize: MAX_HEADER_SIZE });
+    connection.inUse = true;
+    waiting.onAbandon = () => {
+      if (req.destroyed) return;
+      req.destroy();
+      this.#pool.release(connection);
+    };
+    req.once('close', () => {
+      connection.inUse = false;
+      if (connection.usable) {
+        connection.hasServed = true;
+        socket.unref();
+        // The socket keeps its last request, whose listeners would keep both bodies in memory.
+        req.off('response', onResponse).off('upgrade', onSwitch).off('error', fail);
+        res?.off('error', fail).removeAllListeners('data').removeAllListeners('end');
+      }
+      this.#pool.release(connection);
+    });
+    // Without a listener of `upgrade`, Node closes the connection and reports nothing.
+    req.on('response', onResponse).on('upgrade', onSwitch).on('error', fail).end(body);
   }
 
   #broken(error: NodeJS.ErrnoException): RpcError {
@@ -273,6 +322,13 @@ export class HttpLink implements Link {
     };
   }
 }
+
+/** A node that answers before it has read the whole request may never read the rest. */
+function endUnread(req: ClientRequest): void {
+  if (req.writableLength > 0) req.destroy();
+}
+
+function ignore(): void {}
 
 /** Node reads no body after these statuses, so one that follows would pass for the next call's reply. */
 function hasStrayBody({ statusCode, headers }: IncomingMessage): boolean {

@@ -63,7 +63,7 @@ export class Node implements Dialer {
     this.host = url?.host ?? (/^[\w.:[\]-]+:\d+$/.test(name) ? name.replace(/:(80|443)$/, '') : 'localhost');
     // As in tRPC-Go, port 443 means HTTPS.
     const isImplied =
-      ['http', 'restful'].includes(config.protocol) && 'port' in address && address.port === 443;
+      ['http', 'restful', 'mcp'].includes(config.protocol) && 'port' in address && address.port === 443;
     this.isSecure = url ? url.protocol === 'https:' : tls !== undefined || isImplied;
     this.link = setup.link(this);
   }

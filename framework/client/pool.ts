@@ -15,6 +15,8 @@ const TICK = 100;
 const CROWDED_AFTER = 1000;
 /** When no connection has come free for this long, waiting calls that have no deadline fail. */
 const STUCK_AFTER = 30_000;
+/** Connections in use that `max_connections` does not count. */
+const MAX_EXEMPT = 4096;
 
 export interface Pooled {
   readonly socket: Socket;
@@ -42,6 +44,8 @@ export function socketsRead(): Promise<void> {
 
 export class Pool<Connection extends Pooled> {
   readonly #open = new Set<Connection>();
+  readonly #exempt = new Set<Connection>();
+  #exemptDials = 0;
   /** The latest is taken first, so that those which a burst left behind reach their idle limit. */
   readonly #idle: Connection[] = [];
   /** Oldest first. A call takes whichever connection is ready next, whoever it was dialled for. */
@@ -98,9 +102,30 @@ export class Pool<Connection extends Pooled> {
     return undefined;
   }
 
+  /** Like `take`, for a request that the calls which fill the pool may be waiting for. Its connection is exempt. */
+  async takeExempt(request: Waiting): Promise<Connection | undefined> {
+    let connection: Connection | undefined;
+    if (this.hasIdle || !this.#isFull || this.#exempt.size + this.#exemptDials >= MAX_EXEMPT) {
+      connection = await this.take(request);
+    } else {
+      this.#exemptDials++;
+      connection = this.#add(await this.node.dial().finally(() => this.#exemptDials--));
+    }
+    if (connection) this.exempt(connection);
+    return connection;
+  }
+
+  /** Until it is released, `max_connections` does not count this connection, whose reply may last for hours. */
+  exempt(connection: Connection): void {
+    if (!this.#open.has(connection) || this.#exempt.size >= MAX_EXEMPT) return;
+    this.#exempt.add(connection);
+    this.#grow();
+  }
+
   /** Closes the connection unless it is usable. */
   release(connection: Connection): void {
-    if (!connection.usable) return this.#drop(connection);
+    const isSurplus = this.#exempt.delete(connection) && this.#room < this.#dialling;
+    if (isSurplus || !connection.usable) return this.#drop(connection);
     this.#returns++;
     this.#offer(connection, false);
   }
@@ -125,7 +150,11 @@ export class Pool<Connection extends Pooled> {
   }
 
   get #isFull(): boolean {
-    return this.#open.size + this.#waiters.size >= this.node.config.max_connections;
+    return this.#waiters.size >= this.#room;
+  }
+
+  get #room(): number {
+    return this.node.config.max_connections - this.#open.size + this.#exempt.size;
   }
 
   #wait(request: Waiting): Promise<Parameters<Waiter<Connection>['resolve']>[0]> {
@@ -175,6 +204,7 @@ export class Pool<Connection extends Pooled> {
 
   #drop(connection: Connection): void {
     if (!this.#open.delete(connection)) return;
+    this.#exempt.delete(connection);
     connection.socket.destroy();
     const place = this.#idle.indexOf(connection);
     if (place >= 0) this.#idle.splice(place, 1);
@@ -183,8 +213,18 @@ export class Pool<Connection extends Pooled> {
 
   #grow(): void {
     if (this.#failedDials > 0 || this.#backingOff) return;
-    const room = this.node.config.max_connections - this.#open.size;
-    while (this.#dialling < Math.min(this.#waiters.size, room, MAX_DIALS)) this.#dial();
+    while (this.#dialling < Math.min(this.#waiters.size, this.#room, MAX_DIALS)) this.#dial();
+  }
+
+  #add(socket: Socket): Connection {
+    const connection = this.adopt(socket);
+    this.#open.add(connection);
+    socket.once('close', () => this.#drop(connection));
+    // A host that has restarted, or a gateway that has forgotten this connection, would reset each idle one too.
+    socket.once('error', ({ code }: NodeJS.ErrnoException) => {
+      if (code === 'ECONNRESET' && !this.#idle.includes(connection)) this.dropIdle();
+    });
+    return connection;
   }
 
   #dial(): void {
@@ -194,14 +234,7 @@ export class Pool<Connection extends Pooled> {
       (socket) => {
         this.#dialling--;
         this.#isShort = false;
-        const connection = this.adopt(socket);
-        this.#open.add(connection);
-        socket.once('close', () => this.#drop(connection));
-        // A host that has restarted, or a gateway that has forgotten this connection, would reset each idle one too.
-        socket.once('error', ({ code }: NodeJS.ErrnoException) => {
-          if (code === 'ECONNRESET' && !this.#idle.includes(connection)) this.dropIdle();
-        });
-        this.#offer(connection, true);
+        this.#offer(this.#add(socket), true);
       },
       (error: RpcError) => {
         this.#dialling--;

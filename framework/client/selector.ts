@@ -62,6 +62,13 @@ export class Selector {
     return choice?.node;
   }
 
+  /** Whether calls that are bound to `node` should move: it is no longer named, or it is left out and another is not. */
+  hasLeft(node: Node): boolean {
+    const { all } = this.#choices;
+    if (!all.some((choice) => choice.node === node)) return all.length > 0;
+    return node.isLeftOut && all.some((choice) => !choice.node.isLeftOut);
+  }
+
   retire(): void {
     this.#retired = true;
     for (const { node } of this.#choices.all) node.link.retire();

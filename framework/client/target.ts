@@ -24,10 +24,14 @@ const OF_PLUGINS = new Map([
 const NETWORKS = ['tcp', 'tcp4', 'tcp6', 'unix'];
 const EXAMPLE = 'Write it as ip://host:port,host:port, dns://host:port or unix://path.';
 /** The protocols whose target may be a URL. */
-const WITH_URLS = ['restful'];
+const WITH_URLS = ['restful', 'mcp'];
 const URL_EXAMPLE = 'Write it as https://host/path, or as ip://host:port,host:port.';
 
 export const isUrl = (text: string | undefined): boolean => /^https?:\/\//i.test(text ?? '');
+
+/** Whether it is empty or an absolute path, with no host, query, variable or dot segment. */
+export const isPlainPath = (text: string): boolean =>
+  !/^(?!\/|$)|^\/\/|[?#{}\\\s]|\/(?:\.|%2e){1,2}(?:\/|$)/i.test(text);
 
 /** An https URL is checked against the system's authorities unless the entry names its own. */
 export function withTlsOfUrl(config: BackendConfig, url: URL | undefined): BackendConfig {
@@ -81,7 +85,8 @@ export function readTarget(
     const known = [...(takesUrl ? ['http', 'https'] : []), ...BUILT_IN, ...schemes.keys()];
     let fix = `${chooseFrom(name, known)} Or add it with defineScheme.`;
     if (OF_PLUGINS.has(name)) fix = `Configure plugins.${OF_PLUGINS.get(name)}.`;
-    else if (isUrl(target)) fix += ' For a REST API, set protocol: restful.';
+    else if (isUrl(target))
+      fix += ' For a REST API, set protocol: restful. For an MCP server, set protocol: mcp.';
     report(['target'], `unknown scheme "${name}"`, fix);
   } else {
     const faulty = nodes.findIndex((node) => addressOf(node) === undefined);

@@ -14,6 +14,8 @@ const PLAIN = /^(?:\d+|(?!\d)(?:(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,8}|\d{1,4})(?:[-_ .
 const KEY_AS_USER = /^[^@]{20,}$/;
 /** As in `Token token=KEY` and `Key id="1", secret="KEY"`. */
 const PARAMETER = /([\w-]+)="?([^\s",;=][^\s",;]*)/g;
+/** Headers that trace one request. */
+const OF_ONE_REQUEST = /(?:request|correlation|trace|span)[-_]?id$|^(?:x-)?b3\b|^trace(?:parent|state)$/i;
 const SCHEME = /^[a-z][\w-]* +(?=\S)/i;
 
 export const base64 = (text: string): string => Buffer.from(text).toString('base64');
@@ -30,6 +32,15 @@ export const percentEncoded = (text: string): string => encodeURIComponent(Buffe
 
 export const isForEachCaller = (oauth: OAuthConfig | undefined): boolean =>
   oauth !== undefined && oauth.grant !== 'client_credentials';
+
+/** The forwarded headers that may tell a backend who calls, in lower case. */
+export const personalHeaders = ({ forward_headers }: CredentialsConfig): string[] =>
+  forward_headers.filter((name) => !OF_ONE_REQUEST.test(name)).map((name) => name.toLowerCase());
+
+/** Whether what a backend is shown differs by caller. */
+export const isPersonal = (credentials: CredentialsConfig | undefined): boolean =>
+  credentials !== undefined &&
+  (isForEachCaller(credentials.oauth) || personalHeaders(credentials).length > 0);
 
 const credentialsIn = ({ client }: Config): CredentialsConfig[] =>
   client.service.flatMap(({ credentials }) => credentials ?? []);

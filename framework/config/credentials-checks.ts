@@ -8,12 +8,13 @@ import { jwtIssuers, jwtSections, TENANT } from './schema/auth.ts';
 import type { CredentialsConfig, OAuthConfig } from './schema/credentials.ts';
 
 /** The protocols that send credentials. */
-const PROTOCOLS = ['restful'];
+const PROTOCOLS = ['restful', 'mcp'];
 
 const NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 const HOP_BY_HOP =
   /^(?:connection|keep-alive|proxy-connection|te|trailer|transfer-encoding|upgrade|expect)$/i;
 const OF_THE_REQUEST = /^(?:host|accept-encoding|content-(?:length|type|encoding))$/i;
+const OF_MCP = /^(?:accept|last-event-id|mcp-(?:session-id|protocol-version|method|name|param-.*))$/i;
 /** What a caller may not send on, and why. */
 const NOT_FORWARDED: [RegExp, string][] = [
   [/^(?:(?:proxy-)?authorization|cookie|dpop|trpc-trans-info)$/i, "may hold the caller's own credentials"],
@@ -32,7 +33,7 @@ const BARE_VARIABLE = /(?:^|[ =:])\$[A-Z_][A-Z\d_]*(?:$|[ ;,])/;
 const NO_BREAK = 'Remove it. A file that holds a secret must have one line.';
 
 export function checkCredentials(
-  { credentials, protocol, target = '' }: BackendConfig,
+  { credentials, protocol, command, target = '' }: BackendConfig,
   services: readonly ServiceConfig[],
   backend: Place,
   report: Report,
@@ -47,6 +48,18 @@ export function checkCredentials(
       fix,
       'warning',
     );
+  }
+  if (protocol === 'mcp' && command !== undefined) {
+    const fix = 'Give the program its keys in `env`, and remove `credentials`.';
+    return report(place, 'a program that is started with `command` is sent no credentials', fix);
+  }
+  for (const name of protocol === 'mcp' ? Object.keys(credentials.headers) : []) {
+    if (OF_MCP.test(name))
+      report(
+        place.at('headers', name),
+        "this header is set for each of the backend's requests",
+        'Remove it.',
+      );
   }
   checkFixed(credentials, place, report);
   checkForwarded(credentials, services, place, report);

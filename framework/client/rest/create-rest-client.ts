@@ -9,7 +9,7 @@ import type { Client, ClientParts } from '../client.ts';
 import { readCredentials, type Credentials } from '../credentials/credentials.ts';
 import type { NodeSetup } from '../node.ts';
 import { Selector } from '../selector.ts';
-import { readTarget, withTlsOfUrl } from '../target.ts';
+import { isPlainPath, readTarget, withTlsOfUrl } from '../target.ts';
 import { ClientTls } from '../tls.ts';
 import { loadDocument, MAX_DOCUMENT_SIZE, type EntryFiles, type Fetched } from './document.ts';
 import { RestClient } from './rest-client.ts';
@@ -68,7 +68,7 @@ function checkSlashes({ slashes }: BackendConfig, { operations }: ApiDocument, r
 
 function basePathOf({ base_path }: BackendConfig, url: URL | undefined, report: Report): string | undefined {
   if (base_path === undefined) return url?.pathname.replace(/\/+$/, '') || undefined;
-  if (/^(?!\/|$)|^\/\/|[?#{}\\\s]|\/(?:\.|%2e){1,2}(?:\/|$)/i.test(base_path)) {
+  if (!isPlainPath(base_path)) {
     const fix = 'Write it as /api/v1, with no host, query or variable, or as / for none.';
     report(['base_path'], 'the base path is not a plain path', fix);
     return undefined;
@@ -119,5 +119,5 @@ async function fetchDocument(
 }
 
 function withoutCaller(credentials: Credentials): Credentials {
-  return { fills: () => false, for: () => credentials.for(undefined) };
+  return { fills: () => false, identityOf: () => '', for: () => credentials.for(undefined) };
 }

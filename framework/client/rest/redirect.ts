@@ -17,7 +17,10 @@ export interface Redirected {
 }
 
 /** Where to send the request next, or why it is not sent on. Undefined if the reply is no redirect. */
-export function redirectOf({ status, headers }: HttpReply, request: Redirected): URL | string | undefined {
+export function redirectOf(
+  { status, headers }: Omit<HttpReply, 'body'>,
+  request: Redirected,
+): URL | string | undefined {
   const { location } = headers;
   if (!REDIRECTS.has(status) || location === undefined) return undefined;
   if (!request.isRead) return 'a write is never sent twice';

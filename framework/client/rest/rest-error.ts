@@ -1,5 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import type { BackendConfig } from '../../config/config.ts';
+import { isPersonal } from '../../config/credential-values.ts';
 import { start } from '../../runtime/text.ts';
 import { plainTextHint } from '../hints.ts';
 import type { HttpReply } from '../http-link.ts';
@@ -29,9 +30,7 @@ export function restError(
   const body = conceal(reply.body.length < FAILURE_SIZE ? textOf(reply) : withoutLastWord(textOf(reply)));
   let summary = `${config.name} answered with HTTP status ${`${status} ${STATUS_CODES[status] ?? ''}`.trim()}.`;
   if (status === 401) {
-    const { oauth, forward_headers = [] } = config.credentials ?? {};
-    const isPersonal = forward_headers.length > 0 || (oauth && oauth.grant !== 'client_credentials');
-    summary += isPersonal
+    summary += isPersonal(config.credentials)
       ? ' It refused the credentials that were sent for you.'
       : ' It refused this server, not your token.';
   }
@@ -73,7 +72,7 @@ const quoted = (text: string): string =>
   text.length > MAX_QUOTED ? `${start(text, MAX_QUOTED)}… (cut)` : text;
 
 /** A gateway's error page would otherwise fill the message with its styles. */
-function wordsOf(page: string): string {
+export function wordsOf(page: string): string {
   if (!/^\s*<(?:!doctype|html)/i.test(page)) return page.trim();
   return page
     .replace(/<(script|style|svg)\b.*?(?:<\/\1>|$)|<[^<>]*>/gis, ' ')

@@ -53,7 +53,7 @@ export const credentialsSchema = z
       [],
     ),
   })
-  .meta({ description: 'What a `restful` backend is shown.', closed: true, critical: true });
+  .meta({ description: 'What a `restful` or `mcp` backend is shown.', closed: true, critical: true });
 
 export type CredentialsConfig = z.output<typeof credentialsSchema>;
 export type OAuthConfig = z.output<typeof oauthSchema>;

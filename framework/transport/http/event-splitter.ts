@@ -3,6 +3,28 @@ import type { Body } from '../../log/body.ts';
 
 const LINE_END = /\r\n|\n|\r/g;
 
+export interface EventFields {
+  event?: string;
+  data?: string;
+  id?: string;
+  /** Milliseconds to wait before connecting again. */
+  retry?: number;
+}
+
+/** Reads the text of one event, as `EventSplitter` emits it. */
+export function fieldsOf(text: string): EventFields {
+  const fields: EventFields = {};
+  for (const line of text.split('\n')) {
+    const [head, name] = /^\ufeff?(event|data|id|retry)(?:: ?|$)/.exec(line) ?? [];
+    if (head === undefined) continue;
+    const value = line.slice(head.length);
+    if (name === 'data') fields.data = fields.data === undefined ? value : `${fields.data}\n${value}`;
+    else if (name !== 'retry') fields[name as 'event' | 'id'] = value;
+    else if (/^\d+$/.test(value)) fields.retry = Number(value);
+  }
+  return fields;
+}
+
 /** Finds the events of an SSE stream however its writes are cut, keeping the start of each. Comments are dropped. */
 export class EventSplitter {
   #decoder: StringDecoder | undefined;
@@ -19,6 +41,11 @@ export class EventSplitter {
     private readonly limit: () => number,
     private readonly emit: (event: Body) => void,
   ) {}
+
+  /** The bytes of the event that has not ended yet. */
+  get unfinished(): number {
+    return this.#size;
+  }
 
   add(chunk: Uint8Array | string): void {
     const text = typeof chunk === 'string' ? chunk : (this.#decoder ??= new StringDecoder()).write(chunk);
