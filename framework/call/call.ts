@@ -252,7 +252,12 @@ export class RunningCall extends Context implements Call {
     this.conversation?.progress(progress, total, message);
   }
   notify(level: ClientLogLevel, data: unknown): void {
-    if (this.conversation?.wants(level)) this.conversation.notify(level, forClient(data, this.#redactor));
+    this.notifyAs(undefined, level, data);
+  }
+  /** `notify` under the name of another server's logger. */
+  notifyAs(logger: string | undefined, level: ClientLogLevel, data: unknown): void {
+    if (this.conversation?.wants(level))
+      this.conversation.notify(level, forClient(data, this.#redactor), logger && this.redact(logger));
   }
   elicit<T>(question: Parameters<Context['elicit']>[0]): Promise<T> {
     const answer = this.conversation?.elicit(question);

@@ -9,6 +9,7 @@ import type { Caller } from '../auth/caller.ts';
 import type { Metadata } from '../codec/metadata.ts';
 import type { Logger } from '../log/logger.ts';
 import type { Zod3Schema } from '../schema/schema.ts';
+import type { Relaying } from './relaying.ts';
 
 /** An MCP client as it describes itself. */
 export interface ClientInfo {
@@ -136,12 +137,12 @@ export abstract class Context {
 }
 
 /** The part of `Context` that talks back to an MCP client. */
-export type Conversation = Pick<
-  Context,
-  'client' | 'progress' | 'notify' | 'elicit' | 'sample' | 'roots' | 'once'
-> & {
+export interface Conversation
+  extends Pick<Context, 'client' | 'progress' | 'elicit' | 'sample' | 'roots' | 'once'>, Relaying {
   readonly meta: Context['meta'] | undefined;
   readonly requestedName: string | undefined;
   /** Whether the client asked for log notifications of this level. `notify` does not check. */
   wants(level: ClientLogLevel): boolean;
-};
+  /** `logger` defaults to the name of the method. */
+  notify(level: ClientLogLevel, data: unknown, logger?: string): void;
+}

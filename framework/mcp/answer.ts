@@ -61,7 +61,7 @@ export function encode(operation: Operation, handler: Handler, returned: unknown
   if (operation.relayed !== undefined) return operation.relayed;
   // A filter that reshapes results must not turn a question into one.
   const questions = operation.round?.inputRequired;
-  if (questions) return questionsResult(operation, questions);
+  if (questions) return questionsResult(operation, questions, operation.round!.meta);
   try {
     const replaced = operation.call.filtered && (returned === undefined || returned !== operation.result);
     const value = replaced && handler.fromFilter ? handler.fromFilter(operation, returned) : returned;
@@ -73,8 +73,10 @@ export function encode(operation: Operation, handler: Handler, returned: unknown
   }
 }
 
-export function questionsResult(operation: Operation, questions: InputRequired): string {
-  return complete(operation, JSON.stringify(questions), undefined, 'input_required');
+export function questionsResult(operation: Operation, questions: InputRequired, meta?: object): string {
+  const { inputRequests, requestState } = questions;
+  const asks = Object.keys(inputRequests).length > 0;
+  return complete(operation, JSON.stringify(asks ? questions : { requestState }), meta, 'input_required');
 }
 
 /** Adds what each result of the revision carries. */

@@ -51,22 +51,25 @@ const CONTENTS = z.looseObject({ uri, mimeType: text, text, blob: text, _meta: M
 const ASKED_CONTENTS = CONTENTS.extend({ uri: z.string() });
 const COMMON = { annotations: ANNOTATIONS, _meta: META_SHAPE };
 
-const BLOCK = z.discriminatedUnion('type', [
-  z.looseObject({ type: z.literal('text'), text: z.string(), ...COMMON }),
-  z.looseObject({ type: z.enum(['image', 'audio']), data: z.string(), mimeType: text, ...COMMON }),
-  z.looseObject({ type: z.literal('resource'), resource: z.unknown(), ...COMMON }),
-  z.looseObject({
-    type: z.literal('resource_link'),
-    uri,
-    name: z.string(),
-    title: text,
-    description: text,
-    mimeType: text,
-    size: optional(z.int().min(0)),
-    icons: ICONS,
-    ...COMMON,
-  }),
-]);
+const blockWith = (uriShape: z.ZodType<string>) =>
+  z.discriminatedUnion('type', [
+    z.looseObject({ type: z.literal('text'), text: z.string(), ...COMMON }),
+    z.looseObject({ type: z.enum(['image', 'audio']), data: z.string(), mimeType: text, ...COMMON }),
+    z.looseObject({ type: z.literal('resource'), resource: z.unknown(), ...COMMON }),
+    z.looseObject({
+      type: z.literal('resource_link'),
+      uri: uriShape,
+      name: z.string(),
+      title: text,
+      description: text,
+      mimeType: text,
+      size: optional(z.int().min(0)),
+      icons: ICONS,
+      ...COMMON,
+    }),
+  ]);
+const BLOCK = blockWith(uri);
+const RELAYED_BLOCK = blockWith(z.string());
 
 /** `value` as JSON of that shape. Throws a `CodecError`, as all of the following do. */
 export function conform<T>(shape: z.ZodType<T>, value: unknown): T {
@@ -94,8 +97,9 @@ export function eachWithin<T, U>(name: string, list: readonly T[], check: (item:
 }
 
 /** Checks a block. One of a type that the client would fail to parse becomes one that it can. */
-export function blockFor(given: unknown, revision: Revision): ContentBlock {
-  const block = checkBlock(given);
+export function blockFor(given: unknown, revision: Revision, isRelayed = false): ContentBlock {
+  if (isRelayed && isBareText(given as ContentBlock)) return given as ContentBlock;
+  const block = checkBlock(given, isRelayed);
   if (block.type === 'audio' && !revision.audio) {
     return {
       type: 'resource',
@@ -109,10 +113,16 @@ export function blockFor(given: unknown, revision: Revision): ContentBlock {
   return block;
 }
 
-export function checkBlock(given: unknown): ContentBlock {
-  const block = conform(BLOCK, given);
-  if (block.type === 'resource') block.resource = within('resource', () => checkContents(block.resource));
-  else if (block.type === 'image' || block.type === 'audio') {
+const isBareText = (block: ContentBlock): boolean =>
+  block.type === 'text' && typeof block.text === 'string' && Object.keys(block).length === 2;
+
+/** An upstream's URIs are its own to spell. */
+function checkBlock(given: unknown, isRelayed = false): ContentBlock {
+  const block = conform(isRelayed ? RELAYED_BLOCK : BLOCK, given);
+  if (block.type === 'resource') {
+    const own = isRelayed ? (block.resource as { uri?: string } | undefined)?.uri : undefined;
+    block.resource = within('resource', () => checkContents(block.resource, own));
+  } else if (block.type === 'image' || block.type === 'audio') {
     [block.data, block.mimeType] = within('data', () => plainBase64(block.data, block.mimeType));
     if (!block.mimeType) throw new CodecError(`an ${block.type} needs a mimeType.`);
   }
@@ -134,7 +144,10 @@ export function checkSamplingBlock(given: unknown): object {
   if (type !== 'tool_result')
     throw new CodecError('expected a block whose type is text, image, audio, tool_use or tool_result.');
   const block = conform(TOOL_RESULT, given);
-  return { ...block, content: block.content && eachWithin('content', block.content, checkBlock) };
+  return {
+    ...block,
+    content: block.content && eachWithin('content', block.content, (each) => checkBlock(each)),
+  };
 }
 
 /** `asked` is the URI that the client itself sent, which needs no check. */

@@ -12,6 +12,8 @@ interface Result {
   /** Whether the last block is that data as text. */
   copied: boolean;
   metaSize: number;
+  /** Whether it is an upstream's, which may have its own copy of the data in any block. */
+  isRelayed: boolean;
 }
 
 interface Fitted {
@@ -27,17 +29,22 @@ const sizeOf = (block: ContentBlock): number =>
 
 /** Trims lists if the policy says so, or else shortens text. Cutting anything else would corrupt it, so that throws. */
 export function fit(result: Result, tool: ServedMethod, failed: boolean): Fitted {
-  const { blocks, json, copied, metaSize } = result;
+  const { blocks, json, copied, metaSize, isRelayed } = result;
   const limit = tool.rules.policy!.max_result_size!;
   // A backend's reply is its body, which is also its data if it has any, and then notes such as the next page's link.
-  const isReply = !failed && exposedBy(tool.definition) !== undefined;
+  const isReply = !failed && !isRelayed && exposedBy(tool.definition) !== undefined;
   const hasBody = isReply && blocks[0]?.type === 'text' && /^\s*[[{]/.test(blocks[0].text);
-  const dataSize = copied || hasBody ? 0 : Buffer.byteLength(json ?? '');
-  const size = blocks.reduce((sum, block) => sum + sizeOf(block), metaSize + dataSize);
+  let copy = copied ? blocks.length - 1 : hasBody ? 0 : -1;
+  let dataSize = copy >= 0 ? 0 : Buffer.byteLength(json ?? '');
+  let size = blocks.reduce((sum, block) => sum + sizeOf(block), metaSize + dataSize);
+  if (size > limit && isRelayed && json !== undefined) {
+    copy = blocks.findIndex((block) => block.type === 'text' && isTextOf(json, block.text));
+    if (copy >= 0) [size, dataSize] = [size - dataSize, 0];
+  }
   if (size <= limit) return { blocks };
 
   const { trimming } = tool.rules;
-  const trimmed = trimming && trim(result, size - limit, dataSize, trimming);
+  const trimmed = trimming && trim(result, size - limit, dataSize, copy, trimming);
   if (trimmed) return trimmed;
   const mayShorten = (block: ContentBlock, i: number): boolean =>
     block.type === 'text' && (i === 0 || !isReply);
@@ -48,7 +55,8 @@ export function fit(result: Result, tool: ServedMethod, failed: boolean): Fitted
   const hasJson = blocks.some((block) => block.type === 'text' && isJson(block.text));
   if ((json !== undefined && dataSize === 0) || (hasJson && isReply) || room < 0) {
     const { annotations } = (tool as ServedMethod<'tool'>).definition;
-    const mayHaveWritten = !failed && (isReply || annotations !== undefined) && !annotations?.readOnlyHint;
+    const mayHaveWritten =
+      !failed && (isReply || isRelayed || annotations !== undefined) && !annotations?.readOnlyHint;
     throw tool.oversized(size, mayHaveWritten ? RAN : undefined);
   }
   const broken = hasJson ? ' JSON that is cut off does not parse.' : '';
@@ -64,18 +72,18 @@ export function fit(result: Result, tool: ServedMethod, failed: boolean): Fitted
 
 /**
  * Takes `excess` bytes from the largest piece of JSON, be it the data or a block of text. The rest stays whole.
- * `dataSize` is 0 if the data is counted as one of the blocks.
+ * `dataSize` is 0 if the data is counted as one of the blocks, which is then at `counted`.
  */
 function trim(
-  { blocks, json, copied }: Result,
+  { blocks, json }: Result,
   excess: number,
   dataSize: number,
+  counted: number,
   { trimLists }: NonNullable<ServedMethod['rules']['trimming']>,
 ): Fitted | undefined {
   const texts = blocks.map((block) => (block.type === 'text' && isJson(block.text) ? block.text : ''));
   let copy = -1;
-  if (json !== undefined)
-    copy = copied ? blocks.length - 1 : dataSize === 0 ? 0 : texts.findIndex((text) => isTextOf(json, text));
+  if (json !== undefined) copy = dataSize === 0 ? counted : texts.findIndex((text) => isTextOf(json, text));
   // A string that is data cannot change, whatever it spells.
   const hasLists = json !== undefined && /^[[{]/.test(json);
   if (copy >= 0 && !hasLists) texts[copy] = '';

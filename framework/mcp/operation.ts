@@ -13,8 +13,10 @@ import type {
   FormQuestion,
   UrlQuestion,
 } from '../call/context.ts';
+import type { CarriedState, Relaying, UpstreamQuestion } from '../call/relaying.ts';
+import { isObject } from '../codec/json.ts';
 import type { McpConfig } from '../config/schema/mcp.ts';
-import type { RpcError } from '../errors/rpc-error.ts';
+import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import { encodeError } from '../method/returned.ts';
 import type { ServedMethod } from '../method/served-method.ts';
 import { every } from '../runtime/timers.ts';
@@ -25,7 +27,7 @@ import { elicitation, roots, sampling, type Question } from './asking/questions.
 import { Round } from './asking/round.ts';
 import type { Catalog } from './catalog.ts';
 import type { Endpoint } from './endpoint.ts';
-import { isId, requestText, type Request } from '../transport/mcp/messages.ts';
+import { isId, requestText, type Params, type Request } from '../transport/mcp/messages.ts';
 import { requestedName } from './requested-name.ts';
 import { META, type Revision } from '../transport/mcp/revisions.ts';
 import { describeClient, LOG_LEVELS, type Session } from './session.ts';
@@ -33,6 +35,9 @@ import { describeClient, LOG_LEVELS, type Session } from './session.ts';
 const OUTSIDE_METHOD = 'belongs in a running tool, resource or prompt, not in a filter or a completer.';
 const INSIDE_EFFECT =
   'A question cannot be asked inside ctx.once. Ask first, and use the answer in the effect.';
+const BESIDE_REPLAY =
+  'An MCP backend cannot be called while a question is open that will make the method run again. ' +
+  "Await the answer first, or set askMode: 'wait'.";
 
 /** `progress` and `log` are dropped for a slow reader. `long-lived` opens a stream that stays, and a `change` is sent on one. */
 export type SendKind = 'progress' | 'log' | 'long-lived' | 'change';
@@ -119,6 +124,19 @@ export class Operation implements Conversation {
     ));
   }
 
+  get logLevel(): ClientLogLevel | undefined {
+    if (this.session) return this.session.level ?? 'info';
+    return this.request.meta?.[META.logLevel] as ClientLogLevel | undefined;
+  }
+
+  get wantsProgress(): boolean {
+    return isId(this.request.meta?.['progressToken']);
+  }
+
+  get brought(): Relaying['brought'] {
+    return { carried: this.round?.carried, answers: this.request.params['inputResponses'] ?? undefined };
+  }
+
   /** Runs a tool, resource or prompt, which may stop to ask the client. `shape` is skipped when it does. */
   invoke(method: ServedMethod, args: unknown, shape?: (value: unknown) => unknown): Promise<unknown> {
     const run = (): Promise<unknown> => {
@@ -148,7 +166,7 @@ export class Operation implements Conversation {
       // A series that began by replay, as before a deploy, goes on that way.
       this.waits &&= (requestState ?? undefined) === undefined;
       if (this.waits) endpoint.mayPark(this.call);
-      else this.suspend = resolve;
+      this.suspend = resolve;
       if (this.waits || (requestState === undefined && inputResponses === undefined))
         return void run().then(resolve, reject);
       Round.resume(this)
@@ -192,7 +210,7 @@ export class Operation implements Conversation {
 
   /** Repeats the progress at each heartbeat, a little higher, for clients whose own timer starts again on it. */
   keepProgressing(): void {
-    if (!isId(this.request.meta?.['progressToken'])) return;
+    if (!this.wantsProgress) return;
     const timer = every(this.config.heartbeat, () => {
       const last = this.#progress;
       const next = last === -Infinity ? 0 : last + Math.max(1e-6, Math.abs(last) * 1e-12);
@@ -209,14 +227,14 @@ export class Operation implements Conversation {
       return false;
     }
     if (this.parked?.isDetached) return this.parked.wants(level);
-    const wanted = this.session ? (this.session.level ?? 'info') : this.request.meta?.[META.logLevel];
-    return reaches(level, wanted as ClientLogLevel | undefined);
+    return reaches(level, this.logLevel);
   }
 
-  notify(level: ClientLogLevel, data: unknown): void {
-    if (!this.parked?.isDetached)
-      this.#notice('log', 'notifications/message', { level, logger: this.call.name ?? this.#resumed, data });
-    else if (!this.call.aborted) this.parked.notice({ level, data });
+  notify(level: ClientLogLevel, data: unknown, logger?: string): void {
+    if (!this.parked?.isDetached) {
+      logger ??= this.call.name ?? this.#resumed;
+      this.#notice('log', 'notifications/message', { level, logger, data });
+    } else if (!this.call.aborted) this.parked.notice({ level, data, logger });
   }
 
   elicit<T>(question: FormQuestion<T> | UrlQuestion): Promise<Answer<T>> {
@@ -237,9 +255,50 @@ export class Operation implements Conversation {
   once<T>(key: string, effect: () => T | Promise<T>): Promise<T> {
     if (!this.inMethod) return Promise.reject(new TypeError(`ctx.once ${OUTSIDE_METHOD}`));
     const scoped = (): Promise<T> => this.endpoint.effectScope.run(this, effect);
-    return this.session || this.waits
+    // A method that waits from some point on may have effects from the rounds before that.
+    return this.session || (this.waits && !this.round)
       ? scoped()
       : ((this.round ??= new Round(this)).once(key, scoped) as Promise<T>);
+  }
+
+  preventReplay(): void {
+    // The result of an effect is kept, so a replay does not come here again.
+    if (!this.endpoint.effectScope.isInside(this)) this.#waitFromNowOn();
+  }
+
+  async relayQuestion(given: UpstreamQuestion, withdrawn?: AbortSignal): Promise<Params> {
+    if (!this.inMethod) throw frameworkError(Code.Validation, `A question ${OUTSIDE_METHOD}`);
+    this.#waitFromNowOn();
+    const question = import('./asking/relayed-question.ts').then(({ relayedQuestion }) =>
+      relayedQuestion(given, this),
+    );
+    const options = given.key === undefined ? {} : { key: given.key };
+    return (await (this.session
+      ? askLive(this, question, withdrawn)
+      : this.#askParked(question, options, withdrawn))) as Params;
+  }
+
+  async handOver(
+    questions: readonly UpstreamQuestion[],
+    carried: CarriedState,
+    meta: unknown,
+  ): Promise<never> {
+    const { relayedQuestion } = await import('./asking/relayed-question.ts');
+    if (this.call.aborted) throw this.call.aborted;
+    const put = questions.map((given): [string, Question] => [given.key!, relayedQuestion(given, this)]);
+    return (this.round ??= new Round(this)).handOver(put, carried, isObject(meta) ? meta : undefined);
+  }
+
+  completeElicitation(elicitationId: string): void {
+    if (this.session && !this.finished)
+      this.reply.send(requestText('notifications/elicitation/complete', { elicitationId }));
+  }
+
+  #waitFromNowOn(): void {
+    if (this.session || this.waits || !this.inMethod) return;
+    if (this.round?.isAsking) throw frameworkError(Code.Validation, BESIDE_REPLAY);
+    this.waits = true;
+    this.endpoint.mayPark(this.call);
   }
 
   /** What cannot work in 2026-07-28 is refused on every revision, so that an author meets it with any client. */
@@ -255,10 +314,14 @@ export class Operation implements Conversation {
     return answer;
   }
 
-  async #askParked(question: Promise<Question>, options: AskOptions): Promise<unknown> {
+  async #askParked(
+    question: Promise<Question>,
+    options: AskOptions,
+    withdrawn?: AbortSignal,
+  ): Promise<unknown> {
     question.catch(() => undefined);
     const parking = await this.endpoint.loadParking();
-    return (this.parked ??= parking.adopt(this)).ask(question, options);
+    return (this.parked ??= parking.adopt(this)).ask(question, options, withdrawn);
   }
 
   #notice(kind: SendKind, method: string, params: object): void {

@@ -15,8 +15,21 @@ type Meta = Readonly<Record<string, unknown>>;
 /** Content made of blocks that are already in MCP's form. */
 export let contentOf: (blocks: readonly ContentBlock[]) => Content;
 
+/** An upstream's result, which is sent as it came. `others` are the members that `Content` has no place for. */
+export let relayedContent: (
+  blocks: readonly ContentBlock[],
+  data: unknown,
+  meta: Meta | undefined,
+  others: Meta,
+) => Content<unknown>;
+
+/** Those members, or undefined unless it is an upstream's result. */
+export let relayedMembers: (content: Content<unknown>) => Meta | undefined;
+
 /** A result that is more than a plain value: images, audio, resources, or several parts. */
 export class Content<Data = undefined> {
+  #relayed: Meta | undefined;
+
   private constructor(
     readonly blocks: readonly ContentBlock[],
     /** The structured result, which the tool's `output` checks. */
@@ -31,6 +44,8 @@ export class Content<Data = undefined> {
     // The build renames a class that refers to itself.
     Object.defineProperty(this, 'name', { value: 'Content' });
     contentOf = (blocks) => new Content(blocks, undefined);
+    relayedContent = (blocks, data, meta, others) => new Content(blocks, data, meta, false).#from(others);
+    relayedMembers = (content) => content.#relayed;
   }
 
   static text(text: string, annotations?: Annotations): Content {
@@ -74,7 +89,7 @@ export class Content<Data = undefined> {
 
   /** The same parts, with a structured result beside them. With `copy: false` it is not added to them as text. */
   withData<T>(data: T, { copy = this.copy }: { copy?: boolean } = {}): Content<T> {
-    return new Content(this.blocks, data, this.meta, copy);
+    return new Content(this.blocks, data, this.meta, copy).#from(this.#relayed);
   }
 
   /** The same, with these entries in the result's `_meta`, which is for the client and not for the model. */
@@ -82,7 +97,12 @@ export class Content<Data = undefined> {
     if (meta === undefined || meta === null) return this;
     if (!isObject(meta) || Symbol.iterator in meta)
       throw new TypeError("A result's _meta is a plain object.");
-    return new Content(this.blocks, this.data, { ...this.meta, ...meta }, this.copy);
+    return new Content(this.blocks, this.data, { ...this.meta, ...meta }, this.copy).#from(this.#relayed);
+  }
+
+  #from(relayed: Meta | undefined): this {
+    this.#relayed = relayed;
+    return this;
   }
 }
 

@@ -3,7 +3,7 @@ import type { CallToolResult } from '@modelcontextprotocol/server';
 import { CodecError } from '../codec/codec-error.ts';
 import { toJsonText } from '../codec/json-value.ts';
 import { Code, frameworkError, RpcError } from '../errors/rpc-error.ts';
-import { Content, contentOf } from './content.ts';
+import { Content, contentOf, relayedMembers } from './content.ts';
 
 const RESULT_KEYS = new Set(['content', 'structuredContent', 'isError', '_meta', 'resultType']);
 const BLOCK_TYPES = new Set<unknown>(['text', 'image', 'audio', 'resource', 'resource_link']);
@@ -18,13 +18,18 @@ export class FailedResult extends RpcError {
     if (texts.length === 0 && result.data !== undefined) texts.push(toJsonText(result.data));
     super(Code.Unknown, texts.join('\n') || FAILED);
     const isEmpty = result.blocks.length === 0 && result.data === undefined;
-    this.#result = isEmpty ? Content.text(FAILED).withMeta(result.meta) : result;
+    this.#result = isEmpty && !relayedMembers(result) ? Content.text(FAILED).withMeta(result.meta) : result;
   }
 
   /** Not a field, so that logging the error does not write its parts. */
   get result(): Content<unknown> {
     return this.#result;
   }
+}
+
+/** An upstream's result of `prompts/get`, whose `messages` each have a block. It is sent with all its members. */
+export class RelayedPrompt {
+  constructor(readonly result: Record<string, unknown>) {}
 }
 
 /** Throws a returned error, and takes a result in MCP's own form, as tools for the official SDK return, as `Content`. */

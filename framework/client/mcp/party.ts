@@ -1,14 +1,15 @@
 // The caller's side of a request to an upstream.
-import type { ClientInfo, ClientLogLevel } from '../../call/context.ts';
+import { AsyncResource } from 'node:async_hooks';
+import type { RunningCall } from '../../call/call.ts';
+import type { ClientInfo, ClientLogLevel, Context, Conversation } from '../../call/context.ts';
+import type { UpstreamQuestion } from '../../call/relaying.ts';
+import { isObject } from '../../codec/json.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { McpError } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
+import { servedBy } from '../client-call.ts';
 
-/** `elicitation/create`, `sampling/createMessage` or `roots/list`, as the upstream wrote it. */
-export interface UpstreamQuestion {
-  readonly method: string;
-  readonly params: Params;
-  /** Its name in `inputRequests`, from a 2026-07-28 upstream. */
-  readonly key?: string | undefined;
-}
+export type { UpstreamQuestion };
 
 /** Each function runs in the caller's own async context, from wherever it is called, and none throws. */
 export interface Party {
@@ -20,6 +21,73 @@ export interface Party {
   readonly wantsProgress: boolean;
   progress(progress: number, total?: number, message?: string): void;
   log(level: ClientLogLevel, data: unknown, logger?: string): void;
-  /** Resolves with the client's result. It rejects if the client cannot take it or refuses, and when `withdrawn` aborts. */
+  /**
+   * Resolves with the client's result. It rejects if the client cannot take it or refuses, and when `withdrawn` aborts.
+   * `errorMember` of the rejection is the upstream's answer.
+   */
   ask(question: UpstreamQuestion, withdrawn?: AbortSignal): Promise<Params>;
+}
+
+/** Questions of one request that may be open together. */
+export const MAX_QUESTIONS = 32;
+const NONE = Object.freeze({});
+
+/** Undefined outside any call, and for a call that came from no MCP client. */
+export function partyOf(ctx: Context | undefined): Party | undefined {
+  const call = servedBy(ctx);
+  return call?.conversation && new CallParty(call, call.conversation);
+}
+
+class CallParty implements Party {
+  readonly #context = new AsyncResource('BerthParty');
+  #open = 0;
+
+  constructor(
+    private readonly call: RunningCall,
+    private readonly conversation: Conversation,
+  ) {}
+
+  get identity(): string | undefined {
+    const { scope } = this.conversation;
+    return scope && `${this.call.service} ${scope}`;
+  }
+  get capabilities(): Party['capabilities'] {
+    return this.conversation.inMethod ? this.conversation.client!.capabilities : NONE;
+  }
+  get logLevel(): ClientLogLevel | undefined {
+    return this.conversation.logLevel;
+  }
+  get wantsProgress(): boolean {
+    return this.conversation.wantsProgress;
+  }
+
+  progress(progress: number, total?: number, message?: string): void {
+    this.#context.runInAsyncScope(() => this.call.progress(progress, total, message));
+  }
+
+  log(level: ClientLogLevel, data: unknown, logger?: string): void {
+    this.#context.runInAsyncScope(() => this.call.notifyAs(logger, level, data));
+  }
+
+  ask(question: UpstreamQuestion, withdrawn?: AbortSignal): Promise<Params> {
+    return this.#context.runInAsyncScope(() => this.#ask(question, withdrawn));
+  }
+
+  async #ask(question: UpstreamQuestion, withdrawn: AbortSignal | undefined): Promise<Params> {
+    if (this.#open === MAX_QUESTIONS)
+      throw frameworkError(Code.Validation, `A call may have ${MAX_QUESTIONS} questions open at most.`);
+    this.#open++;
+    try {
+      const result = await this.conversation.relayQuestion(question, withdrawn);
+      if (question.method === 'elicitation/create' && isObject(result['content']))
+        this.call.hideMarked(result['content']);
+      return result;
+    } catch (error) {
+      // That code is a server's to send, and the upstream would take it for one about itself.
+      const lacks = error instanceof McpError && error.jsonRpcCode === -32021;
+      throw lacks ? frameworkError(Code.Validation, error.message) : error;
+    } finally {
+      this.#open--;
+    }
+  }
 }

@@ -10,11 +10,16 @@ import { digestOf } from './request-state.ts';
 export class QuestionKeys {
   readonly #used = new Set<string>();
 
-  name({ method, params }: Question, options: AskOptions): { key: string; digest: string } {
+  /** `open` may hold keys that were not named here. */
+  name(
+    { method, params }: Question,
+    options: AskOptions,
+    open?: ReadonlyMap<string, unknown>,
+  ): { key: string; digest: string } {
     const digest = digestOf([method, params]);
     const wanted = options.key ?? `q-${digest.slice(0, 8)}`;
     let key = wanted;
-    for (let uses = 2; this.#used.has(key); uses++) key = `${wanted}-${uses}`;
+    for (let uses = 2; this.#used.has(key) || open?.has(key); uses++) key = `${wanted}-${uses}`;
     this.#used.add(key);
     return { key, digest };
   }

@@ -2,16 +2,30 @@ import { renewSubject, subjectOf } from '../../auth/subject.ts';
 import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { Timer } from '../../runtime/timers.ts';
-import { quoted } from '../../transport/mcp/errors.ts';
+import { McpError, quoted } from '../../transport/mcp/errors.ts';
 import { requestText, type Response } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 import { callEnded, unanswered, type Question } from './questions.ts';
 import { claimsOf } from './request-state.ts';
 
 /** Before 2026-07-28, a question is a request to the client, and the method waits for its response. */
-export async function askLive(operation: Operation, pending: Promise<Question>): Promise<unknown> {
+export async function askLive(
+  operation: Operation,
+  pending: Promise<Question>,
+  withdrawn?: AbortSignal,
+): Promise<unknown> {
   const question = await pending;
-  const { result, error } = await operation.call.pauseDeadline(exchange(operation, question));
+  const { result, error } = await operation.call.pauseDeadline(exchange(operation, question, withdrawn));
+  if (question.isRelayed && isObject(error) && Number.isSafeInteger(error['code'])) {
+    const { code, message, data } = error;
+    throw new McpError(
+      Code.Validation,
+      code as number,
+      typeof message === 'string' ? message : '',
+      undefined,
+      data,
+    );
+  }
   if (!isObject(result)) {
     const reason = quoted(isObject(error) ? error['message'] : undefined);
     throw frameworkError(Code.Validation, `The client refused ${question.method}: ${reason}`);
@@ -24,9 +38,14 @@ export async function askLive(operation: Operation, pending: Promise<Question>):
   );
 }
 
-async function exchange(operation: Operation, { method, params }: Question): Promise<Response> {
+async function exchange(
+  operation: Operation,
+  { method, params }: Question,
+  withdrawn: AbortSignal | undefined,
+): Promise<Response> {
   const { endpoint, call, reply, scope } = operation;
   if (call.aborted) throw call.aborted;
+  withdrawn?.throwIfAborted();
   // Any other method may be answered for as long as a drain lets it run.
   const questions = operation.waits ? endpoint.questions : undefined;
   if (questions?.refusal) throw questions.refusal;
@@ -49,8 +68,9 @@ async function exchange(operation: Operation, { method, params }: Question): Pro
   const limit = operation.config.ask_timeout;
   const timer = new Timer(limit, () => withdraw(unanswered(limit)));
   const close = questions?.add(withdraw);
-  const onAbort = (): void => withdraw(call.aborted);
-  call.signal.addEventListener('abort', onAbort);
+  const onAbort = (): void => withdraw(call.aborted ?? withdrawn!.reason);
+  const stopListening = call.onAbort(onAbort);
+  withdrawn?.addEventListener('abort', onAbort);
   call.onEnd(() => settle.reject(callEnded()));
   try {
     if (!reply.send(requestText(method, params, id))) {
@@ -63,6 +83,7 @@ async function exchange(operation: Operation, { method, params }: Question): Pro
     forget();
     close?.();
     timer.cancel();
-    call.signal.removeEventListener('abort', onAbort);
+    stopListening();
+    withdrawn?.removeEventListener('abort', onAbort);
   }
 }

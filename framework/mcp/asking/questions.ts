@@ -20,6 +20,8 @@ export interface Question {
   params: object;
   /** Checks the client's result, and returns what the method gets. */
   read(result: Record<string, unknown>): Reading | Promise<Reading>;
+  /** Whether it is an upstream's, which gets the client's error as it came and keeps its own key. */
+  isRelayed?: boolean;
 }
 
 export const unanswered = (limit: number): RpcError =>
@@ -39,12 +41,30 @@ function need(operation: Operation, declared: unknown, what: string, requiredCap
   throw new McpError(Code.Validation, -32021, message, 400, { requiredCapabilities });
 }
 
+const elicitationOf = ({ revision, client }: Operation): Record<string, unknown> | undefined =>
+  revision.elicitation ? client.capabilities['elicitation'] : undefined;
+
+export function needUrls(operation: Operation): void {
+  const declared = operation.revision.urlElicitation && elicitationOf(operation)?.['url'];
+  need(operation, declared, 'URL elicitation', { elicitation: { url: {} } });
+}
+
+export function needForms(operation: Operation): void {
+  const declared = elicitationOf(operation);
+  // A client that names no mode supports forms.
+  const forms = declared && (declared['form'] ?? !declared['url']);
+  need(operation, forms, 'elicitation', { elicitation: declared ? { form: {} } : {} });
+}
+
+export function needRoots(operation: Operation): void {
+  need(operation, operation.client.capabilities['roots'], 'roots', { roots: {} });
+}
+
 export async function elicitation(
   question: FormQuestion<unknown> | UrlQuestion,
   operation: Operation,
 ): Promise<Question> {
-  const { revision, client } = operation;
-  const declared = revision.elicitation ? client.capabilities['elicitation'] : undefined;
+  const { revision } = operation;
   const { message } = question;
   if (typeof message !== 'string')
     throw new TypeError('ctx.elicit takes { message, schema } or { message, url }.');
@@ -52,9 +72,7 @@ export async function elicitation(
 
   if ('url' in question) {
     if (!URL.canParse(question.url)) throw new TypeError('The url of ctx.elicit must be an absolute URL.');
-    need(operation, revision.urlElicitation && declared?.['url'], 'URL elicitation', {
-      elicitation: { url: {} },
-    });
+    needUrls(operation);
     const params = {
       mode: 'url',
       message,
@@ -64,9 +82,7 @@ export async function elicitation(
     return { method, params, read: (result) => readAction(result, () => ({ value: {} })) };
   }
 
-  // A client that names no mode supports forms.
-  const forms = declared && (declared['form'] ?? !declared['url']);
-  need(operation, forms, 'elicitation', { elicitation: declared ? { form: {} } : {} });
+  needForms(operation);
   const schema = question.schema && (await compileSchema(question.schema as Schema, 'input'));
   const requestedSchema = schema
     ? elicitationSchema(schema.json, revision)
@@ -90,7 +106,19 @@ async function readAction(
 }
 
 export async function sampling(given: CreateMessageRequestParams, operation: Operation): Promise<Question> {
-  const params = checkSampling(given);
+  return {
+    method: 'sampling/createMessage',
+    params: samplingFor(checkSampling(given), operation),
+    read: (result) => {
+      const blocks = [result['content']].flat();
+      const valid = blocks.every((block) => isObject(block) && typeof block['type'] === 'string');
+      return valid ? { value: result } : { problem: 'content must be a content block' };
+    },
+  };
+}
+
+/** A sampling request as this client takes it. Throws if it cannot. */
+export function samplingFor(params: CreateMessageRequestParams, operation: Operation): object {
   const { revision, client } = operation;
   const declared = client.capabilities['sampling'];
   need(operation, declared, 'sampling', { sampling: {} });
@@ -99,17 +127,9 @@ export async function sampling(given: CreateMessageRequestParams, operation: Ope
       sampling: { tools: {} },
     });
   return {
-    method: 'sampling/createMessage',
-    params: {
-      ...params,
-      includeContext: revision.samplingContext && !declared?.['context'] ? undefined : params.includeContext,
-      messages: revision.samplingBlockLists ? params.messages : singleBlocks(params.messages, operation),
-    },
-    read: (result) => {
-      const blocks = [result['content']].flat();
-      const valid = blocks.every((block) => isObject(block) && typeof block['type'] === 'string');
-      return valid ? { value: result } : { problem: 'content must be a content block' };
-    },
+    ...params,
+    includeContext: revision.samplingContext && !declared?.['context'] ? undefined : params.includeContext,
+    messages: revision.samplingBlockLists ? params.messages : singleBlocks(params.messages, operation),
   };
 }
 
@@ -141,7 +161,7 @@ function singleBlocks(messages: CreateMessageRequestParams['messages'], operatio
 }
 
 export async function roots(operation: Operation): Promise<Question> {
-  need(operation, operation.client.capabilities['roots'], 'roots', { roots: {} });
+  needRoots(operation);
   return {
     method: 'roots/list',
     params: {},

@@ -1,6 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller } from '../../auth/caller.ts';
+import type { CarriedState } from '../../call/relaying.ts';
 import type { McpConfig } from '../../config/schema/mcp.ts';
 import { isObject, parseJson } from '../../codec/json.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
@@ -25,6 +26,8 @@ export interface RequestState {
   questions: Record<string, { digest: string; answer?: Record<string, unknown> }>;
   /** The keys of the effects that have run. */
   effects: string[];
+  /** Set if the questions are an upstream's. */
+  carried?: CarriedState | undefined;
 }
 
 /** What the client of a parked call carries in its place. `v` comes first, so that it shows at the start of the text. */

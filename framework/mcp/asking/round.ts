@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { AskOptions } from '../../call/context.ts';
 import { InputRequired } from '../../call/mcp-calls.ts';
+import type { CarriedState } from '../../call/relaying.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { Fields } from '../../store/store.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
@@ -19,6 +20,8 @@ const abandon = (): Promise<never> => new Promise(() => undefined);
 export class Round {
   /** The result, once the method has been stopped at a question. */
   inputRequired: InputRequired | undefined;
+  /** The `_meta` of that result. */
+  meta: object | undefined;
 
   readonly #questions: Map<string, RequestState['questions'][string]>;
   readonly #effects: Set<string>;
@@ -29,7 +32,10 @@ export class Round {
   readonly #unsaved = new Map<string, Fields>();
   /** Questions being prepared and effects being run. The round waits for them. */
   #busy = 0;
+  /** Those of them that are questions. */
+  #asking = 0;
   #suspended = false;
+  #carried: CarriedState | undefined;
 
   constructor(
     private readonly operation: Operation,
@@ -49,7 +55,32 @@ export class Round {
     return new Round(operation, await operation.endpoint.states.open(requestState, bindingOf(operation)));
   }
 
+  /** What the client has brought back for an upstream. */
+  get carried(): CarriedState | undefined {
+    return this.state?.carried;
+  }
+
+  /** Whether it has a question that may end it. */
+  get isAsking(): boolean {
+    return this.#asking > 0 || this.#open.size > 0;
+  }
+
+  /** Ends with an upstream's questions, whose answers are not ours to read or keep. */
+  handOver(
+    questions: Iterable<[string, Question]>,
+    carried: CarriedState,
+    meta: object | undefined,
+  ): Promise<never> {
+    for (const [key, { method, params }] of questions) this.#open.set(key, { method, params });
+    this.#carried = carried;
+    this.meta = meta;
+    this.#suspended = true;
+    this.operation.suspend!(this.#result());
+    return abandon();
+  }
+
   async ask(pending: Promise<Question>, options: AskOptions): Promise<unknown> {
+    this.#asking++;
     const reading = await this.#whileBusy(async () => {
       const question = await pending;
       const { method, params } = question;
@@ -62,7 +93,7 @@ export class Round {
       this.#questions.set(key, accepted ? { digest, answer } : { digest });
       if (!accepted) this.#open.set(key, { method, params });
       return accepted ? read : undefined;
-    });
+    }).finally(() => this.#asking--);
     return reading ? reading.value : abandon();
   }
 
@@ -118,6 +149,7 @@ export class Round {
         [...this.#questions].filter(([key, { answer }]) => answer ?? this.#open.has(key)),
       ),
       effects: [...this.#effects],
+      carried: this.#carried,
     };
     const store = async (): Promise<InputRequired> => {
       await Promise.all(

@@ -1,7 +1,7 @@
 import { CodecError } from '../../codec/codec-error.ts';
 import { isObject } from '../../codec/json.ts';
 import { Content, type Message } from '../../method/content.ts';
-import { dataAsText } from '../../method/returned.ts';
+import { dataAsText, RelayedPrompt } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { blockFor, conform, eachWithin, META_SHAPE, within } from '../content-blocks.ts';
 import { unknownName } from '../../transport/mcp/errors.ts';
@@ -23,6 +23,7 @@ export const getPrompt: Handler = {
 const ownMembers = (value: unknown): object => (isObject(value) && 'messages' in value ? value : {});
 
 function promptResult({ call, revision }: Operation, value: unknown): object {
+  if (value instanceof RelayedPrompt) return relayedResult(value, revision);
   const { messages, description, _meta } = asResult(value);
   const metas = messages.map((message) => message?.content instanceof Content && message.content.meta);
   const given = [...metas, within('_meta', () => conform(META_SHAPE, _meta))].filter(Boolean);
@@ -32,6 +33,26 @@ function promptResult({ call, revision }: Operation, value: unknown): object {
     messages: eachWithin('messages', messages, (message) => oneForEachPart(message, revision)).flat(),
     ...(given.length > 0 && { _meta: Object.assign({}, ...given) as object }),
   };
+}
+
+function relayedResult({ result }: RelayedPrompt, revision: Revision): object {
+  const { messages, description, _meta, resultType: _, ...others } = result;
+  const meta = within('_meta', () => conform(META_SHAPE, _meta));
+  return {
+    ...others,
+    ...(typeof description === 'string' && { description }),
+    messages: eachWithin('messages', messages as Params[], (message) => ({
+      ...message,
+      role: checkRole(message['role']),
+      content: within('content', () => blockFor(message['content'], revision, true)),
+    })),
+    ...(meta && { _meta: meta }),
+  };
+}
+
+function checkRole(role: unknown): string {
+  if (role === 'user' || role === 'assistant') return role;
+  throw CodecError.within('role', new CodecError('expected "user" or "assistant". MCP has no other role.'));
 }
 
 /** What a prompt returned, in MCP's own form, which is how prompts for the official SDK return it. */
@@ -46,8 +67,7 @@ function oneForEachPart(message: Message | undefined, revision: Revision): objec
   const isContent = typeof content === 'string' || content instanceof Content;
   if (!isContent && !(isObject(content) && 'type' in content))
     throw new TypeError('A prompt returns a string, Content, a list of { role, content }, or { messages }.');
-  if (role !== 'user' && role !== 'assistant')
-    throw CodecError.within('role', new CodecError('expected "user" or "assistant". MCP has no other role.'));
+  checkRole(role);
   const data = content instanceof Content ? dataAsText(content) : undefined;
   const blocks = isContent ? Content.of(content, ...(data === undefined ? [] : [data])).blocks : [content];
   return blocks.map((block) => ({ role, content: within('content', () => blockFor(block, revision)) }));

@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import type { ContentBlock } from '@modelcontextprotocol/server';
 import { toJsonText, toJsonValue, wellFormed } from '../../codec/json-value.ts';
-import { Content } from '../../method/content.ts';
+import { Content, relayedMembers } from '../../method/content.ts';
 import { FailedResult, interpret, joinParts } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import type { JsonSchema } from '../../schema/schema.ts';
@@ -46,30 +46,43 @@ export function toolResult({ call, revision }: Operation, returned: unknown, fai
   const tool = call.target as ServedMethod | undefined;
   const value = joinParts(returned);
   const rich = value instanceof Content;
-  const data: unknown = rich ? value.data : value;
+  const relayed = rich ? relayedMembers(value) : undefined;
+  const schema = tool?.listedOutput && tool.outputSchema;
+  let data: unknown = rich ? value.data : value;
+  // Many servers write null for a member that they leave out.
+  if (relayed && data === null && (schema?.['type'] ?? (schema ? '' : 'object')) === 'object')
+    data = undefined;
   if (types.isUint8Array(data))
     throw new TypeError('A tool returned bytes. Wrap them in Content.image, .audio or .resource.');
-  const schema = tool?.listedOutput && tool.outputSchema;
   // The text is that of what JSON holds: a bigint is its digits, with no quotes.
   const sent = toJsonValue(data);
   const json = sent === undefined ? undefined : wellFormed(JSON.stringify(sent));
   const copied = json !== undefined && !(rich && value.copy === false);
 
-  let blocks = rich ? eachWithin('content', value.blocks, (block) => blockFor(block, revision)) : [];
+  let blocks = rich
+    ? eachWithin('content', value.blocks, (block) => blockFor(block, revision, !!relayed))
+    : [];
   if (copied) blocks.push(text(typeof data === 'string' || typeof data === 'bigint' ? String(data) : json));
 
   // The notice of trimming needs an object to go in, and a result's shape must not depend on its size.
   const trimming = tool?.rules.trimming;
   const form = trimming ? { ...revision, anyOutput: false } : revision;
-  let structured = structuredContent(json, copied, schema, form, failed);
+  const structure = (kept: string | undefined): string | undefined =>
+    relayed ? kept && relayedData(kept, schema, form) : structuredContent(kept, copied, schema, form, failed);
+  let structured = structure(json);
+  const others = relayed ? membersText(relayed) : '';
   if (tool?.rules.policy?.max_result_size !== undefined) {
     const isText = copied && typeof data === 'string' && !schema;
-    const metaSize = rich && value.meta ? Buffer.byteLength(toJsonText(value.meta)) : 0;
-    const fitted = fit({ blocks, json: isText ? undefined : json, copied, metaSize }, tool, failed);
+    const metaSize =
+      (rich && value.meta ? Buffer.byteLength(toJsonText(value.meta)) : 0) + Buffer.byteLength(others);
+    const fitted = fit(
+      { blocks, json: isText ? undefined : json, copied, metaSize, isRelayed: !!relayed },
+      tool,
+      failed,
+    );
     blocks = fitted.blocks;
     if (structured !== undefined && fitted.data) {
-      const kept = structuredContent(fitted.data.json, copied, schema, form, failed)!;
-      structured = trimming!.withNotice(kept, fitted.data.notice!);
+      structured = trimming!.withNotice(structure(fitted.data.json)!, fitted.data.notice!);
     }
   }
   // Serializing one string is cheaper than serializing a list that holds it.
@@ -79,7 +92,18 @@ export function toolResult({ call, revision }: Operation, returned: unknown, fai
       ? `[{"type":"text","text":${JSON.stringify(only.text)}}]`
       : JSON.stringify(blocks);
   const rest = structured === undefined ? '' : `,"structuredContent":${structured}`;
-  return `{"content":${content}${rest}${failed ? ',"isError":true' : ''}}`;
+  return `{"content":${content}${rest}${others}${failed ? ',"isError":true' : ''}}`;
+}
+
+function membersText(members: object): string {
+  const json = JSON.stringify(members);
+  return json === '{}' ? '' : `,${json.slice(1, -1)}`;
+}
+
+/** An upstream's data need not fit its schema. It is wrapped if the listed schema is, or the revision cannot hold it. */
+function relayedData(json: string, schema: JsonSchema | undefined, revision: Revision): string {
+  const wraps = (schema && wrapsOutput(schema, revision)) || (!revision.anyOutput && json[0] !== '{');
+  return wraps ? `{"result":${json}}` : json;
 }
 
 function structuredContent(

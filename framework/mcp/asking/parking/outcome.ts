@@ -15,7 +15,7 @@ export interface Marked {
 export type Notice = Marked &
   (
     | { progress: number; total?: number | undefined; message?: string | undefined }
-    | { level: ClientLogLevel; data: unknown }
+    | { level: ClientLogLevel; data: unknown; logger?: string | undefined }
   );
 
 interface Failure {

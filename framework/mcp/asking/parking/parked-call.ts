@@ -53,6 +53,8 @@ export class ParkedCall {
   /** The `inputResponses` of the latest request. */
   #given: unknown;
   #binding: string | undefined;
+  /** The latest progress that was reported while no retry was there to get it. */
+  #missed: Notice | undefined;
   /** Questions being prepared, read or put. The next round waits for them. */
   #busy = 0;
   /** Why the client can be asked no more. */
@@ -82,17 +84,26 @@ export class ParkedCall {
     return this.#first === undefined;
   }
 
-  async ask(pending: Promise<Question>, options: AskOptions): Promise<unknown> {
+  async ask(pending: Promise<Question>, options: AskOptions, withdrawn?: AbortSignal): Promise<unknown> {
     const { answer } = await this.#whileBusy(async () => {
       const question = await pending;
-      const { key } = this.#keys.name(question, options);
+      // An upstream may put a question again under its key.
+      const own = question.isRelayed && !this.#open.has(options.key!) ? options.key : undefined;
+      const key = own ?? this.#keys.name(question, options, this.#open).key;
       const early = options.plain ? answerIn(this.#given, key) : undefined;
       const reading = early && (await question.read(structuredClone(early)));
       if (reading && reading.problem === undefined) return { answer: reading.value };
       if (this.#closed) throw this.#closed;
-      const waiting = new Promise((resolve, reject) =>
-        this.#open.set(key, { question, ends: undefined, resolve, reject }),
-      );
+      withdrawn?.throwIfAborted();
+      const waiting = new Promise((resolve, reject) => {
+        const open: OpenQuestion = { question, ends: undefined, resolve, reject };
+        this.#open.set(key, open);
+        // A client that has the question still sends its retry, which gets whatever has followed.
+        withdrawn?.addEventListener('abort', () => {
+          if (this.#open.get(key) === open) this.#open.delete(key);
+          reject(withdrawn.reason);
+        });
+      });
       return { answer: waiting };
     });
     return answer;
@@ -103,6 +114,8 @@ export class ParkedCall {
     const round = this.#round!;
     if (round.followers.size >= MAX_COPIES) return follower.settle(failure(tooManyCopies()));
     round.followers.add(follower);
+    const missed = this.#missed;
+    if (missed) this.notice(missed);
     if (round.timer === undefined) return;
     this.#given = answers;
     renewSubject(this.operation.call.incoming, follower.subject);
@@ -131,6 +144,7 @@ export class ParkedCall {
   }
 
   notice(notice: Notice): void {
+    if ('progress' in notice) this.#missed = this.#round?.followers.size ? undefined : notice;
     for (const follower of this.#round?.followers ?? []) {
       if ('level' in notice ? !reaches(notice.level, follower.level) : !follower.progress) continue;
       notice.marked ??= markedIn(this.operation.call, () => JSON.stringify(notice));
@@ -209,7 +223,8 @@ export class ParkedCall {
 
   /** A question whose answer is missing or does not fit stays open. */
   async #read(key: string, open: OpenQuestion, answers: Params): Promise<void> {
-    const given = this.#open.has(key) ? answerIn(answers, key) : undefined;
+    if (this.#open.get(key) !== open) return;
+    const given = answerIn(answers, key);
     try {
       const reading = given && (await open.question.read(structuredClone(given)));
       if (reading === undefined || reading.problem !== undefined) return;

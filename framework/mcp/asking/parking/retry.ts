@@ -47,7 +47,7 @@ export async function retry(operation: Operation, round: string, join: Join): Pr
   const hide = ({ marked }: Marked): void => marked && call.incoming.marked?.addListed(marked);
   const notice = (given: Notice): void => {
     hide(given);
-    if ('level' in given) operation.notify(given.level, given.data);
+    if ('level' in given) operation.notify(given.level, given.data, given.logger);
     else operation.progress(given.progress, given.total, given.message);
   };
   const text = await new Promise<string>((settle, reject) => {
