@@ -1,5 +1,6 @@
 // How a tool, resource or prompt appears in the lists of each revision.
 import { messageOf } from '../errors/rpc-error.ts';
+import { relayedOf } from '../method/relayed.ts';
 import type { ServedMethod } from '../method/served-method.ts';
 import type { JsonSchema } from '../schema/schema.ts';
 import { wrapOutputSchema } from '../schema/wrap-output.ts';
@@ -43,6 +44,12 @@ export function shownOptions(method: ServedMethod): ShownOptions {
 }
 
 export function describe(method: ServedMethod, revision: Revision): object {
+  const entry = fromOptions(method, revision);
+  const relayed = relayedOf(method.definition);
+  return relayed ? { ...entry, ...relayed.listed } : entry;
+}
+
+function fromOptions(method: ServedMethod, revision: Revision): object {
   const { title, description } = (method as ServedMethod<'prompt'>).definition;
   const { icons, meta, annotations } = shownOptions(method);
   const common = {

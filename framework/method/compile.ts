@@ -7,11 +7,13 @@ import type { PolicyConfig } from '../config/schema/policy.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import type { Problem } from '../errors/startup-error.ts';
 import { chooseFrom, nearest } from '../errors/suggest.ts';
+import { printable, shortened } from '../runtime/text.ts';
 import { compileSchema, type Use } from '../schema/compile.ts';
 import type { CompiledSchema, Schema } from '../schema/schema.ts';
 import type { CompleteDefinition, MethodOptions } from './definition.ts';
 import { isCallable, MethodSet } from './method-set.ts';
-import { exposedBy, policyOf } from './policy.ts';
+import { exposedBy, policyOf, sharedPolicyOf } from './policy.ts';
+import { relayedOf } from './relayed.ts';
 import { reportIdleMarks, reportSchemaWarnings, type Warn } from './schema-warnings.ts';
 import { ServedMethod, type MethodService } from './served-method.ts';
 
@@ -24,6 +26,8 @@ export interface Compilation extends CallRules {
   readonly mayChange: boolean;
   /** Whether callers may have tools of their own, which a policy may name. */
   readonly hasToolSources: boolean;
+  /** Whether an upstream may bring a tool that a policy names. */
+  readonly hasUpstreams: boolean;
   /** Collects the scopes that methods need. */
   readonly scopesInUse: Set<string>;
   /** An unknown name is reported at `key`, if there is one. */
@@ -49,15 +53,15 @@ export async function compileMethods(
   const set = new MethodSet(methods);
   checkSharedPolicies(compilation);
 
-  const { config, report, mayChange, hasToolSources } = compilation;
+  const { config, report, mayChange, hasToolSources, hasUpstreams } = compilation;
   const warn: Warn = ({ definition }, ...rest) => reportMethod(report, definition, ...rest);
   reportSchemaWarnings(methods, 'support', warn);
   for (const method of methods) reportIdleMarks(method, warn);
   const names = new Set(set.callable.map(({ name }) => name));
   for (const name of Object.keys(config.tools)) {
     if (names.has(name)) continue;
-    if (hasToolSources) {
-      // Its mistakes would otherwise show only when some caller has the tool.
+    if (hasToolSources || hasUpstreams) {
+      // Its mistakes would otherwise show only when the tool does.
       checkPolicy(config.tools[name]!, ['tools', name], compilation);
       if (config.tools[name]!.scopes?.length && lacksAuth(compilation))
         report(['tools', name, 'scopes'], NEEDS_AUTH.message, NEEDS_AUTH.fix);
@@ -78,25 +82,33 @@ export async function compileMethods(
   return set;
 }
 
-/** Reports a mistake in a method, at the key that brought it in. */
+/** Reports a mistake in a method, at the key that brought it in. An upstream's is a warning, whatever it is. */
 export function reportMethod(
   report: Report,
-  { kind, name, origin, key }: CompleteDefinition,
+  definition: CompleteDefinition,
   message: string,
   fix: string,
   severity?: Problem['severity'],
 ): void {
-  report(key, `${kind} ${name} (${origin}): ${message}`, fix, severity);
+  const { kind, name, origin, key } = definition;
+  if (!relayedOf(definition)) return report(key, `${kind} ${name} (${origin}): ${message}`, fix, severity);
+  report(key, printable(shortened(`${kind} ${name} (${origin}): ${message}`, 1000)), fix, 'warning');
 }
 
+/** Upstreams' definitions go last, so that they lose every clash. */
 function withoutDuplicates(definitions: readonly CompleteDefinition[], report: Report): CompleteDefinition[] {
   const seen = new Map<string, CompleteDefinition>();
-  return definitions.filter((definition) => {
+  const ordered = [...definitions.filter((each) => !relayedOf(each)), ...definitions.filter(relayedOf)];
+  // A policy and an RPC find a `@Method` by its bare name too.
+  const methods = new Map(definitions.flatMap((each) => (each.kind === 'method' ? [[each.name, each]] : [])));
+  return ordered.filter((definition) => {
     const { kind, name, group } = definition;
     const identities = [
       ...(kind === 'method' ? [] : [`${kind} "${name}"`]),
       ...(isCallable(kind) ? [`RPC "/${group}/${name}"`] : []),
     ];
+    if (kind === 'tool' && relayedOf(definition) && methods.has(name))
+      seen.set(identities[0]!, methods.get(name)!);
     const clash = identities.find((identity) => seen.has(identity));
     if (clash === undefined) for (const identity of identities) seen.set(identity, definition);
     else {
@@ -151,8 +163,8 @@ export async function compileMethod(
   const { config, auth, report, scopesInUse } = compilation;
   const { kind, name } = definition;
   const options: MethodOptions = definition;
-  const policy = isCallable(kind) ? policyOf(config, definition) : undefined;
-  const ownPolicy = policy && Object.hasOwn(config.tools, name) ? config.tools[name] : undefined;
+  const policy = isCallable(kind) ? policyOf(config, definition) : sharedPolicyOf(config, definition);
+  const ownPolicy = isCallable(kind) && Object.hasOwn(config.tools, name) ? config.tools[name] : undefined;
 
   const own = [...(options.scopes ?? []), ...(policy?.scopes ?? [])];
   if ((options.scopes?.length || ownPolicy?.scopes.length) && lacksAuth(compilation))

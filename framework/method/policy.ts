@@ -12,6 +12,12 @@ export function exposedBy({ key: [section, list, index] }: Pick<Named, 'key'>): 
   return section === 'mcp' && list === 'expose' && typeof index === 'number' ? index : undefined;
 }
 
+/** That of its entry alone, which is all that an upstream's prompts and resources have. */
+export function sharedPolicyOf(config: ServiceConfig, method: Pick<Named, 'key'>): PolicyConfig | undefined {
+  const shared = config.mcp?.expose[exposedBy(method) ?? -1]?.policy;
+  return shared && { enabled: true, ...shared };
+}
+
 /** The tool's own keys replace its entry's, but scopes and filters add up, so that its own cannot unprotect it. */
 export function policyOf(config: ServiceConfig, method: Named): PolicyConfig | undefined {
   const own = Object.hasOwn(config.tools, method.name) ? config.tools[method.name] : undefined;

@@ -159,11 +159,7 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
     const denial = this.denial(call.caller);
     if (denial) throw denial;
     if (!stream && (this.streams.requests || this.streams.replies)) throw onlyAsStream(this.rpcName);
-    if (policy?.rate_limit) {
-      // A call that is refused as busy does not count against the rate limit.
-      this.#refuseIfBusy();
-      await countTowardsRateLimit(this.service, this, call, policy.rate_limit);
-    }
+    if (policy?.rate_limit) await this.#countTowards(policy.rate_limit, call);
 
     let request: unknown;
     if (stream?.requests)
@@ -178,8 +174,32 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
 
     const returned = await (policy?.max_concurrent === undefined
       ? this.#run(call, request)
-      : this.#runCapped(call, request));
+      : this.#runCapped(call, () => this.#run(call, request)));
     return stream?.replies ? undefined : this.#checkResult(call, returned);
+  }
+
+  /** Applies the limits to other work that is done in its name, such as a completion. */
+  async withinLimits<T>(call: RunningCall, work: () => T | Promise<T>): Promise<T> {
+    const { policy } = this.rules;
+    if (policy?.rate_limit) await this.#countTowards(policy.rate_limit, call);
+    call.mustGoOn();
+    return policy?.max_concurrent === undefined ? work() : this.#runCapped(call, work);
+  }
+
+  #countTowards(limit: NonNullable<PolicyConfig['rate_limit']>, call: RunningCall): Promise<void> {
+    // A call that is refused as busy does not count against the rate limit.
+    this.#refuseIfBusy();
+    return countTowardsRateLimit(
+      this.service,
+      { kind: this.kind, name: this.#counted(this.name), label: this.label },
+      call,
+      limit,
+    );
+  }
+
+  /** A prompt or resource shares no count with a tool of its name. */
+  #counted(name: string): string {
+    return this.kind === 'tool' || this.kind === 'method' ? name : `${this.kind} ${name}`;
   }
 
   #check(args: unknown): Checked | Promise<Checked> {
@@ -259,14 +279,14 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
   }
 
   #refuseIfBusy(): void {
-    if ((this.service.concurrency.get(this.rpcName) ?? 0) < (this.rules.policy?.max_concurrent ?? Infinity))
-      return;
+    const running = this.service.concurrency.get(this.#counted(this.rpcName)) ?? 0;
+    if (running < (this.rules.policy?.max_concurrent ?? Infinity)) return;
     this.service.metrics.rejected('max_concurrent', this.label);
     throw frameworkError(Code.Overload, `${this.name} is busy. Retry in 1 s.`, { retryAfter: 1000 });
   }
 
   /** A call counts until its method returns, or cancelling calls would be a way around the limit. */
-  async #runCapped(call: RunningCall, args: unknown): Promise<unknown> {
+  async #runCapped<T>(call: RunningCall, work: () => T | Promise<T>): Promise<T> {
     this.#refuseIfBusy();
     this.#countRunning(1);
     let held = true;
@@ -282,7 +302,7 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
       else release();
     });
     try {
-      return await this.#run(call, args);
+      return await work();
     } finally {
       release();
     }
@@ -290,9 +310,10 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
 
   #countRunning(change: 1 | -1): void {
     const { concurrency } = this.service;
-    const count = (concurrency.get(this.rpcName) ?? 0) + change;
-    if (count > 0) concurrency.set(this.rpcName, count);
-    else concurrency.delete(this.rpcName);
+    const key = this.#counted(this.rpcName);
+    const count = (concurrency.get(key) ?? 0) + change;
+    if (count > 0) concurrency.set(key, count);
+    else concurrency.delete(key);
   }
 
   readonly #countRepair = (kind: Repair): void => {

@@ -40,6 +40,7 @@ import { Launch, type LaunchMode } from '../sources/classes/launch.ts';
 import { addVerifier } from '../sources/classes/verifier.ts';
 import { isContainerModule } from '../sources/classes/watch-bindings.ts';
 import { exposedMethods } from '../sources/expose/expose.ts';
+import { exposedUpstreams } from '../sources/expose/upstreams.ts';
 import { MemoryStore } from '../store/memory-store.ts';
 import { STORE_METHODS, type Store } from '../store/store.ts';
 import { Protocol } from '../transport/protocol.ts';
@@ -314,6 +315,7 @@ export class Assembly implements Application {
     this.#mcp.set(service, mcp);
 
     service.addSource(exposedMethods, ['mcp', 'expose']);
+    service.addSource(exposedUpstreams(service, this.mode), ['mcp', 'expose']);
     const unused = new Set(modules.map((module) => module.index));
     for (const { index: entry, exports } of modules) {
       const key = ['modules', entry];

@@ -9,6 +9,7 @@ import { compileMethod, compileMethods, reportMethod, type Compilation } from '.
 import type { CompleteDefinition } from '../method/definition.ts';
 import { MethodSet } from '../method/method-set.ts';
 import { exposedBy } from '../method/policy.ts';
+import { relayedOf } from '../method/relayed.ts';
 import { ServedMethod, type MethodInfo } from '../method/served-method.ts';
 import { withTimeout } from '../runtime/timers.ts';
 import type { ViewInput } from '../transport/protocol.ts';
@@ -37,6 +38,9 @@ const VIEW_TIMEOUT = 30_000;
 const MAX_LATER_LABELS = 1000;
 /** Those that reloads bring through `mcp.expose` are counted apart, since one backend may have thousands. */
 const MAX_LATER_EXPOSED = 50_000;
+/** Upstreams choose their own names, so these bounds hold from the start. Their resources leave room for their tools. */
+const UPSTREAM_LABELS = { upstreamTools: 2000, upstreamOthers: 500 };
+const MAX_UPSTREAM_LABEL = 128;
 /** This many fields stay hidden after the methods that marked them have gone. */
 const MAX_FORMER_FIELDS = 1000;
 /** Tools from data may mark this many fields. */
@@ -70,7 +74,7 @@ export class Generation implements Configuration, ViewInput {
 
   /** The method names that are labels, and how many more may become one. */
   #labels = new Set<string>();
-  #labelsLeft = { exposed: Infinity, others: Infinity };
+  #labelsLeft = { exposed: Infinity, others: Infinity, ...UPSTREAM_LABELS };
   readonly #scopesInUse = new Set<string>();
 
   /** It has no methods and no views until it is built. */
@@ -99,6 +103,7 @@ export class Generation implements Configuration, ViewInput {
     if (previous) {
       this.#labels = new Set(previous.#labels);
       this.#labelsLeft = {
+        ...previous.#labelsLeft,
         exposed: Math.min(previous.#labelsLeft.exposed, MAX_LATER_EXPOSED),
         others: Math.min(previous.#labelsLeft.others, MAX_LATER_LABELS),
       };
@@ -177,7 +182,8 @@ export class Generation implements Configuration, ViewInput {
       auth,
       report,
       overStdio: service.app.overStdio,
-      mayChange: service.mayChange,
+      mayChange: service.mayChangeUnder(this),
+      hasUpstreams: exposesUpstream(this),
       hasToolSources: service.toolSources.length > 0,
       scopesInUse: this.#scopesInUse,
       resolveFilter: (name, key) => service.resolveFilter(name, key ?? [], key ? report : () => undefined),
@@ -185,16 +191,26 @@ export class Generation implements Configuration, ViewInput {
     };
   }
 
-  #admitLabel({ kind, group, name, key }: CompleteDefinition): boolean {
+  #admitLabel(definition: CompleteDefinition): boolean {
+    const { kind, group, name } = definition;
     const id = `${kind} /${group}/${name}`;
     if (this.#labels.has(id)) return true;
-    const share = exposedBy({ key }) === undefined ? 'others' : 'exposed';
+    let share: 'exposed' | 'others' | keyof typeof UPSTREAM_LABELS =
+      exposedBy(definition) === undefined ? 'others' : 'exposed';
+    if (relayedOf(definition)) {
+      if (name.length > MAX_UPSTREAM_LABEL) return false;
+      share = kind === 'tool' ? 'upstreamTools' : 'upstreamOthers';
+    }
     if (this.#labelsLeft[share] === 0) return false;
     this.#labelsLeft[share]--;
     this.#labels.add(id);
     return true;
   }
 }
+
+/** Whether `mcp.expose` has an entry for an MCP server. */
+export const exposesUpstream = ({ config, backends }: Pick<Configuration, 'config' | 'backends'>): boolean =>
+  config.mcp?.expose.some(({ backend }) => backends.get(backend)?.config.protocol === 'mcp') === true;
 
 /** A mistake at `key`, which is below a service in one reading of the file. */
 export function problemAt(

@@ -137,10 +137,15 @@ export class HostedService implements MethodService {
   }
   /** Whether a source may replace its methods while the service runs. */
   get mayChange(): boolean {
-    return this.#sources.some((source) => source.mayChange);
+    return this.mayChangeUnder(this.generation);
   }
   get toolSources(): ToolSourceDefinition[] {
     return this.#sources.flatMap(({ toolSources }) => toolSources);
+  }
+
+  /** `mayChange` for a generation that may not serve yet. */
+  mayChangeUnder(generation: Configuration): boolean {
+    return this.#sources.some((source) => source.changesUnder(generation));
   }
 
   /** The log for the rest of a request, which a reload may have overtaken. */
@@ -313,6 +318,7 @@ export class HostedService implements MethodService {
     reload.onCommit(() => {
       for (const source of held) this.#refused.delete(source);
       this.#serve(next);
+      if (this.mayChange) this.changes.used = true;
     });
     stageAuth(this, next, reload);
     for (const stage of this.#reloadStages) await stage(next, reload);

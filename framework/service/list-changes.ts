@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { RELAYED, relayedOf } from '../method/relayed.ts';
 import type { ServedMethod } from '../method/served-method.ts';
 import type { Generation } from './generation.ts';
 
@@ -62,5 +63,6 @@ export function listedPartsOf({ definition, rules, inputSchema, listedOutput }: 
     run: undefined,
     complete: undefined,
     watchable: undefined,
+    [RELAYED]: relayedOf(definition)?.listed,
   };
 }

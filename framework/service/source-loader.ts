@@ -16,16 +16,13 @@ import { checkToolSources, type ToolSourceDefinition } from '../method/tool-sour
 import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
 import { withTimeout } from '../runtime/timers.ts';
 import type { Schema } from '../schema/schema.ts';
-import { problemAt, type Configuration, type Generation, type Loaded } from './generation.ts';
+import { problemAt, type Generation, type Loaded } from './generation.ts';
 import type { HostedService } from './hosted-service.ts';
-import type { MethodSource, NamedSource, SourceHost } from './source.ts';
+import type { BuiltInSource, NamedSource, Reading, SourceHost } from './source.ts';
 
 const LOAD_TIMEOUT = 30_000;
 const DATA_OPTIONS = new Set(['annotations', 'cache', 'icons', 'meta', 'redact', 'scopes']);
 const FIX = 'Correct the source, or what it connects to.';
-
-/** What a load is told of the file. Its methods may hold on to it, so it has none of a generation's earlier methods. */
-type Reading = Pick<Configuration, 'file' | 'index' | 'config' | 'backends'>;
 
 const readingOf = ({ file, index, config, backends }: Reading): Reading => ({
   file,
@@ -42,7 +39,7 @@ export class SourceLoader implements Part {
   toolSources: readonly ToolSourceDefinition[] = [];
 
   /** Made in `prepare`. */
-  #instance: MethodSource | undefined;
+  #instance: BuiltInSource | undefined;
   /** The latest load. Loads run one at a time. */
   #latest: Promise<unknown> = Promise.resolve();
   /** The load that waits for its turn. Changes that come meanwhile share it. */
@@ -88,12 +85,18 @@ export class SourceLoader implements Part {
   }
 
   get mayChange(): boolean {
-    return this.#instance?.watch !== undefined;
+    return this.changesUnder(this.service.generation);
+  }
+
+  changesUnder(reading: Reading): boolean {
+    const instance = this.#instance;
+    if (instance?.watch === undefined) return false;
+    return !this.isOfMcpKey || (instance.changesUnder?.(reading) ?? true);
   }
 
   /** Whether a reload loads it again. One that tells of its own changes need not be up for a reload to succeed. */
   get followsFile(): boolean {
-    return this.#readsFile || !this.mayChange;
+    return this.#readsFile || this.isOfMcpKey || !this.mayChange;
   }
 
   /** Waits for the loads that are under way, and lets no other begin until `released` settles. */
@@ -156,10 +159,12 @@ export class SourceLoader implements Part {
         report,
         logger: this.service.logger,
       };
+      if (this.isOfMcpKey && this.changesUnder(under)) this.#readsFile = true;
+      const args: [SourceHost, Reading?] = this.isOfMcpKey ? [host, under] : [host];
       const abandoned = new Promise<[]>((resolve) => (this.#abandonLoad = resolve));
       const given = await withTimeout(
         LOAD_TIMEOUT,
-        Promise.race([this.#instance && !this.#stopped ? this.#instance.load(host) : [], abandoned]),
+        Promise.race([this.#instance && !this.#stopped ? this.#instance.load(...args) : [], abandoned]),
       );
       if (!Array.isArray(given)) throw new TypeError('it must return a list of definitions.');
       const definitions = given.flatMap((definition, i) => this.#complete(definition, i, report) ?? []);
@@ -235,7 +240,7 @@ export class SourceLoader implements Part {
       this.service.changes,
     );
     // It may have changed between the load in `prepare` and now.
-    throwIfErrors(await this.#reload());
+    if (this.mayChange) throwIfErrors(await this.#reload());
     this.#started = true;
   }
 

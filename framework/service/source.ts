@@ -5,6 +5,7 @@ import type { Changes } from '../method/changes.ts';
 import type { MethodDefinition } from '../method/definition.ts';
 import type { ToolSourceDefinition } from '../method/tool-source.ts';
 import type { Lifecycle } from '../runtime/lifecycle.ts';
+import type { Configuration } from './generation.ts';
 
 /** What a source loads its methods with. */
 export interface SourceHost {
@@ -33,6 +34,16 @@ export interface MethodSource extends Lifecycle {
   watch?(changed: () => Promise<boolean>, changes: Changes): unknown;
   /** Tools for each caller, as `@ToolSource` gives them. It is read once, after `prepare`. */
   readonly toolSources?: readonly ToolSourceDefinition[];
+}
+
+/** What a load is told of the file. Its methods may hold on to it, so it has none of a generation's earlier methods. */
+export type Reading = Pick<Configuration, 'file' | 'index' | 'config' | 'backends'>;
+
+/** A source behind a key of `mcp`, which every service has. */
+export interface BuiltInSource extends MethodSource {
+  load(host: SourceHost, reading?: Reading): ReturnType<MethodSource['load']>;
+  /** Under any other file it counts as having no `watch`. Each reload loads it. */
+  changesUnder?(reading: Reading): boolean;
 }
 
 /** A source under the name that errors and RPC paths use. */

@@ -54,7 +54,11 @@ export function* linesOf({ tool_list: list, expose = [] }: ToolLists): Generator
     const whole = list.without_search ? `; without mcp.search, ${inWords(list.without_search)}` : '';
     yield `  tools/list: ${inWords(list)}${whole}`;
   }
-  for (const [index, { backend, offered, tools, left_out }] of expose.entries()) {
+  for (const [index, { backend, offered, tools, left_out, unchecked }] of expose.entries()) {
+    if (unchecked) {
+      yield `  expose[${index}]: not checked, since check does not reach the MCP server ${backend}. berth tools lists its tools and warns of names that it lacks`;
+      continue;
+    }
     const writes = tools.filter(({ read_only }) => !read_only).length;
     const left = left_out.length > 0 ? `; ${left_out.length} left out:` : '';
     yield `  expose[${index}]: ${tools.length} of the ${offered} methods of ${backend}, of which ${writes} may write${left}`;

@@ -31,7 +31,7 @@ export const exposeSchema = z.object({
     .array(
       z.object({
         method: text(
-          'An `operationId` or `GET /path`. In a `.proto`, `Method`, `package.Service/Method` or an alias.',
+          'An `operationId` or `GET /path`. In a `.proto`, `Method`, `package.Service/Method` or an alias. Of an MCP server, a tool.',
         ),
         name: text("The tool's name. Defaults to `prefix` and the method's.").optional(),
         description: text("Defaults to the backend's own.").optional(),
@@ -48,14 +48,23 @@ export const exposeSchema = z.object({
     critical: true,
     whenEmpty: '',
   }),
-  exclude: selector('Globs for methods to take out of what those three select.'),
+  kinds: z
+    .array(z.enum(['tools', 'prompts', 'resources']))
+    .min(1)
+    .optional()
+    .meta({
+      description: 'Of an MCP server, select from these lists alone. `resources` includes templates.',
+      critical: true,
+      whenEmpty: [],
+    }),
+  exclude: selector('Globs for methods to take out of what `include`, `tags` and `read_only` select.'),
   exclude_tags: selector('Tags whose methods are taken out too.'),
   prefix: text('Goes before each tool name that `methods` does not give.')
     .regex(/^[\w-]{1,32}$/, 'must be at most 32 letters, digits, _ and -')
     .optional(),
   policy: policySchema.omit({ enabled: true }).optional().meta({
     description:
-      "For each of its tools. A tool's own keys under `tools` replace these, but scopes and filters add up.",
+      "For each of its tools, prompts and resources. A tool's own keys under `tools` replace these, but scopes and filters add up.",
     closed: true,
   }),
   output_schema: flag("Publish an operation's reply schema as its tool's `outputSchema`.").default(false),
@@ -78,7 +87,7 @@ export const exposeSchema = z.object({
   stream: toolStreamSchema.prefault({}).describe('Bounds on the result of a method whose replies stream.'),
 });
 
-const GUARDED_KEYS = ['include', 'tags', 'read_only', 'exclude', 'exclude_tags', 'policy'];
+const GUARDED_KEYS = ['include', 'tags', 'read_only', 'kinds', 'exclude', 'exclude_tags', 'policy'];
 
 /** Whether an entry of this `mcp` has keys beside which one that is misspelt, or indented too little, exposes more. */
 export function hasGuardedEntry(mcp: YamlNode): boolean {

@@ -4,7 +4,7 @@ import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { chooseFrom, nearest } from '../../errors/suggest.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { start } from '../../runtime/text.ts';
-import type { Generation } from '../../service/generation.ts';
+import { exposesUpstream, type Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { quoted } from '../../transport/mcp/errors.ts';
 import { describe } from '../listing.ts';
@@ -159,11 +159,11 @@ export class ToolSearch {
   #checkPinned(): void {
     const { service, generation } = this;
     const names = new Set([...this.#tools, ...this.#fixed].map(({ name }) => name));
-    const hasToolSources = service.toolSources.length > 0;
+    const hasUnseen = service.toolSources.length > 0 || exposesUpstream(generation);
     for (const [i, name] of generation.config.mcp!.search.pinned.entries()) {
-      // It may be some caller's own.
-      if (names.has(name) || (hasToolSources && nearest(name, names) === undefined)) continue;
-      const severity = service.mayChange || hasToolSources ? 'warning' : 'error';
+      // It may be some caller's own, or an upstream's.
+      if (names.has(name) || (hasUnseen && nearest(name, names) === undefined)) continue;
+      const severity = service.mayChangeUnder(generation) || hasUnseen ? 'warning' : 'error';
       generation.report(
         ['mcp', 'search', 'pinned', i],
         `no tool is named "${name}"`,

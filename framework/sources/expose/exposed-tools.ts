@@ -153,6 +153,10 @@ async function offersOf(host: SourceHost, index: number): Promise<Offers | undef
     const message = `${several ? 'several backends answer to' : 'no backend is named'} "${backend}"`;
     return refuse(message, several ?? chooseFrom(backend, backends.keys()));
   }
+  // Those have a source of their own.
+  if (client.config.protocol === 'mcp') return undefined;
+  if (config.mcp!.expose[index]!.kinds)
+    report([...keyOf(index), 'kinds'], `${backend} is no MCP server, and has tools alone`, 'Remove it.');
   if (client.config.protocol === 'restful') {
     if (client.config.openapi === undefined) {
       const fix = 'Add openapi to its entry under client.service.';

@@ -33,6 +33,8 @@ export interface Offers<T extends Offer = Offer> {
   readonly all: readonly T[];
   /** By a value of `methods[].method`. */
   find(method: string): T | undefined;
+  /** Set where `find` tells namesakes apart, as it does an upstream's tool and prompt. */
+  readonly isFoundByKind?: boolean;
   /** For a backend where a glob is not to be tried on all the `names` of an offer. */
   namesFor?(offer: T, glob: string, use: 'include' | 'exclude'): readonly string[];
   /**

@@ -4,10 +4,11 @@ import type { KeyPath, Report } from '../../config/config.ts';
 import { chooseFrom } from '../../errors/suggest.ts';
 import type { Chosen, ExposeEntry, Offer, Offers } from './offers.ts';
 
+type Selectable = Omit<Offers, 'tools'>;
 type Use = 'include' | 'exclude';
 
 /** Those that it names, in its order, then the rest in the backend's. `at` is the entry's key. */
-export function select(offers: Offers, entry: ExposeEntry, at: KeyPath, report: Report): Chosen<Offer>[] {
+export function select(offers: Selectable, entry: ExposeEntry, at: KeyPath, report: Report): Chosen<Offer>[] {
   const { include, tags, read_only, exclude = [], exclude_tags = [], prefix = '' } = entry;
   const matching = (globs: readonly string[], use: Use): Map<Offer, string> => {
     const matched = new Map<Offer, string>();
@@ -44,7 +45,7 @@ export const hasPatterns = ({ include, tags, read_only }: ExposeEntry): boolean 
   include !== undefined || tags !== undefined || read_only === true;
 
 function named(
-  offers: Offers,
+  offers: Selectable,
   { backend, methods = [], prefix = '' }: ExposeEntry,
   at: KeyPath,
   excluded: ReadonlyMap<Offer, string>,
@@ -59,7 +60,7 @@ function named(
     const key = [...at, 'methods', i];
     const refuse = (message: string, fix: string): [] => (report([...key, 'method'], message, fix), []);
     const namesakes = byName.get(method) ?? [];
-    if (namesakes.length > 1) {
+    if (namesakes.length > 1 && !offers.isFoundByKind) {
       const others = namesakes.map(({ names }) => names.at(-1)!);
       return refuse(`${backend} has ${others.length} methods named "${method}"`, chooseFrom('', others));
     }
@@ -73,7 +74,7 @@ function named(
   });
 }
 
-function checkTags(offers: Offers, entry: ExposeEntry, at: KeyPath, report: Report): void {
+function checkTags(offers: Selectable, entry: ExposeEntry, at: KeyPath, report: Report): void {
   const known = new Set(offers.all.flatMap((offer) => offer.tags));
   for (const key of ['tags', 'exclude_tags'] as const) {
     for (const [i, tag] of (entry[key] ?? []).entries()) {
@@ -85,18 +86,18 @@ function checkTags(offers: Offers, entry: ExposeEntry, at: KeyPath, report: Repo
   }
 }
 
-function suggest(name: string, { all }: Offers): string {
+function suggest(name: string, { all }: Selectable): string {
   const isRoute = /^\/| /.test(name);
   return chooseFrom(name, new Set(all.map(({ names }) => names.at(isRoute ? -1 : 0)!)));
 }
 
 /** These cannot be misspelt, and provide for what a later version of the backend may add. */
-function mayMatchNothing(glob: string, { all }: Offers): boolean {
+function mayMatchNothing(glob: string, { all }: Selectable): boolean {
   const hasRoutes = all.some(({ names }) => names.at(-1)!.includes(' /'));
   return glob === '*' || (hasRoutes && /^(?:GET|HEAD|OPTIONS|POST|PUT|PATCH|DELETE|TRACE) \/?\*$/.test(glob));
 }
 
-function fixForGlob(glob: string, use: Use, offers: Offers): string {
+function fixForGlob(glob: string, use: Use, offers: Selectable): string {
   if (glob.startsWith('!')) return 'A glob cannot be negated. List what to leave out under exclude.';
   if (offers.all.some(({ tags }) => tags.includes(glob)))
     return `It is a tag. List it under ${use === 'include' ? 'tags' : 'exclude_tags'}.`;
@@ -111,13 +112,13 @@ function fixForGlob(glob: string, use: Use, offers: Offers): string {
   return `Correct or remove it. ${rule} ${suggest(glob, offers)}`;
 }
 
-const matchesOf = (glob: string, use: Use, offers: Offers): Offer[] =>
+const matchesOf = (glob: string, use: Use, offers: Selectable): Offer[] =>
   offers.all.filter((offer) =>
     (offers.namesFor?.(offer, glob, use) ?? offer.names).some((name) => matches(glob, name)),
   );
 
 /** `*` is any text, and `?` one character. A regular expression would take exponential time over many stars. */
-function matches(glob: string, name: string): boolean {
+export function matches(glob: string, name: string): boolean {
   let g = 0;
   let star = -1;
   for (let n = 0, resume = 0; n < name.length;) {

@@ -1,0 +1,59 @@
+// From what the entries of one service select to its definitions.
+import type { Report } from '../../config/config.ts';
+import type { MethodDefinition } from '../../method/definition.ts';
+import { firstFew, printable, shortened } from '../../runtime/text.ts';
+import { selections } from '../expose/selections.ts';
+import { winnersOf, type Holders } from './clashes.ts';
+import type { Exposure } from './exposure.ts';
+import { promptDefinition, toolDefinition } from './tools.ts';
+
+/** A tool that cannot be listed takes no name from another. */
+export function definitionsOf(exposures: readonly Exposure[], holders: Holders): MethodDefinition[] {
+  const made = new Map<object, MethodDefinition | undefined>();
+  const usable = exposures.map((exposure) => ({
+    ...exposure,
+    tools: exposure.tools.filter((each) => made.set(each, toolDefinition(exposure, each)).get(each)),
+    prompts: exposure.prompts.filter((each) => made.set(each, promptDefinition(exposure, each)).get(each)),
+  }));
+  const winners = new Set([...winnersOf('tool', usable, holders), ...winnersOf('prompt', usable, holders)]);
+  for (const { entry, backend, offered, lists, tools } of usable) {
+    const served = tools.filter((each) => winners.has(each));
+    selections.set(entry, {
+      backend,
+      offered,
+      tools: served.map(({ name, offer }) => ({ name, names: offer.names, read_only: offer.readOnly })),
+      left_out: [],
+      ...(lists === undefined && { unchecked: true }),
+    });
+  }
+  return [...made].flatMap(([chosen, definition]) => (winners.has(chosen) ? definition! : []));
+}
+
+/** One warning of each sort for an entry, whose upstream may have thousands of faults. */
+export function reportFaults(exposures: readonly Exposure[], report: Report): void {
+  const first = new Map<object, string>();
+  for (const { key, backend, faults, tools, prompts, resources, templates, offered } of exposures) {
+    if (faults.length > 0) {
+      const fix = 'Correct them in that server, or settle them here with prefix, methods or exclude.';
+      report(
+        key,
+        `not all of ${backend} is served as it lists it: ${firstFew(faults, '; ')}`,
+        fix,
+        'warning',
+      );
+    }
+    if (offered > 0 && [tools, prompts, resources, templates].every(({ length }) => length === 0)) {
+      const fix = 'An entry must pass each of include, kinds and read_only.';
+      report(key, `it selects none of the ${offered} entries of ${backend}`, fix, 'warning');
+    }
+    const twins = tools.flatMap(({ offer: { listed }, name, method }) => {
+      const other = first.get(listed) ?? (first.set(listed, name), name);
+      return other === name || method !== undefined
+        ? []
+        : printable(shortened(`${name} (also ${other})`, 200));
+    });
+    if (twins.length === 0) continue;
+    const message = `some tools have two names, and the policy of one does not hold for the other: ${firstFew(twins)}`;
+    report(key, message, 'Exclude them from one entry. To keep both, name them under methods.', 'warning');
+  }
+}

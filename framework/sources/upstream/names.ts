@@ -1,0 +1,20 @@
+// The names that clients know an upstream's tools and prompts by. Each depends on the prefix and the upstream's own name
+// alone, so every replica makes the same. Calls are routed by their definition, never by taking a name apart.
+import { withHash, withoutAccents } from '../../codec/openapi/arguments.ts';
+import { printable } from '../../runtime/text.ts';
+
+const MAX_LENGTH = 64;
+
+/** Separators become `_`. A name that loses anything else ends in a hash, or all names in Chinese would be one. */
+export function toolName(prefix: string, own: string): string {
+  const name = prefix + own.replace(/[./: ]/g, '_');
+  if (own !== '' && name.length <= MAX_LENGTH && !/[^\w-]/.test(name)) return name;
+  const kept = withoutAccents(own.slice(0, 4 * MAX_LENGTH)).split(/[^\w-]+/);
+  return withHash(prefix + (kept.filter(Boolean).join('_') || 'tool'), own);
+}
+
+/** People choose prompts, and no model's API sees their names, so these may have spaces and any script. */
+export function promptName(prefix: string, own: string): string {
+  const name = prefix + own;
+  return own !== '' && name.length <= MAX_LENGTH && printable(name) === name ? name : toolName(prefix, own);
+}

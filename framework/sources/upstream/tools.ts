@@ -1,0 +1,118 @@
+// An upstream's tools and prompts as definitions.
+import type { Prompt, Tool } from '@modelcontextprotocol/server';
+import { isObject } from '../../codec/json.ts';
+import type { MethodDefinition } from '../../method/definition.ts';
+import { RELAYED, type Relayed } from '../../method/relayed.ts';
+import { checkedBy } from '../../schema/compile.ts';
+import { failure } from '../../schema/issues.ts';
+import type { Checked, JsonSchema } from '../../schema/schema.ts';
+import type { Chosen } from '../expose/offers.ts';
+import { isTooDeep, shownOf, textOf, TOO_DEEP } from './entries.ts';
+import type { Exposure, UpstreamOffer } from './exposure.ts';
+import { relay } from './relay.ts';
+import { inputSchemaOf, outputSchemaOf } from './schemas.ts';
+
+/** `execution` is not passed on: the link waits for a task itself, so to a client it is an ordinary tool. */
+const TOOL_MEMBERS = ['inputSchema', 'outputSchema', 'annotations', 'execution'];
+
+/** Arguments go on as they came, with no defaults and no repairs. */
+const asSent = (shown: JsonSchema): JsonSchema =>
+  checkedBy(shown, (_use, given): Checked => {
+    const value = given ?? {};
+    return isObject(value) ? { value } : failure([{ path: [], message: 'expected an object' }]);
+  });
+
+/** A list that has not changed is not read again when another does. */
+const read = new WeakMap<Tool, { faults: string[]; parts: ReturnType<typeof partsOf> }>();
+
+function partsOf(tool: Tool, warn: (fault: string) => void) {
+  if (isTooDeep(tool)) return void warn(TOO_DEEP);
+  const input = inputSchemaOf(tool.inputSchema, warn);
+  if (input === undefined) return undefined;
+  const output = outputSchemaOf(tool.outputSchema, warn);
+  return {
+    ...shownOf(tool, TOOL_MEMBERS, warn),
+    input: asSent(input),
+    ...(output && { output: checkedBy(output, (_use, value) => ({ value })) }),
+  };
+}
+
+/** Undefined if it cannot be listed, which `exposure` is told. */
+export function toolDefinition(
+  exposure: Exposure,
+  { offer: { listed }, name, description, annotations, key }: Chosen<UpstreamOffer<Tool>>,
+): MethodDefinition<'tool'> | undefined {
+  if (!read.has(listed)) {
+    const faults: string[] = [];
+    read.set(listed, { faults, parts: partsOf(listed, (fault) => faults.push(fault)) });
+  }
+  const { faults, parts } = read.get(listed)!;
+  for (const fault of faults) exposure.warn(`tool ${listed.name}`, fault);
+  if (parts === undefined) return undefined;
+
+  const { upstream, backend } = exposure;
+  const { unknown, ...options } = parts;
+  const own = listed.annotations ?? undefined;
+  const hints = annotations ? { ...(isObject(own) && own), ...annotations } : own;
+  const relayed: Relayed = { backend, name: listed.name, listed: unknown };
+  return {
+    ...options,
+    ...(description !== undefined && { description }),
+    ...(hints !== undefined && { annotations: hints }),
+    ...{ [RELAYED]: relayed },
+    kind: 'tool',
+    name,
+    group: backend,
+    origin: `${listed.name} of ${backend}`,
+    key,
+    run: (args, ctx) => relay(upstream, ctx, 'tools/call', { name: relayed.name, arguments: args }),
+  };
+}
+
+/** Undefined if it cannot be listed, which `exposure` is told. */
+export function promptDefinition(
+  exposure: Exposure,
+  { offer: { listed }, name, description, key }: Chosen<UpstreamOffer<Prompt>>,
+): MethodDefinition<'prompt'> | undefined {
+  const { upstream, backend } = exposure;
+  const own = listed.name;
+  const warn = (fault: string): undefined => void exposure.warn(`prompt ${own}`, fault);
+  if (isTooDeep(listed)) return warn(TOO_DEEP);
+  const given: unknown = listed.arguments ?? [];
+  if (!Array.isArray(given) || !given.every((each) => isObject(each) && typeof each['name'] === 'string'))
+    return warn('its arguments are not a list of objects with names, so it is left out');
+
+  // A list, since a schema's properties would put names that are numbers first.
+  const args = given.map(({ title, description: about, required, ...rest }: Record<string, unknown>) => ({
+    ...rest,
+    title: textOf(title, "argument's title", warn),
+    description: textOf(about, "argument's description", warn),
+    required: typeof required === 'boolean' ? required : undefined,
+  }));
+  const { unknown, ...options } = shownOf(listed, ['arguments'], warn);
+  const relayed: Relayed = {
+    backend,
+    name: own,
+    listed: { ...unknown, arguments: listed.arguments ? args : undefined },
+    complete: ({ argument, context }, ctx) =>
+      upstream.request(ctx, 'completion/complete', {
+        ref: { type: 'ref/prompt', name: own },
+        argument,
+        context,
+      }),
+  };
+  return {
+    ...options,
+    ...(description !== undefined && { description }),
+    ...{ [RELAYED]: relayed },
+    kind: 'prompt',
+    name,
+    input: PROMPT_INPUT,
+    group: backend,
+    origin: `${own} of ${backend}`,
+    key,
+    run: (values, ctx) => relay(upstream, ctx, 'prompts/get', { name: own, arguments: values }),
+  };
+}
+
+const PROMPT_INPUT = asSent({ type: 'object' });

@@ -1,0 +1,98 @@
+// Follows the upstreams that one service exposes, through their changes and through reloads.
+import type { Upstream } from '../../client/mcp/upstream.ts';
+import type { KeyPath } from '../../config/config.ts';
+import type { MethodDefinition } from '../../method/definition.ts';
+import { within } from '../../runtime/timers.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import type { Reading, SourceHost } from '../../service/source.ts';
+import { checkEntries } from './check-entry.ts';
+import { holdersOf, SharedHolders } from './clashes.ts';
+import { definitionsOf, reportFaults } from './definitions.ts';
+import { exposureOf, type UpstreamEntry } from './exposure.ts';
+
+/** How long a start or a reload waits for first lists. */
+const WAIT = 5000;
+/** `berth tools`, `berth call` and tests have no use for a start without them. */
+const PATIENT_WAIT = 25_000;
+
+/** One wait for each upstream, whichever services expose it. */
+const waits = new WeakMap<Upstream, Promise<unknown>>();
+
+function entriesOf({ config, backends }: Pick<Reading, 'config' | 'backends'>): UpstreamEntry[] {
+  return (config.mcp?.expose ?? []).flatMap((entry, index) => {
+    const client = backends.get(entry.backend);
+    return client?.upstream ? { entry, index, backend: client.config.name, upstream: client.upstream } : [];
+  });
+}
+
+export class UpstreamSource {
+  readonly #followed = new Map<Upstream, () => void>();
+  readonly #shared: SharedHolders;
+
+  /** `changed` is undefined until the server starts, and nothing is opened before that. */
+  constructor(
+    private readonly service: HostedService,
+    private readonly isPatient: boolean,
+    private readonly changed: () => (() => Promise<boolean>) | undefined,
+  ) {
+    this.#shared = new SharedHolders(service);
+  }
+
+  async load({ report }: SourceHost, reading: Reading): Promise<MethodDefinition[]> {
+    const { service } = this;
+    const entries = entriesOf(reading);
+    const has = (key: KeyPath): boolean => reading.file.has(['server', 'service', reading.index, ...key]);
+    checkEntries(entries, has, report);
+
+    const isRunning = this.changed() !== undefined;
+    if (isRunning) {
+      this.follow(entries);
+      await this.#firstLists(entries, reading);
+    }
+    const stored = isRunning && this.#mayClash(entries) ? await this.#shared.read() : [];
+    const exposures = entries.map((entry) => exposureOf(entry, entry.upstream.lists, report));
+    const definitions = definitionsOf(exposures, new Map([...stored, ...holdersOf(service)]));
+    reportFaults(exposures, report);
+    for (const { lists, key, backend, upstream } of exposures) {
+      if (lists || !isRunning || upstream.isPersonal) continue;
+      const fix = 'They appear once it answers. The log says why it has not.';
+      report(key, `${backend} has not given its lists, so none of its tools is served yet`, fix, 'warning');
+    }
+    return definitions;
+  }
+
+  /** Follows the upstreams that are served now, and those that are `coming` with a reload, and no others. */
+  follow(coming: readonly UpstreamEntry[] = []): void {
+    const changed = this.changed();
+    const current = entriesOf(this.service.generation);
+    const wanted = new Set(changed ? [...current, ...coming].map(({ upstream }) => upstream) : []);
+    for (const upstream of wanted) {
+      if (this.#followed.has(upstream)) continue;
+      const follower = (): void => void changed!().then(() => this.shareNames());
+      this.#followed.set(upstream, upstream.followLists(follower));
+    }
+    for (const [upstream, unfollow] of this.#followed)
+      if (!wanted.has(upstream) && this.#followed.delete(upstream)) unfollow();
+  }
+
+  /** Tells other replicas which upstream has each name here. */
+  shareNames(): void {
+    const entries = entriesOf(this.service.generation);
+    if (!this.#mayClash(entries) || this.changed() === undefined) return;
+    const away = entries.filter(({ upstream }) => !upstream.lists).map(({ backend }) => backend);
+    this.#shared.write(new Set(away)).catch(() => undefined);
+  }
+
+  #mayClash(entries: readonly UpstreamEntry[]): boolean {
+    return this.service.app.hasSharedStore && entries.some(({ backend }) => backend !== entries[0]!.backend);
+  }
+
+  /** Services start one after another, so the first begins the wait for the upstreams of all. */
+  #firstLists(entries: readonly UpstreamEntry[], { file, config: own, backends }: Reading): Promise<unknown> {
+    const services = this.service.app.overStdio ? [own] : file.config.server.service;
+    for (const { upstream } of services.flatMap((config) => entriesOf({ config, backends })))
+      if (!waits.has(upstream))
+        waits.set(upstream, within(this.isPatient ? PATIENT_WAIT : WAIT, upstream.firstFetch()));
+    return Promise.all(entries.map(({ upstream }) => waits.get(upstream)));
+  }
+}
