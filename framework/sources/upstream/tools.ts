@@ -9,7 +9,6 @@ import type { Checked, JsonSchema } from '../../schema/schema.ts';
 import type { Chosen } from '../expose/offers.ts';
 import { isTooDeep, shownOf, textOf, TOO_DEEP } from './entries.ts';
 import type { Exposure, UpstreamOffer } from './exposure.ts';
-import { relay } from './relay.ts';
 import { inputSchemaOf, outputSchemaOf } from './schemas.ts';
 
 /** `execution` is not passed on: the link waits for a task itself, so to a client it is an ordinary tool. */
@@ -65,7 +64,7 @@ export function toolDefinition(
     group: backend,
     origin: `${listed.name} of ${backend}`,
     key,
-    run: (args, ctx) => relay(upstream, ctx, 'tools/call', { name: relayed.name, arguments: args }),
+    run: (args, ctx) => upstream.request(ctx, 'tools/call', { name: relayed.name, arguments: args }),
   };
 }
 
@@ -111,7 +110,7 @@ export function promptDefinition(
     group: backend,
     origin: `${own} of ${backend}`,
     key,
-    run: (values, ctx) => relay(upstream, ctx, 'prompts/get', { name: own, arguments: values }),
+    run: (values, ctx) => upstream.request(ctx, 'prompts/get', { name: own, arguments: values }),
   };
 }
 

@@ -20,7 +20,8 @@ const waits = new WeakMap<Upstream, Promise<unknown>>();
 
 function entriesOf({ config, backends }: Pick<Reading, 'config' | 'backends'>): UpstreamEntry[] {
   return (config.mcp?.expose ?? []).flatMap((entry, index) => {
-    const client = backends.get(entry.backend);
+    const client = backends.get(entry.backend) as
+      { upstream?: Upstream; config: { name: string } } | undefined;
     return client?.upstream ? { entry, index, backend: client.config.name, upstream: client.upstream } : [];
   });
 }
