@@ -132,6 +132,7 @@ export class RunningCall extends Context implements Call {
   #callerIsTighter = false;
   #pauses = 0;
   #pausedAt = 0;
+  #pausedTime = 0;
   #interruptHandler: ((reason: RpcError) => void) | undefined;
   #interruptChain: ((reason: RpcError) => void) | undefined;
   #onEnd: (() => void)[] | undefined;
@@ -403,6 +404,11 @@ export class RunningCall extends Context implements Call {
     this.#timer = undefined;
   }
 
+  /** The milliseconds for which its clock has been stopped so far. */
+  get pausedTime(): number {
+    return this.#pausedTime + (this.#pauses > 0 ? Date.now() - this.#pausedAt : 0);
+  }
+
   /** Stops the clock while `waiting` is pending, since waiting for a person has its own limit. */
   async pauseDeadline<T>(waiting: Promise<T>): Promise<T> {
     if (this.#pauses++ === 0) {
@@ -412,8 +418,10 @@ export class RunningCall extends Context implements Call {
     try {
       return await waiting;
     } finally {
-      if (--this.#pauses === 0 && this.#timer && this.deadline)
-        this.#setDeadline(this.deadline - this.#pausedAt);
+      if (--this.#pauses === 0) {
+        this.#pausedTime += Date.now() - this.#pausedAt;
+        if (this.#timer && this.deadline) this.#setDeadline(this.deadline - this.#pausedAt);
+      }
     }
   }
 
