@@ -68,6 +68,10 @@ export class PushStreams {
     private readonly endpoint: Endpoint,
     private readonly sessions: StoredSessions,
   ) {
+    endpoint.relay.onNotice = (scope, text) => {
+      const holder = this.#holders.get(scope);
+      holder?.streams.find(({ id }) => id === holder.newest)?.events.send(text);
+    };
     endpoint.relay.onSession = (scope, ended) => {
       if (ended) return this.end(scope!);
       for (const each of scope === undefined ? this.#holders.keys() : [scope]) {

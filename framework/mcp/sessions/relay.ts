@@ -16,6 +16,7 @@ type Signal = { v: 1; scope: string; kept?: string } & (
   | { type: 'cancel'; id: Id }
   | { type: 'answer'; response: Response }
   | { type: 'changed' }
+  | { type: 'notice'; text: string }
   | { type: 'ended' }
 );
 
@@ -42,6 +43,9 @@ interface Tracked {
 export class SessionRelay {
   /** Called when a stored session changed or ended. No scope means that any may have. */
   onSession: ((scope: string | undefined, ended: boolean) => void) | undefined;
+
+  /** Called with a notification for a session's GET stream, on every replica. */
+  onNotice: ((scope: string, text: string) => void) | undefined;
 
   readonly #tracked = new SlotList<Tracked>();
   /** `#tracked` by scope. It is made for a signal and lasts a turn, so that calls which get none do not pay for it. */
@@ -147,6 +151,10 @@ export class SessionRelay {
       const answered = this.#questions.get(`${signal.scope} ${signal.response.id}`);
       answered?.(signal.response, caller);
       return answered !== undefined;
+    }
+    if (signal.type === 'notice') {
+      this.onNotice?.(signal.scope, signal.text);
+      return false;
     }
     if (signal.type === 'ended') {
       for (const { call } of this.#callsOf(signal.scope))
