@@ -33,6 +33,6 @@ export interface Relaying {
   relayQuestion(question: UpstreamQuestion, withdrawn?: AbortSignal): Promise<Members>;
   /** Ends the request of a 2026-07-28 client with these questions. The method stops there, and runs again with the answers. */
   handOver(questions: readonly UpstreamQuestion[], carried: CarriedState, meta: unknown): Promise<never>;
-  /** Tells the client that the user is done at the page of a URL elicitation. The call may have ended. */
-  completeElicitation(id: string): void;
+  /** The function that tells the client, even after the call, that a URL elicitation is complete. Undefined if it cannot be told. */
+  completionOf(elicitationId: string): (() => void) | undefined;
 }

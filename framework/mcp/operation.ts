@@ -20,6 +20,7 @@ import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import { encodeError } from '../method/returned.ts';
 import type { ServedMethod } from '../method/served-method.ts';
 import { every } from '../runtime/timers.ts';
+import { completionOf } from './asking/completion.ts';
 import { answersOf } from './asking/keys.ts';
 import { askLive } from './asking/live.ts';
 import type { ParkedCall } from './asking/parking/parked-call.ts';
@@ -289,9 +290,8 @@ export class Operation implements Conversation {
     return (this.round ??= new Round(this)).handOver(put, carried, isObject(meta) ? meta : undefined);
   }
 
-  completeElicitation(elicitationId: string): void {
-    if (this.session && !this.finished)
-      this.reply.send(requestText('notifications/elicitation/complete', { elicitationId }));
+  completionOf(elicitationId: string): (() => void) | undefined {
+    return completionOf(this, elicitationId);
   }
 
   #waitFromNowOn(): void {

@@ -26,6 +26,8 @@ export interface Party {
    * `errorMember` of the rejection is the upstream's answer.
    */
   ask(question: UpstreamQuestion, withdrawn?: AbortSignal): Promise<Params>;
+  /** The function that tells the client, even after the call, that a URL elicitation is complete, if it can be told. */
+  completionOf(elicitationId: string): (() => void) | undefined;
 }
 
 /** Questions of one request that may be open together. */
@@ -71,6 +73,10 @@ class CallParty implements Party {
 
   ask(question: UpstreamQuestion, withdrawn?: AbortSignal): Promise<Params> {
     return this.#context.runInAsyncScope(() => this.#ask(question, withdrawn));
+  }
+
+  completionOf(elicitationId: string): (() => void) | undefined {
+    return this.conversation.completionOf(elicitationId);
   }
 
   async #ask(question: UpstreamQuestion, withdrawn: AbortSignal | undefined): Promise<Params> {

@@ -210,6 +210,7 @@ class RisingProgress implements Party {
   readonly wantsProgress = true;
   readonly log: Party['log'] = (...notice) => this.party.log(...notice);
   readonly ask: Party['ask'] = (...question) => this.party.ask(...question);
+  readonly completionOf: Party['completionOf'] = (id) => this.party.completionOf(id);
 
   nextRound(): void {
     this.#offset = undefined;

@@ -51,6 +51,11 @@ export async function relay(
       { upstream: upstream.name, state: needs.state },
       needs.meta,
     );
+  // It holds what was meant for another call.
+  if (result['resultType'] === 'input_required')
+    throw new TypeError(
+      `A client filter of ${upstream.name} returned an input_required result of an earlier request.`,
+    );
   if (method === 'tools/call') return toolResult(result, upstream);
   if (method !== 'prompts/get') return result;
   if (!Array.isArray(result['messages']) || !result['messages'].every(isMessage))
