@@ -4,7 +4,7 @@ server:
   service:
     - name: trpc.berth.conformance.Mcp
       ip: 127.0.0.1
-      port: ${PORT}
+      port: 0
       protocol: http_no_protocol
       timeout: 30000
       modules: [./fixture/*.ts]

@@ -17,8 +17,11 @@ const CACHE = join(HERE, '.cache');
 const timeout = 120_000;
 
 export interface Step {
+  /** The gateway's drivers also take `listen`, for changes of the tools, and `hear`, which waits for the notification `name`. */
   method: string;
-  params?: { name?: string; uri?: string; arguments?: object };
+  params?: { name?: string; uri?: string; arguments?: object; [more: string]: unknown };
+  /** The call is cancelled at its first progress. */
+  cancel?: boolean;
   /** What the user says to each question, by its message. */
   answers?: Record<string, object>;
 }
@@ -28,6 +31,8 @@ export interface Outcome {
   result?: any;
   error?: string;
   progress?: number[];
+  /** The `data` of log messages, from `info` up. */
+  logs?: unknown[];
 }
 
 export interface Report {
@@ -37,9 +42,10 @@ export interface Report {
 }
 
 export interface Target {
-  transport: 'sse' | 'http';
+  transport: 'sse' | 'http' | 'stdio';
   /** `legacy` begins with `initialize`, and `auto` with `server/discover`. */
   era: 'legacy' | 'auto';
+  /** For stdio, the JSON of the command's words. */
   url: string;
 }
 
@@ -47,7 +53,7 @@ export interface Target {
 export type Driver = (target: Target, steps: Step[]) => Promise<Report>;
 
 /** A program that takes the target and the steps, prints the outcomes, and logs to stderr. */
-function program(command: string, ...args: string[]): Driver {
+export function program(command: string, ...args: string[]): Driver {
   return async ({ transport, era, url }, steps) => {
     const { code, stdout, stderr } = await run(
       command,
@@ -66,9 +72,8 @@ export async function mcpGo(): Promise<Driver> {
   return program(binary);
 }
 
-export async function python(version: string): Promise<Driver> {
-  const pins = join(HERE, `python/mcp-${version}.txt`);
-  const venv = join(CACHE, `python-${version}`);
+/** The interpreter of a virtual environment that has these requirements. */
+export async function pythonWith(pins: string, venv: string): Promise<string> {
   const interpreter = join(venv, 'bin/python');
   await installOnce(pins, venv, async () => {
     await outputOf('python3', ['-m', 'venv', '--clear', venv], { timeout: INSTALL_TIMEOUT });
@@ -76,7 +81,14 @@ export async function python(version: string): Promise<Driver> {
       timeout: INSTALL_TIMEOUT,
     });
   });
-  return program(interpreter, join(HERE, 'python/client.py'));
+  return interpreter;
+}
+
+export const PYTHON_CLIENT = join(HERE, 'python/client.py');
+
+export async function python(version: string): Promise<Driver> {
+  const pins = join(HERE, `python/mcp-${version}.txt`);
+  return program(await pythonWith(pins, join(CACHE, `python-${version}`)), PYTHON_CLIENT);
 }
 
 /** The Inspector's CLI makes one request and exits, so each step is a process. */
