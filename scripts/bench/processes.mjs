@@ -41,10 +41,14 @@ export function launch(command, args, env, stdio) {
   return child;
 }
 
+/** Among a server's arguments, it stands for the port. */
+export const PORT = '<port>';
+
 /** Resolves once the server accepts connections. */
 export async function startServer({ command = process.execPath, args, env }, ipc = false) {
   const [port, adminPort] = [await freePort(), await freePort()];
-  const child = launch(command, args, { PORT: port, ADMIN_PORT: adminPort, ...env }, [
+  const filled = args.map((arg) => (arg === PORT ? String(port) : arg));
+  const child = launch(command, filled, { PORT: port, ADMIN_PORT: adminPort, ...env }, [
     'ignore',
     'ignore',
     'inherit',

@@ -8,12 +8,14 @@ import { documentCosts } from './documents.mjs';
 import { filesOfCall, sessionHeap, STDIO, timeToAnswer } from './footprint.mjs';
 import { growth } from './growth.mjs';
 import { CONNECTIONS, measure, openWires } from './load.mjs';
-import { berth, here, scratch, startServer } from './processes.mjs';
+import { berth, here, PORT, scratch, startServer } from './processes.mjs';
 
 const { values: options } = parseArgs({
   options: {
     rounds: { type: 'string', default: '15' },
     seconds: { type: 'string', default: '1' },
+    // Counted in calls, so that a slow server's code gets as hot as a fast one's.
+    'warm-up': { type: 'string', default: '20000' },
     // A comma-separated choice among the servers below, `heap`, `files`, `start`, `growth` and `documents`.
     only: { type: 'string' },
   },
@@ -24,13 +26,11 @@ const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.le
 const succeeds = (command, args, cwd) =>
   spawnSync(command, args, { cwd, stdio: ['ignore', 2, 2] }).status === 0;
 
-/** Counted in calls, so that a slow server's code gets as hot as a fast one's. */
-const WARM_UP_CALLS = 20_000;
-
 const backend =
   (wanted('proxy') || wanted('berth-exposed')) &&
   (await startServer({ args: [here('servers/rest-backend.mjs')] }));
 const behind = { BACKEND_PORT: backend.port, DOCUMENT: `http://127.0.0.1:${backend.port}/openapi.json` };
+const CHILD = { NODE: process.execPath, CHILD: here('peers/sdk-stdio.mjs') };
 
 const SERVERS = {
   floor: { args: [here('servers/floor.mjs')], wires: ['2026', '2025'] },
@@ -45,6 +45,22 @@ const SERVERS = {
     textOnly: true,
     floor: 'proxy',
   },
+  'mcp-proxy': {
+    args: [
+      here('peers/node_modules/mcp-proxy/dist/bin/mcp-proxy.mjs'),
+      ...['--host', '127.0.0.1', '--no-tunnel', '--port', PORT, '--', CHILD.NODE, CHILD.CHILD],
+    ],
+    wires: ['2026', '2025'],
+    floor: 'mcp-proxy',
+    peer: true,
+  },
+  'berth-gateway': {
+    args: berth('serve', 'gateway.yaml'),
+    env: CHILD,
+    wires: ['2026', '2025'],
+    floor: 'mcp-proxy',
+    peer: true,
+  },
   sdk: { args: [here('peers/sdk.mjs')], wires: ['2026', '2025'], peer: true },
   'mcp-lite': { args: [here('peers/mcp-lite.mjs')], wires: ['2025'], peer: true },
   fastmcp: { args: [here('peers/fastmcp.mjs')], wires: ['2025'], peer: true },
@@ -55,7 +71,7 @@ let names = Object.keys(SERVERS).filter(wanted);
 const needsPeers = names.some((name) => SERVERS[name].peer) || wanted('heap') || wanted('start');
 if (
   needsPeers &&
-  !existsSync(here('peers/node_modules')) &&
+  !existsSync(here('peers/node_modules/mcp-proxy')) &&
   !succeeds('npm', ['ci', '--ignore-scripts'], here('peers'))
 ) {
   throw new Error('The peers could not be installed. Without them: npm run bench -- --only floor,berth');
@@ -82,7 +98,7 @@ for (const name of names) {
 }
 console.error('Warming up');
 for (const found of cases) {
-  while (found.sent < WARM_UP_CALLS) await turn(found, 1);
+  while (found.sent < Number(options['warm-up'])) await turn(found, 1);
 }
 for (let round = 1; round <= rounds && cases.length > 0; round++) {
   console.error(`Round ${round} of ${rounds}`);
@@ -101,17 +117,15 @@ console.log(
 const figure = (found, key) => median(found.results.map((result) => result[key]));
 if (cases.length > 0)
   console.log(
-    '| server | wire | CPU per call (µs) | times the floor | calls a second | p99 (ms) |\n|---|---|--:|--:|--:|--:|',
+    '| server | wire | CPU per call (µs) | against | times that | calls a second | p99 (ms) |\n|---|---|--:|---|--:|--:|--:|',
   );
 for (const found of cases) {
-  const floor = cases.find(({ name, wire }) =>
-    SERVERS[found.name].floor
-      ? name === SERVERS[found.name].floor
-      : name === 'floor' && wire === (found.wire === 'trpc' ? '2025' : found.wire),
-  );
+  const floors = cases.filter(({ name }) => name === (SERVERS[found.name].floor ?? 'floor'));
+  const floor = floors.find(({ wire }) => wire === found.wire) ?? floors.at(-1);
   const ratio = floor ? (figure(found, 'cpu') / figure(floor, 'cpu')).toFixed(2) : '';
   const cells = [
     figure(found, 'cpu').toFixed(0),
+    floor?.name ?? '',
     ratio,
     figure(found, 'rate').toFixed(0),
     figure(found, 'p99').toFixed(1),
