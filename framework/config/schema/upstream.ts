@@ -21,6 +21,12 @@ export const upstreamSchema = z
     ).default(32),
     idle_timeout: duration('Such a connection is closed after this long without use.', 1).default(600_000),
     connect_timeout: duration('Limit on starting the child and on the handshake.', 1).default(30_000),
+    start_wait: duration(
+      'How long a start or a reload waits for its first lists, before going on without them. Defaults to 5 s.',
+      0,
+    )
+      .max(25_000)
+      .optional(),
     required: flag('The server is not ready while this upstream is down.').default(false),
     relay: z
       .array(z.enum(['elicitation', 'sampling', 'roots']))
