@@ -76,7 +76,7 @@ export class Decoder {
       const filled = node.parts && !shape.goOnly ? this.withFiles(node, shape, place) : node;
       const unset = filled.text === '' && node.unset.length > 0;
       if (place.faulty) return undefined;
-      if (unset || node.value === null || (filled.text === '' && !free)) {
+      if (unset || node.value === null || (filled.text === '' && !free && !shape.verbatim)) {
         this.empty.add(place);
         return unset ? undefined : structuredClone(shape.whenEmpty);
       }
@@ -87,7 +87,7 @@ export class Decoder {
     this.report(
       place,
       `expected ${what}, but found ${FOUND[node.kind]}`,
-      node.kind === 'list' ? fixForList(shape, fix) : fix,
+      node.kind === 'list' ? fixForList(shape, fix) : (shape.ifSingle ?? fix),
     );
     return undefined;
   }
@@ -146,6 +146,8 @@ export class Decoder {
     for (const [index, item] of node.items.entries()) {
       const child = place.below(index, item);
       const value = this.decode(item, shape.rest ?? FREE, child, shape);
+      if (item.kind === 'scalar' && item.value === null && shapeOf(shape.rest ?? FREE).verbatim)
+        this.report(child, 'YAML reads this item as nothing', 'Put it in quotes. For ~, write ${HOME}.');
       place.faulty ||= child.faulty;
       place.note ??= shape.kind === 'list' && item.kind === 'scalar' ? child.note : undefined;
       if (value === undefined && shape.kind !== 'free') continue;

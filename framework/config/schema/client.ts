@@ -42,10 +42,18 @@ const backendSchema = z
     reply_headers: names(
       "Headers of a `restful` backend's replies that its tools show, such as `X-Total-Count`.",
     ).optional(),
-    command: names(
-      'The program of an `mcp` backend over stdio, then its arguments. No shell reads it.',
-    ).optional(),
-    env: z.record(z.string(), secret('Its value.')).optional().describe('Variables for that program.'),
+    command: z
+      .array(z.string().meta({ verbatim: true }))
+      .meta({
+        description: 'The program of an `mcp` backend over stdio, then its arguments. No shell reads it.',
+        critical: true,
+        ifSingle: 'No shell reads it, so write [program, argument, ...], with an item for each argument.',
+      })
+      .optional(),
+    env: z
+      .record(z.string(), secret('Its value.').meta({ verbatim: true }))
+      .optional()
+      .describe('Variables for that program.'),
     cwd: critical("The folder that it runs in. Defaults to the file's.").optional(),
     mcp: upstreamSchema.optional(),
     credentials: credentialsSchema.optional(),

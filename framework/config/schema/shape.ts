@@ -15,6 +15,8 @@ export interface Marks {
   ownToReplica?: boolean;
   whenEmpty?: unknown;
   ifList?: string;
+  ifSingle?: string;
+  verbatim?: boolean;
   aliases?: Record<string, string>;
   fallback?: string;
   builtIn?: () => z.ZodType;
