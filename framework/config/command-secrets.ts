@@ -30,7 +30,7 @@ export function secretsInValue(value: string): string[] {
 export function maskCommand(
   command: readonly string[],
   found: (secret: string) => void,
-  isSecret?: (at: number) => boolean,
+  isSecret?: (at: number, value: string) => boolean,
 ): string[] {
   const hide = (secret: string): string => {
     if (secret !== REDACTED) secretsInValue(secret).forEach((part) => found(part));
@@ -47,7 +47,7 @@ export function maskCommand(
       ? name + maskTarget(value, hide)
       : maskNamed(maskUrlCredentials(argument, hide), hide);
     for (const word of masked.match(/[\w.-]{20,}/g) ?? []) if (maskTokens(word) !== word) hide(word);
-    return isSecret?.(at) && value !== '' ? name + hide(value) : maskTokens(masked);
+    return isSecret?.(at, value) && value !== '' ? name + hide(value) : maskTokens(masked);
   });
 }
 

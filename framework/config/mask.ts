@@ -2,12 +2,18 @@ import { unescape } from 'node:querystring';
 import type { z } from 'zod';
 import { isSecretKey, maskUrlCredentials, REDACTED } from '../redact/secrets.ts';
 import { maskTarget } from '../redact/target.ts';
+import { isPlainWord, maskCommand, secretsInValue } from './command-secrets.ts';
 import type { Config } from './config.ts';
 import { secretsOf } from './credential-values.ts';
 import type { Place } from './place.ts';
 import { fileSchema } from './schema/file.ts';
 import { FREE, shapeOf } from './schema/shape.ts';
 import { inPieces, type SecretFiles } from './secret-files.ts';
+
+const COMMAND = /^client\.service\[\d+]\.command$/;
+const VARIABLE = /^client\.service\[\d+]\.env\.(.+)$/;
+/** A URL with more than a short path may have its key there. */
+const PATH_OR_URL = /^(?:\.{0,2}\/[\w./@-]*|[A-Z]:\\.*|https?:\/\/[\w.:-]+[a-z/]{0,16})$/;
 
 /** A copy of the configuration without its secrets, and those secrets. */
 export function maskConfig(
@@ -23,6 +29,8 @@ export function maskConfig(
   function mask(value: unknown, schema: z.ZodType, insideSecret: boolean, place: Place | undefined): unknown {
     const shape = shapeOf(schema);
     const secret = insideSecret || shape.secret === true;
+    if (Array.isArray(value) && COMMAND.test(place?.key ?? ''))
+      return maskArguments(value as string[], place!);
     if (Array.isArray(value))
       return value.map((item, i) => mask(item, shape.rest ?? FREE, secret, place?.children.get(i)));
     if (shape.single) return mask(value, shape.rest!, secret, place);
@@ -43,6 +51,12 @@ export function maskConfig(
       return Object.fromEntries(entries);
     }
     if (secret && value !== '' && (typeof value === 'string' || typeof value === 'number')) {
+      const [, variable] = VARIABLE.exec(place?.key ?? '') ?? [];
+      if (variable !== undefined) {
+        if (isSecretKey(variable) || !isPlainWord(String(value)))
+          for (const part of secretsInValue(String(value))) secrets.add(part);
+        return REDACTED;
+      }
       // Among a backend's credentials are values such as an API's version, which logs may show.
       if (!/^client\.service\[\d+]\.credentials\./.test(place?.key ?? '')) secrets.add(String(value));
       return REDACTED;
@@ -58,6 +72,17 @@ export function maskConfig(
     const hidden = files.hideValue(value);
     if (hidden !== value) return hide(hidden);
     return isFromFile ? REDACTED : masked;
+  }
+
+  /** Nothing tells what `-k ${KEY}` is, so what a variable gives is taken for a secret unless it is a path or a word. */
+  function maskArguments(command: string[], place: Place): string[] {
+    const isSecret = (at: number, value: string): boolean => {
+      const { hasVariable, secrets: fromFiles } = place.at(at);
+      return (
+        fromFiles.length > 0 || (hasVariable && at > 0 && !isPlainWord(value) && !PATH_OR_URL.test(value))
+      );
+    };
+    return maskCommand(command, (secret) => secrets.add(secret), isSecret).map((shown) => files.hide(shown));
   }
 
   return { masked: mask(config, fileSchema, false, root), secrets: [...secrets].flatMap(inPieces) };

@@ -138,7 +138,9 @@ export class Lists {
       this.#take(list, fetched);
     }
     list.failures = fetched && !fetched.failure ? 0 : list.failures + 1;
-    list.due = Math.min(list.due, performance.now() + this.#lifetime(list, fetched?.ttl));
+    // The specification demands jitter of a client that polls.
+    const lifetime = this.#lifetime(list, fetched?.ttl) * (1 - Math.random() / 10);
+    list.due = Math.min(list.due, performance.now() + lifetime);
     this.#arm(list);
     if (this.#lists.some(({ isFetching }) => isFetching))
       this.#gathering ??= setTimeout(() => this.#publish(), GATHER).unref();

@@ -7,6 +7,7 @@ import { isSecretKey } from '../../../redact/secrets.ts';
 
 /** Hiding these would only garble the child's own log. */
 const SETTING = /^(?:.{0,3}|true|false|none|info|warn|error|debug|trace)$/is;
+const LIKE_A_KEY = /^(?=.*\d)(?=.*[a-z])[\w+=-]{12,}$/i;
 const MAX_DEPTH = 16;
 
 export class ChildSecrets {
@@ -16,7 +17,11 @@ export class ChildSecrets {
   constructor({ command = [], env = {} }: BackendConfig) {
     const secrets: string[] = [];
     const words: string[] = [];
-    maskCommand(command, (secret) => secrets.push(secret));
+    maskCommand(
+      command,
+      (secret) => secrets.push(secret),
+      (at, value) => at > 0 && LIKE_A_KEY.test(value),
+    );
     for (const [name, value] of Object.entries(env)) {
       if (value === '' || (SETTING.test(value) && (value.length < 2 || !isSecretKey(name)))) continue;
       (isPlainWord(value) && !isSecretKey(name) ? words : secrets).push(...secretsInValue(value));
