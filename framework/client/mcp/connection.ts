@@ -43,8 +43,14 @@ export interface ConnectionSetup {
   notified(method: string, params: Params): void;
   /** Such notifications may have been missed. */
   gap(): void;
-  /** It takes no more requests. Called once, and not after `close`. */
+  /** It takes no more requests, and closes itself once those that run have ended. Called once, and not after `close`. */
   lost(error: RpcError): void;
+  /** In place of `lost` when nothing is wrong with the upstream: this connection holds what is one caller's. */
+  spent?(): void;
+  /** A question of the upstream was refused, since no one client is known to own it. */
+  refused?(method: string): void;
+  /** Stops `connect`. */
+  readonly signal?: AbortSignal | undefined;
 }
 
 export interface Connection extends Dialect {
@@ -57,8 +63,13 @@ export interface Connection extends Dialect {
    * with `UpstreamError`, with `NotDelivered` if it may be sent again, or with another `RpcError`.
    */
   request(request: UpstreamRequest): Promise<Params>;
-  /** From now on it tells `notified` of list changes, and of updates of just these resources. */
-  watch(uris: ReadonlySet<string>): void;
+  /**
+   * From now on it tells `notified` of list changes, and of updates of these resources. Resolves once the upstream has
+   * confirmed that, or after two seconds. It never rejects.
+   */
+  watch(uris: ReadonlySet<string>): Promise<void>;
+  /** Resolves once its child or session has ended, whoever ended it. */
+  readonly closed: Promise<void>;
   /** It never rejects. */
   close(): Promise<void>;
 }

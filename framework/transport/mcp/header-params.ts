@@ -82,6 +82,23 @@ function compare(sent: string | string[] | undefined, value: unknown): string | 
   return matches ? undefined : 'does not match';
 }
 
+/** The headers that mirror `args`. A value of a type that has no header form is left for the server to refuse. */
+export function mirroredHeaders(params: readonly HeaderParam[], args: unknown): Record<string, string> {
+  const headers: Record<string, string> = {};
+  for (const { header, path } of params) {
+    const value = path.reduce(member, args);
+    if (value !== undefined && typeof value !== 'object')
+      headers[header] = encodeHeaderValue(String(value as string));
+  }
+  return headers;
+}
+
+export function encodeHeaderValue(text: string): string {
+  const isPlain =
+    FIELD_VALUE.test(text) && text === text.trim() && !(text.startsWith(PREFIX) && text.endsWith(SUFFIX));
+  return isPlain ? text : PREFIX + Buffer.from(text).toString('base64') + SUFFIX;
+}
+
 /** The text that a header stands for, or undefined when it holds invalid characters or malformed Base64. */
 export function decodeHeaderValue(value: string): string | undefined {
   if (!FIELD_VALUE.test(value)) return undefined;

@@ -1,11 +1,24 @@
 // The JSON-RPC envelope, in and out.
+import { randomUUID } from 'node:crypto';
 import type { RpcError } from '../../errors/rpc-error.ts';
 import { unicodeEscape } from '../../runtime/text.ts';
-import { noteQuoted } from '../../schema/numbers.ts';
+import { noteQuoted, wasNumber } from '../../schema/numbers.ts';
 import { wellFormed } from '../../codec/json-value.ts';
 import { isObject, parseJson } from '../../codec/json.ts';
 import { errorMember, invalidRequest, parseError, type McpError } from './errors.ts';
 import { META, REVISIONS, type Revision } from './revisions.ts';
+
+/** Lowest first. */
+export const LOG_LEVELS = [
+  'debug',
+  'info',
+  'notice',
+  'warning',
+  'error',
+  'critical',
+  'alert',
+  'emergency',
+] as const;
 
 export type Id = string | number;
 export type Params = Record<string, unknown>;
@@ -129,6 +142,28 @@ function oneLine(json: string): string {
   return json.replace(LINE_BREAKS, unicodeEscape);
 }
 
+const NUMBER = /^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?$/;
+/** A string that may have been a number too wide for a double. */
+const MAY_BE_QUOTED = /"-?\d(?:[\d.]{15}|[\d.]*[eE][\d+-]\d\d)/;
+
+/** `JSON.stringify`, but a bigint is written as a number, and so is a string that `parseMessages` made of one. */
+export function exactJson(value: object): string {
+  try {
+    const json = JSON.stringify(value);
+    if (!MAY_BE_QUOTED.test(json)) return json;
+  } catch {
+    // Unless a bigint was the cause, it is thrown again below.
+  }
+  const mark = randomUUID();
+  const marked = JSON.stringify(value, function (this: object, key: string, member: unknown) {
+    const isNumber =
+      typeof member === 'bigint' ||
+      (typeof member === 'string' && wasNumber(this, key) && NUMBER.test(member));
+    return isNumber ? `${mark}${member}${mark}` : member;
+  });
+  return marked.replaceAll(`"${mark}`, '').replaceAll(`${mark}"`, '');
+}
+
 export function resultText(id: Id, resultJson: string): string {
   return oneLine(`{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":${wellFormed(resultJson)}}`);
 }
@@ -136,9 +171,9 @@ export function resultText(id: Id, resultJson: string): string {
 /** Without an id, JSON-RPC wants null and MCP wants none; MCP's clients refuse null. */
 export function errorText(id: Id | undefined, error: RpcError): string {
   const head = id === undefined ? '' : `"id":${JSON.stringify(id)},`;
-  return oneLine(`{"jsonrpc":"2.0",${head}"error":${wellFormed(JSON.stringify(errorMember(error)))}}`);
+  return oneLine(`{"jsonrpc":"2.0",${head}"error":${wellFormed(exactJson(errorMember(error)))}}`);
 }
 
 export function requestText(method: string, params: unknown, id?: Id): string {
-  return oneLine(wellFormed(JSON.stringify({ jsonrpc: '2.0', id, method, params })));
+  return oneLine(wellFormed(exactJson({ jsonrpc: '2.0', id, method, params })));
 }

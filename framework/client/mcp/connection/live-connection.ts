@@ -1,0 +1,353 @@
+// A connection after its handshake.
+import { AsyncResource } from 'node:async_hooks';
+import type { ClientLogLevel } from '../../../call/context.ts';
+import { isObject } from '../../../codec/json.ts';
+import { callerGone, Code, frameworkError, type RpcError } from '../../../errors/rpc-error.ts';
+import { member } from '../../../schema/references.ts';
+import { Timer, within } from '../../../runtime/timers.ts';
+import { quoted } from '../../../transport/mcp/errors.ts';
+import { LOG_LEVELS, type Params, type Request } from '../../../transport/mcp/messages.ts';
+import { META, type Revision } from '../../../transport/mcp/revisions.ts';
+import { NotDelivered, type Transport } from '../channel.ts';
+import type { Connection, ConnectionSetup, UpstreamRequest } from '../connection.ts';
+import { MAX_QUESTIONS, type Party } from '../party.ts';
+import { URL_REQUIRED } from '../rounds.ts';
+import { UpstreamError } from '../upstream.ts';
+import { UrlElicitations } from '../url-elicitations.ts';
+import { Calls, type Doubt, type Flight, type Sender } from './calls.ts';
+import { Mirroring } from './headers.ts';
+import type { JsonRpc } from './json-rpc.ts';
+import { paramsOf } from './outgoing.ts';
+import { Questions } from './questions.ts';
+import { needsTask, runTask } from './task.ts';
+import { Watch } from './watch.ts';
+
+const CHANGE = /^notifications\/(?:(?:tools|prompts|resources)\/list_changed|resources\/updated)$/;
+const MAX_CHANGES_PER_SECOND = 1000;
+/** How long a call waits for the answer to `logging/setLevel`. */
+const LEVEL_WAIT = 1000;
+const ADVICE_INTERVAL = 60_000;
+const OWNER = Symbol('owner');
+
+const ADVICE = {
+  question: "a question of the upstream was refused, since it may be another client's",
+  log: "a log message of the upstream was dropped, since it may be another client's",
+  roots: "the shared connection is replaced, since the upstream holds one client's roots",
+};
+
+/** What the handshake found. */
+export interface Greeting {
+  readonly revision: Revision;
+  readonly capabilities: Params;
+  readonly serverInfo: Params | undefined;
+  /** The id of the ping that followed `initialize`. */
+  readonly settledBy?: number;
+  readonly ignoresPing?: boolean;
+}
+
+export class LiveConnection implements Connection, Sender {
+  readonly transport: Transport;
+  readonly revision: Revision;
+  readonly capabilities: Params;
+  readonly serverInfo: Params | undefined;
+  readonly closed: Promise<void>;
+  readonly calls: Calls;
+  running = 0;
+
+  readonly #scope = new AsyncResource('BerthUpstreamConnection');
+  readonly #questions: Questions;
+  readonly #watch: Watch;
+  /** The request that shows it to be alive. */
+  readonly #probe: string;
+  readonly #mirroring: Mirroring | undefined;
+  #urls: UrlElicitations | undefined;
+  readonly #advised = new Map<string, number>();
+  #onClosed!: (closing: Promise<void>) => void;
+  /** Why it takes no more requests. */
+  #ended: string | undefined;
+  #check: Timer | undefined;
+  /** In 2025, the place in `LOG_LEVELS` of the lowest level that any caller has wanted. */
+  #level: number;
+  #levelChange: Promise<unknown> | undefined;
+  #changes = 0;
+
+  constructor(
+    private readonly setup: ConnectionSetup,
+    readonly rpc: JsonRpc,
+    { revision, capabilities, serverInfo, settledBy = 0, ignoresPing }: Greeting,
+  ) {
+    this.transport = rpc.channel.transport;
+    this.revision = revision;
+    this.capabilities = capabilities;
+    this.serverInfo = serverInfo;
+    this.closed = new Promise((resolve) => (this.#onClosed = resolve));
+    this.#probe = revision.stateless ? 'server/discover' : ignoresPing ? 'tools/list' : 'ping';
+    this.#level = !revision.stateless && capabilities['logging'] ? Infinity : 0;
+    this.calls = new Calls(setup.owner !== undefined);
+    this.#questions = new Questions({
+      setup,
+      rpc,
+      calls: this.calls,
+      settledBy,
+      doubted: (doubt) => this.#doubted(doubt),
+      asking: (party, params) => this.#giveUrl(party, params),
+    });
+    const toolsChanged = (): void =>
+      this.#scope.runInAsyncScope(() => this.#changed('notifications/tools/list_changed', {}));
+    if (revision.stateless && this.transport !== 'stdio') this.#mirroring = new Mirroring(this, toolsChanged);
+    this.#watch = new Watch(setup, rpc, capabilities, () => this.#suspect());
+    rpc.listener = {
+      message: (message, within) => this.#receive(message, within),
+      late: (id) => this.calls.ended(id),
+      gap: () => this.#ended ?? setup.gap(),
+      lost: (error) => this.#end(error),
+    };
+  }
+
+  async request(request: UpstreamRequest): Promise<Params> {
+    const { party, method } = request;
+    const client = party?.identity ?? (this.setup.owner ? OWNER : Symbol());
+    const flight: Flight = { request, client, ids: [], taskId: undefined, questions: undefined };
+    this.running++;
+    try {
+      if (party?.logLevel !== undefined && this.#lowerLevel(party.logLevel)) await this.#levelChange;
+      if (request.abandoned) throw callerGone();
+      // Its answer shows nothing of anyone's roots.
+      const isPing = method === 'ping';
+      this.#admit(isPing ? undefined : client);
+      const id = this.rpc.nextId();
+      const params = paramsOf(request, this.revision, this.setup.config.relay, id);
+      let result: Params;
+      if (this.#mirroring) result = await this.#mirroring.send(id, flight, params);
+      else if (!this.revision.stateless && needsTask(request.tool, this.capabilities)) {
+        this.calls.add(id, flight);
+        result = await runTask(this, id, flight, params);
+      } else result = await this.send(id, flight, method, params);
+      if (request.call === undefined && !isPing && this.#questions.reservedFor !== undefined)
+        this.#admit(client);
+      return this.#cleaned(result);
+    } catch (error) {
+      this.#learnFrom(error, party);
+      throw error;
+    } finally {
+      request.onAbandon = undefined;
+      this.calls.remove(flight);
+      if (flight.questions) for (const question of flight.questions) question.abort();
+      if (--this.running === 0 && this.#ended !== undefined) void this.close();
+    }
+  }
+
+  send(
+    id: number,
+    flight: Flight,
+    method: string,
+    params: Params,
+    headers?: Record<string, string>,
+  ): Promise<Params> {
+    const { request } = flight;
+    if (request.abandoned) return Promise.reject(callerGone());
+    // The server's own requests hold nothing of any caller's, so they leave no doubt about whose a question is.
+    const isCallers = request.call !== undefined;
+    if (isCallers) this.calls.add(id, flight);
+    request.onAbandon = () =>
+      this.#scope.runInAsyncScope(() => {
+        if (this.rpc.cancel(id) && isCallers) this.calls.linger(id, flight);
+        this.calls.remove(flight);
+        this.#suspect();
+      });
+    return this.rpc.request(id, method, params, request.call, headers);
+  }
+
+  watch(uris: ReadonlySet<string>): Promise<void> {
+    return this.#scope.runInAsyncScope(() => this.#watch.set(uris));
+  }
+
+  close(error?: RpcError): Promise<void> {
+    this.#ended ??= `The connection to ${this.setup.name} is closed.`;
+    this.#scope.runInAsyncScope(() => {
+      this.#check?.cancel();
+      this.#watch.stop();
+      this.#questions.withdrawAll();
+      this.#onClosed(this.rpc.close(error));
+    });
+    return this.closed;
+  }
+
+  /** Throws if it cannot serve `client`. */
+  #admit(client: Flight['client'] | undefined): void {
+    const { reservedFor } = this.#questions;
+    if (this.#ended === undefined && reservedFor !== undefined && reservedFor !== (client ?? reservedFor)) {
+      this.#advise('roots');
+      this.#end(undefined);
+    }
+    if (this.#ended !== undefined) throw new NotDelivered(this.#ended);
+  }
+
+  /** Without an error, the upstream is well. */
+  #end(error: RpcError | undefined): void {
+    if (this.#ended !== undefined) return;
+    const { setup } = this;
+    this.#ended = error?.message ?? `The connection to ${setup.name} is being replaced.`;
+    this.#watch.stop();
+    const ended = this.#ended;
+    this.#scope.runInAsyncScope(() =>
+      error || !setup.spent ? setup.lost(error ?? new NotDelivered(ended)) : setup.spent(),
+    );
+    if (this.running === 0) void this.close();
+  }
+
+  /** A 2025 upstream has one level for all callers. Returns whether a change of it is under way. */
+  #lowerLevel(level: ClientLogLevel): boolean {
+    const rank = LOG_LEVELS.indexOf(level);
+    if (rank >= 0 && rank < this.#level) {
+      this.#level = rank;
+      const set = (): Promise<unknown> =>
+        within(
+          LEVEL_WAIT,
+          this.rpc.brief('logging/setLevel', { level }).catch(() => undefined),
+        );
+      const change = this.#scope.runInAsyncScope(() => this.#levelChange?.then(set) ?? set());
+      this.#levelChange = change;
+      void change.then(() => this.#levelChange === change && (this.#levelChange = undefined));
+    }
+    return this.#levelChange !== undefined;
+  }
+
+  /** Asks whether the upstream is there, and still speaks the revision. If not, the connection is lost. */
+  #suspect(): void {
+    if (this.#check || this.#ended !== undefined) return;
+    const { rpc, setup } = this;
+    const limit = setup.config.connect_timeout;
+    this.#scope.runInAsyncScope(() => {
+      const { id, result } = rpc.own(this.#probe);
+      const before = rpc.answered;
+      const check = (this.#check = new Timer(limit, () => {
+        if (rpc.answered > before) return void rpc.cancel(id);
+        const hung = frameworkError(
+          Code.ClientNetwork,
+          `${setup.name} has answered nothing for ${limit} ms, and is taken to hang.`,
+        );
+        this.#end(hung);
+        void this.close(hung);
+      }));
+      void result
+        .catch((error: unknown) => {
+          const code = error instanceof UpstreamError ? error.jsonRpcCode : undefined;
+          if (this.revision.stateless ? isRefusal(error) : code === -32022)
+            this.#end(new NotDelivered(`${setup.name} no longer speaks ${this.revision.name}.`));
+        })
+        .then(() => {
+          check.cancel();
+          this.#check = undefined;
+        });
+    });
+  }
+
+  #cleaned(result: Params): Params {
+    const { resultType, _meta: meta } = result;
+    if (resultType !== undefined) {
+      if (!this.revision.stateless || resultType === 'complete' || resultType === null)
+        delete result['resultType'];
+      else if (resultType !== 'input_required')
+        throw frameworkError(
+          Code.ClientDecode,
+          `${this.setup.name} answered with the unknown resultType ${quoted(resultType)}.`,
+        );
+    }
+    if (meta === undefined) return result;
+    if (isObject(meta))
+      for (const key of [META.serverInfo, META.relatedTask, META.subscription]) delete meta[key];
+    if (!isObject(meta) || Object.keys(meta).length === 0) delete result['_meta'];
+    return result;
+  }
+
+  #learnFrom(error: unknown, party: Party | undefined): void {
+    const { jsonRpcCode: code, data } = error instanceof UpstreamError ? error : { jsonRpcCode: 0, data: 0 };
+    const urls = code === URL_REQUIRED ? member(data, 'elicitations') : undefined;
+    if (party && Array.isArray(urls))
+      for (const url of urls.slice(0, MAX_QUESTIONS)) this.#giveUrl(party, url);
+    // The upstream may have been replaced by one of another revision, which knows no session or wants one.
+    if (code === -32022 || code === -32000 || code === -32600 || (code === 0 && isRefusal(error)))
+      this.#suspect();
+  }
+
+  #giveUrl(party: Party, params: unknown): void {
+    if (member(params, 'elicitationId') !== undefined)
+      (this.#urls ??= new UrlElicitations()).given(party, params);
+  }
+
+  #receive(message: Request, within: number | undefined): void {
+    const { method, params } = message;
+    if (message.id !== undefined) return this.#questions.take(message, within);
+    switch (method) {
+      case 'notifications/progress':
+        return this.#progress(params);
+      case 'notifications/message':
+        return this.#log(message, within);
+      case 'notifications/cancelled':
+        if (this.revision.stateless) return this.#watch.cancelled(params['requestId']);
+        return this.#questions.withdraw(params['requestId']);
+      case 'notifications/elicitation/complete':
+        return this.#urls?.completed(params);
+      case 'notifications/subscriptions/acknowledged':
+        return this.#watch.acknowledged(within ?? message.meta?.[META.subscription]);
+      default:
+        if (CHANGE.test(method)) this.#changed(method, params);
+    }
+  }
+
+  #progress({ progressToken, progress, total, message }: Params): void {
+    const id = typeof progressToken === 'string' ? Number(progressToken) : progressToken;
+    const flight = this.calls.get(id);
+    if (flight === undefined) return this.calls.stillRuns(id);
+    if (typeof progress !== 'number') return;
+    const text = typeof message === 'string' ? message : undefined;
+    flight.request.party?.progress(progress, typeof total === 'number' ? total : undefined, text);
+  }
+
+  #log(message: Request, within: number | undefined): void {
+    const { level, data, logger } = message.params;
+    const rank = LOG_LEVELS.indexOf(level as ClientLogLevel);
+    if (rank < 0) return;
+    const owners = this.calls.ownersOf(message, within);
+    if (typeof owners === 'string') return owners === 'none' ? undefined : this.#advise('log');
+    const wants = ({ request: { party } }: Flight): boolean =>
+      party?.logLevel !== undefined && rank >= LOG_LEVELS.indexOf(party.logLevel);
+    // Of one client's calls, each must have asked for it, since it may be any one's.
+    if (owners.every(wants))
+      owners[0]!.request.party!.log(LOG_LEVELS[rank]!, data, typeof logger === 'string' ? logger : undefined);
+  }
+
+  /** A flood of changes is cut short, and reported as a gap. */
+  #changed(method: string, params: Params): void {
+    if (this.#ended !== undefined) return;
+    if (this.#changes++ === 0) {
+      setTimeout(() => {
+        if (this.#changes > MAX_CHANGES_PER_SECOND && this.#ended === undefined) this.setup.gap();
+        this.#changes = 0;
+      }, 1000).unref();
+    }
+    if (this.#changes <= MAX_CHANGES_PER_SECOND) this.setup.notified(method, params);
+  }
+
+  #doubted(doubt: Doubt): void {
+    if (doubt !== 'none') this.#advise('question');
+    // A cancelled call is seldom answered, so only a new connection ends the doubt soon.
+    if (doubt === 'cancelled') this.#end(undefined);
+  }
+
+  #advise(about: keyof typeof ADVICE): void {
+    const now = performance.now();
+    if (now < (this.#advised.get(about) ?? 0)) return;
+    this.#advised.set(about, now + ADVICE_INTERVAL);
+    const isolation = this.setup.owner ? 'session' : 'caller or session';
+    const fix = `Set mcp.isolation to ${isolation}, which gives each its own connection.`;
+    this.#scope.runInAsyncScope(() => this.setup.logger.warn(ADVICE[about], { fix }));
+  }
+}
+
+/** The upstream is there, and does not take a request of this kind. */
+function isRefusal(error: unknown): boolean {
+  if (error instanceof UpstreamError) return error.jsonRpcCode !== -32603;
+  return error instanceof NotDelivered && [400, 404, 405].includes(error.refusal ?? 0);
+}

@@ -1,0 +1,80 @@
+// What a request needs in an upstream's revision: its `_meta` and capabilities.
+import { isObject } from '../../../codec/json.ts';
+import type { UpstreamConfig } from '../../../config/schema/upstream.ts';
+import { version } from '../../../runtime/package.ts';
+import { wasNumber } from '../../../schema/numbers.ts';
+import type { Params } from '../../../transport/mcp/messages.ts';
+import { META, type Revision } from '../../../transport/mcp/revisions.ts';
+import type { UpstreamRequest } from '../connection.ts';
+
+type Relay = UpstreamConfig['relay'];
+
+/** Keys that describe one hop: those under MCP's own prefixes, the progress token, and credentials. */
+const OF_ONE_HOP =
+  /^(?:[^./]+\.(?:modelcontextprotocol|mcp)[./]|(?:progressToken|(?:proxy-)?authorization|cookie)$)/i;
+const QUESTIONS = ['elicitation', 'sampling', 'roots'] as const;
+const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
+
+export const clientInfo = (): Params => ({ name: 'mcp-berth', version: version() });
+
+/** All that `relay` lists, in the form of `revision`. */
+export function relayedCapabilities(relay: Relay, revision: Revision): Params {
+  const all = {
+    elicitation: revision.urlElicitation ? { form: {}, url: {} } : revision.elicitation ? {} : undefined,
+    sampling: revision.samplingTools ? { tools: {}, context: {} } : {},
+    roots: {},
+  };
+  return Object.fromEntries(relay.map((kind) => [kind, all[kind]]));
+}
+
+/** For a request of the connection's own in 2026-07-28. */
+export function ownParams(params: Params, revision: Revision): Params {
+  return {
+    ...params,
+    _meta: { [META.version]: revision.name, [META.clientInfo]: clientInfo(), [META.capabilities]: {} },
+  };
+}
+
+/** `progressToken` is used if the caller wants progress. */
+export function paramsOf(
+  request: UpstreamRequest,
+  revision: Revision,
+  relay: Relay,
+  progressToken: number,
+): Params {
+  const { params, call, party } = request;
+  let meta: Params | undefined;
+  if (call)
+    meta = passedOn(call.meta, meta, call.served?.incoming.generation.config.auth?.header?.toLowerCase());
+  if (isObject(params['_meta'])) meta = passedOn(params['_meta'], meta);
+  if (party?.wantsProgress) (meta ??= {})['progressToken'] = progressToken;
+  if (revision.stateless) {
+    meta ??= {};
+    meta[META.version] = revision.name;
+    meta[META.clientInfo] = clientInfo();
+    meta[META.capabilities] = capabilitiesOf(request, revision, relay);
+    meta[META.logLevel] = party?.logLevel;
+  }
+  if (!revision.stateless && ('inputResponses' in params || 'requestState' in params))
+    return { ...params, _meta: meta, inputResponses: undefined, requestState: undefined };
+  return meta === undefined && params['_meta'] === undefined ? params : { ...params, _meta: meta };
+}
+
+function passedOn(from: Readonly<Params>, to: Params | undefined, tokenHeader?: string): Params | undefined {
+  for (const key in from) {
+    if (OF_ONE_HOP.test(key) || key === '__proto__' || key.toLowerCase() === tokenHeader) continue;
+    (to ??= {})[key] =
+      wasNumber(from, key) && /^-?\d+$/.test(from[key] as string) ? BigInt(from[key] as string) : from[key];
+  }
+  return to;
+}
+
+function capabilitiesOf({ method, party }: UpstreamRequest, revision: Revision, relay: Relay): Params {
+  // The server's own lists are shown to every caller, so they should hold all that any may use.
+  if (party === undefined) return method.endsWith('/list') ? relayedCapabilities(relay, revision) : {};
+  const declared: Params = { ...party.capabilities, tasks: undefined };
+  for (const kind of QUESTIONS) if (!relay.includes(kind)) declared[kind] = undefined;
+  const { extensions } = declared;
+  if (isObject(extensions)) declared['extensions'] = { ...extensions, [TASKS_EXTENSION]: undefined };
+  return declared;
+}

@@ -1,0 +1,153 @@
+// The requests that a 2025 upstream sends during a call, each put to that call's client or refused.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { RpcError } from '../../../errors/rpc-error.ts';
+import { methodNotFound } from '../../../transport/mcp/errors.ts';
+import type { Id, Params, Request } from '../../../transport/mcp/messages.ts';
+import { META } from '../../../transport/mcp/revisions.ts';
+import type { ConnectionSetup } from '../connection.ts';
+import type { Party } from '../party.ts';
+import type { Calls, Doubt, Flight } from './calls.ts';
+import { refusal, type JsonRpc } from './json-rpc.ts';
+
+const KINDS = new Map<string, ConnectionSetup['config']['relay'][number]>([
+  ['elicitation/create', 'elicitation'],
+  ['sampling/createMessage', 'sampling'],
+  ['roots/list', 'roots'],
+]);
+
+/** On one connection. */
+const MAX_OPEN = 4096;
+/** Some servers ask for roots on a timer. For this long after the handshake, a call has `GRACE` to end without them. */
+const STARTING = 2000;
+const GRACE = 200;
+
+const DOUBTS: Readonly<Record<Doubt, string>> = {
+  none: 'No call is running, so there is no client to ask.',
+  several:
+    'Calls of several clients are running on this connection, so the gateway cannot give this question to one of them. Try again, or set mcp.isolation for this backend.',
+  cancelled:
+    "Another client's cancelled call may still be running on this connection, so the gateway cannot tell whose question this is. Try again, or set mcp.isolation for this backend.",
+};
+
+export interface QuestionsSetup {
+  readonly setup: ConnectionSetup;
+  readonly rpc: JsonRpc;
+  readonly calls: Calls;
+  /** The id of our first request after the handshake. Until that or a later one is answered, the server is starting. */
+  readonly settledBy: number;
+  /** A question was refused for this reason. */
+  doubted(doubt: Doubt): void;
+  asking(party: Party, params: Params): void;
+}
+
+export class Questions {
+  /** The client whose roots a shared connection has been given. A server keeps them, and may show them to anyone. */
+  #rootsOf: Flight['client'] | undefined;
+  /** The same, for each answer that is awaited. */
+  readonly #awaitedRoots: Flight['client'][] = [];
+  /** By the upstream's id. Each withdraws its question. */
+  readonly #open = new Map<Id, AbortController>();
+  readonly #born = performance.now();
+
+  constructor(private readonly parts: QuestionsSetup) {}
+
+  /** The one client that the connection may still serve, if it is not open to all. */
+  get reservedFor(): Flight['client'] | undefined {
+    return this.#rootsOf ?? this.#awaitedRoots[0];
+  }
+
+  take(message: Request, within: number | undefined): void {
+    const { rpc, setup } = this.parts;
+    const id = message.id!;
+    const kind = KINDS.get(message.method);
+    // Any answer would be taken for that of the first.
+    if (this.#open.has(id)) return;
+    if (kind === undefined || rpc.revision!.stateless || !setup.config.relay.includes(kind))
+      return rpc.answer(id, methodNotFound(message.method));
+    if (this.#open.size >= MAX_OPEN) return rpc.answer(id, refusal('Too many questions are open.'));
+    const owners = this.parts.calls.ownersOf(message, within);
+    if (typeof owners === 'string') return rpc.answer(id, this.#refusal(owners, message));
+    if (message.meta) delete message.meta[META.relatedTask];
+
+    const withdrawn = new AbortController();
+    this.#open.set(id, withdrawn);
+    const asked =
+      kind === 'roots'
+        ? this.#askRoots(message, owners, withdrawn.signal, within)
+        : this.#ask(message, owners, withdrawn.signal);
+    void asked
+      .catch((error: unknown) => (error instanceof RpcError ? error : refusal('The client gave no answer.')))
+      .then((outcome) => {
+        if (withdrawn.signal.aborted) return;
+        this.#open.delete(id);
+        rpc.answer(id, outcome, owners[0]!.request.call);
+      });
+  }
+
+  /** The upstream wants no answer any more. */
+  withdraw(id: unknown): void {
+    this.#open.get(id as Id)?.abort();
+    this.#open.delete(id as Id);
+  }
+
+  withdrawAll(): void {
+    for (const id of this.#open.keys()) this.withdraw(id);
+  }
+
+  async #askRoots(
+    message: Request,
+    owners: Flight[],
+    withdrawn: AbortSignal,
+    within: number | undefined,
+  ): Promise<Params> {
+    const { rpc, calls, setup, settledBy } = this.parts;
+    const { client, request } = owners[0]!;
+    if (within === undefined && rpc.answered < settledBy) throw this.#refusal('none', message);
+    if (!request.party?.capabilities['roots']) return this.#ask(message, owners, withdrawn);
+    if (within === undefined && performance.now() - this.#born < STARTING) await sleep(GRACE);
+    if (setup.owner) return this.#ask(message, owners, withdrawn);
+    if (!owners.some((flight) => calls.isRunning(flight))) throw this.#refusal('none', message);
+    const all = calls.ofOneClient();
+    if (typeof all === 'string') throw this.#refusal(all, message);
+    this.#awaitedRoots.push(client);
+    try {
+      const roots = await this.#ask(message, owners, withdrawn);
+      this.#rootsOf = client;
+      return roots;
+    } finally {
+      this.#awaitedRoots.pop();
+    }
+  }
+
+  /** Any of one client's calls can carry the question. If that call ends first, it was another's, which takes over. */
+  async #ask({ method, params }: Request, owners: Flight[], withdrawn: AbortSignal): Promise<Params> {
+    const { calls } = this.parts;
+    for (;;) {
+      const running = owners.filter((flight) => calls.isRunning(flight));
+      const flight = running.find(({ questions }) => !questions?.size) ?? running[0];
+      if (flight === undefined || withdrawn.aborted) throw refusal('The call has ended.');
+      const { party } = flight.request;
+      if (party === undefined) throw refusal('The call has no MCP client to ask.');
+      const questions = (flight.questions ??= new Set());
+      this.parts.asking(party, params);
+      const carried = new AbortController();
+      const abort = (): void => carried.abort();
+      withdrawn.addEventListener('abort', abort);
+      questions.add(carried);
+      try {
+        return await party.ask({ method, params }, carried.signal);
+      } catch (error) {
+        if (calls.isRunning(flight)) throw error;
+      } finally {
+        questions.delete(carried);
+        withdrawn.removeEventListener('abort', abort);
+      }
+    }
+  }
+
+  #refusal(doubt: Doubt, { method }: Request): RpcError {
+    this.parts.setup.refused?.(method);
+    this.parts.doubted(doubt);
+    return refusal(DOUBTS[doubt]);
+  }
+}
