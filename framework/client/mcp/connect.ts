@@ -1,6 +1,6 @@
 // Finds the transport and the revision of an upstream, and shakes hands with it.
 import { isObject } from '../../codec/json.ts';
-import { Code, frameworkError, messageOf, type RpcError } from '../../errors/rpc-error.ts';
+import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
 import { Timer, within } from '../../runtime/timers.ts';
 import { quoted } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
@@ -29,7 +29,7 @@ interface Attempt {
 /** The upstream does not speak what was tried, and may speak something else. */
 class Mismatch extends Error {}
 
-/** Rejects with `NotDelivered`, once whatever it started has ended. */
+/** Rejects with an `RpcError`, once whatever it started has ended. */
 export async function connect(setup: ConnectionSetup): Promise<Connection> {
   const { name, config, signal } = setup;
   const search = new Search(setup);
@@ -50,9 +50,7 @@ export async function connect(setup: ConnectionSetup): Promise<Connection> {
     const error = search.stopped ?? thrown;
     timer.cancel();
     await search.stop(undefined);
-    throw error instanceof NotDelivered
-      ? error
-      : new NotDelivered(messageOf(error), undefined, (error as Error).cause);
+    throw error instanceof RpcError ? error : new NotDelivered(messageOf(error));
   } finally {
     timer.cancel();
     signal?.removeEventListener('abort', abort);

@@ -90,7 +90,7 @@ export class Calls {
     const taskId = isObject(related) ? related['taskId'] : undefined;
     if (within === undefined && typeof taskId !== 'string') return this.ofOneClient();
     const owner =
-      this.get(within) ?? [...this.#running.values()].find((flight) => flight.taskId === (taskId ?? null));
+      this.get(within) ?? this.running.find((flight) => flight.taskId === (taskId ?? null));
     return owner ? [owner] : 'none';
   }
 
@@ -108,6 +108,10 @@ export class Calls {
       else if (client !== flights[0]!.client) return 'cancelled';
     }
     return now < this.#overflowUntil ? 'cancelled' : flights;
+  }
+
+  get running(): Flight[] {
+    return [...this.#running.values()];
   }
 
   isRunning({ ids }: Flight): boolean {

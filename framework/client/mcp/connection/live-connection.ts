@@ -220,9 +220,10 @@ export class LiveConnection implements Connection, Sender {
     const limit = setup.config.connect_timeout;
     this.#scope.runInAsyncScope(() => {
       const { id, result } = rpc.own(this.#probe);
-      const before = rpc.answered;
+      const [before, earlier] = [rpc.answered, this.calls.running];
       const check = (this.#check = new Timer(limit, () => {
-        if (rpc.answered > before) return void rpc.cancel(id);
+        // A server with one thread may be busy with a call that someone still waits for.
+        if (rpc.answered > before || earlier.some((flight) => this.calls.isRunning(flight))) return void rpc.cancel(id);
         const hung = frameworkError(
           Code.ClientNetwork,
           `${setup.name} has answered nothing for ${limit} ms, and is taken to hang.`,
