@@ -9,12 +9,24 @@ import { Code, frameworkError } from '../errors/rpc-error.ts';
 import type { Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import type { Logs } from '../log/logs.ts';
+import type { Metrics } from '../metrics/metrics.ts';
 import type { Lifecycle } from '../runtime/lifecycle.ts';
+import { within } from '../runtime/timers.ts';
 import { backendMarkOf } from './backend.ts';
 import { servedBy } from './client-call.ts';
 import type { Client } from './client.ts';
 import type { OpenNodes } from './node.ts';
 import type { Scheme } from './scheme.ts';
+
+/** How long a reload waits for a `required` upstream that it brings, so that the server stays ready. */
+const START_WAIT = 10_000;
+
+/** What a server's clients have open, those that a reload retired too. */
+export interface Opened extends OpenNodes {
+  readonly upstreams: Set<{ close(): Promise<void> }>;
+  /** Set before `closed`, while the upstreams close. */
+  stopping?: boolean;
+}
 
 /** The clients of one reading of the file, by the keys of their entries. */
 class Clients extends Map<string, Client> {
@@ -39,6 +51,7 @@ export interface Reading {
 /** What clients need of their server. */
 export interface ClientEnvironment extends Reading {
   readonly logs: Logs;
+  readonly metrics: Metrics;
   readonly filters: { readonly client: ReadonlyMap<string, Filter> };
   readonly schemes: ReadonlyMap<string, Scheme>;
   nextRequestId(): string;
@@ -59,7 +72,7 @@ export class Backends implements Lifecycle {
   readonly #own = new WeakSet<object>();
   /** The `Backend` and `BackendEntry` classes that were injected at startup. */
   readonly #injected = new Set<unknown>();
-  readonly #open: OpenNodes = { nodes: new Set(), closed: false };
+  readonly #open: Opened = { nodes: new Set(), upstreams: new Set(), closed: false };
 
   constructor(private readonly app: ClientEnvironment) {}
 
@@ -87,9 +100,17 @@ export class Backends implements Lifecycle {
     }
   }
 
-  close(): void {
-    this.#open.closed = true;
-    for (const node of this.#open.nodes) node.close();
+  start(): void {
+    for (const client of this.current.values()) void client.start();
+  }
+
+  async close(): Promise<void> {
+    const open = this.#open;
+    open.stopping = true;
+    // They end their sessions over the nodes.
+    if (open.upstreams.size > 0) await Promise.all([...open.upstreams].map((upstream) => upstream.close()));
+    open.closed = true;
+    for (const node of open.nodes) node.close();
   }
 
   /** Returns the clients that `reload` would bring. An unchanged backend has the one that it has now. */
@@ -103,6 +124,9 @@ export class Backends implements Lifecycle {
       for (const client of dropped.values()) if (!staying.has(client)) client.retire();
     };
     this.#staged = { clients, reload };
+    reload.beforeCommit(() =>
+      within(START_WAIT, Promise.all([...clients.values()].map((client) => client.start()))),
+    );
     reload.onCommit(() => keep(clients, before));
     reload.onDiscard(() => keep(before, clients));
     for (const token of this.#injected) mustBeUsable(token, clients, reload);

@@ -9,6 +9,8 @@ import type { Logger } from '../log/logger.ts';
 
 /** A caller's credentials are for this server. */
 const CREDENTIAL = /^(?:(?:proxy-)?authorization|cookie)$/i;
+/** The protocols of backends that are outside the fleet. */
+const FOREIGN = new Set(['restful', 'mcp']);
 export const TRACE_CONTEXT = ['traceparent', 'tracestate'];
 
 /** Stands in for the call being served, when a backend is called outside any. */
@@ -43,7 +45,7 @@ export class ClientCall extends Context {
     super();
     this.served = servedBy(parent);
     this.protocol = backend.protocol;
-    this.metadata = parent ? passedOn(parent, backend.protocol === 'restful') : {};
+    this.metadata = parent ? passedOn(parent, FOREIGN.has(backend.protocol)) : {};
   }
 
   get requestId(): string {

@@ -16,6 +16,7 @@ import { ClientCall, type Origin } from './client-call.ts';
 import { ClientStream, pulled } from './client-stream.ts';
 import { Limit } from './limit.ts';
 import { OversizedReply, type Incoming, type Opening, type Outgoing, type Waiting } from './link.ts';
+import type { Upstream } from './mcp/upstream.ts';
 import type { BackendMethod, BackendMethods } from './methods.ts';
 import type { Node } from './node.ts';
 import type { RestApi } from './rest/rest-api.ts';
@@ -45,6 +46,8 @@ export class Client implements BackendClient {
   readonly tls: ClientTls | undefined;
   /** Set if its protocol is `restful`. */
   readonly rest: RestApi | undefined = undefined;
+  /** Set if its protocol is `mcp`. */
+  readonly upstream: Upstream | undefined = undefined;
   readonly #validators = new WeakMap<Schema, Promise<Validator>>();
 
   constructor(
@@ -87,6 +90,9 @@ export class Client implements BackendClient {
     const method = this.#find('stream', ctx, name);
     return pulled((deliver) => this.#runStream(ctx, method, request, schema, options, deliver));
   }
+
+  /** Opens what must be open before any call. It may be called more than once, and never rejects. */
+  async start(): Promise<void> {}
 
   /** It still takes calls, and from now on keeps no connection that has none. */
   retire(): void {

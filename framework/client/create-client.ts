@@ -4,18 +4,20 @@ import type { BackendConfig, Report } from '../config/config.ts';
 import { Code, frameworkError } from '../errors/rpc-error.ts';
 import type { Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
-import type { ClientEnvironment, Reading } from './backends.ts';
+import type { ClientEnvironment, Opened, Reading } from './backends.ts';
 import type { Origin } from './client-call.ts';
 import { Client, type ClientParts } from './client.ts';
 import { BackendMethods } from './methods.ts';
-import type { OpenNodes } from './node.ts';
 import { Selector } from './selector.ts';
 import { readTarget, withTlsOfUrl } from './target.ts';
 import { readClientTls } from './tls.ts';
 import { wireOf } from './wire.ts';
 
 /** The keys that no other protocol reads. */
-const REST_KEYS = ['openapi', 'base_path', 'slashes', 'reply_headers'] as const;
+const OWN_KEYS = [
+  { protocol: 'restful', kind: 'REST', keys: ['openapi', 'base_path', 'slashes', 'reply_headers'] },
+  { protocol: 'mcp', kind: 'MCP', keys: ['command', 'env', 'cwd', 'mcp'] },
+] as const;
 
 /**
  * Makes the client of `client.service[index]`, and adds its mistakes to `problems`. It opens no connection.
@@ -28,7 +30,7 @@ export async function createClient(
   app: ClientEnvironment,
   { file, problems }: Reading,
   index: number,
-  open: OpenNodes,
+  open: Opened,
   previous: Client | undefined,
 ): Promise<{ client: Client; obstacles: Problem[] }> {
   const { client, server } = file.config;
@@ -51,18 +53,23 @@ export async function createClient(
     );
   const obstacles: Problem[] = [];
   const isRest = config.protocol === 'restful';
-  const restKeys = REST_KEYS.filter((key) => config[key] !== undefined);
-  for (const key of isRest ? [] : restKeys) {
-    const message = `${key} is for REST backends, so it is ignored over ${config.protocol}`;
-    // Like any key that has no meaning where it stands.
-    into(problems)([key], message, 'Set protocol: restful, or remove the key.', 'warning');
+  const isMcp = config.protocol === 'mcp';
+  let hasOwnKeys = false;
+  for (const { protocol, kind, keys } of OWN_KEYS) {
+    for (const key of keys.filter((each) => config[each] !== undefined)) {
+      const message = `${key} is for ${kind} backends, so it is ignored over ${config.protocol}`;
+      if (protocol === config.protocol) hasOwnKeys = true;
+      // Like any key that has no meaning where it stands.
+      else into(problems)([key], message, `Set protocol: ${protocol}, or remove the key.`, 'warning');
+    }
   }
-  const isMeant = config.proto.length > 0 || (isRest && (restKeys.length > 0 || !!config.credentials));
+  const isMeant = config.proto.length > 0 || hasOwnKeys || ((isRest || isMcp) && !!config.credentials);
   const hinder = into(isMeant ? problems : obstacles);
-  const target = readTarget(config, app.schemes, hinder);
+  const mcp = isMcp ? await import('./mcp/create-mcp-client.ts') : undefined;
+  const target = mcp?.checkEntry(config, hinder) ?? readTarget(config, app.schemes, hinder);
   const wire = await wireOf(config, hinder, file.directory);
-  // The filters and files of an entry that cannot be called are never used. Go may never use those of a restful one.
-  const report = obstacles.length > 0 || isRest ? hinder : into(problems);
+  // The filters and files of an entry that cannot be called are never used. Go may never use those of a restful or mcp one.
+  const report = obstacles.length > 0 || isRest || isMcp ? hinder : into(problems);
   const known = app.filters.client;
   const filters = config.filter.flatMap((name, i) => {
     if (!known.has(name))
@@ -72,7 +79,7 @@ export async function createClient(
   const files = { directory: file.directory, watchFile: file.files.add, report };
   const connecting = withTlsOfUrl(config, target.url);
   const tls = readClientTls(connecting, files, logger, previous?.tls);
-  const methods = new BackendMethods(config, isRest ? undefined : await protosOf(config, files), report);
+  const methods = new BackendMethods(config, isRest || isMcp ? undefined : await protosOf(config, files), report);
   const setup = { config: connecting, url: target.url, tls, open, logger, link: wire.link };
   const parts = {
     methods,
@@ -90,6 +97,10 @@ export async function createClient(
       client: await createRestClient(config, parts, setup, { ...files, logger }, previous),
       obstacles,
     };
+  }
+  if (mcp) {
+    const around = { ...files, logger, metrics: app.metrics, open, services: server.service };
+    return { client: await mcp.createMcpClient(config, parts, around, previous), obstacles };
   }
   const isKept =
     previous && !(previous instanceof RefusingClient) && isDeepStrictEqual(previous.config, config);

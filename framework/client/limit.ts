@@ -7,6 +7,8 @@ import type { Waiting } from './link.ts';
 
 /** The served call's own timer should fire first, so that its caller gets that call's code and not 102. */
 const SLACK = 5;
+/** The least time between looks at a clock that has stopped for a question. */
+const WHILE_ASKING = 50;
 
 /** How long one backend call may take: its own timeout, or what is left of the call being served. */
 export class Limit {
@@ -20,6 +22,8 @@ export class Limit {
     private readonly backend: string,
     private readonly parent: Context | undefined,
     timeout: number,
+    /** Whether the backend may ask the caller. The time until the answer does not count. */
+    private readonly mayAsk = false,
   ) {
     const own = timeout > 0 ? timeout : Infinity;
     const left = parent?.deadline === undefined ? Infinity : parent.deadline - Date.now();
@@ -47,12 +51,17 @@ export class Limit {
         onStop(error);
       };
       const onAbort = (): void => stop(this.#aborted(reason(), request));
-      const timer =
+      const pausedBefore = this.mayAsk ? served?.pausedTime : undefined;
+      const paused = (): number => (pausedBefore === undefined ? 0 : served!.pausedTime - pausedBefore);
+      const left = (): number => this.deadline! + paused() - performance.now();
+      const expire = (): void => {
+        if (paused() > 0 && left() > 0) timer = new Timer(Math.max(left(), WHILE_ASKING), expire);
+        else stop(this.#timedOut(request));
+      };
+      let timer =
         this.deadline === undefined
           ? undefined
-          : new Timer(Math.max(0, this.deadline - performance.now()) + (this.#inherited ? SLACK : 0), () =>
-              stop(this.#timedOut(request)),
-            );
+          : new Timer(Math.max(0, left()) + (this.#inherited ? SLACK : 0), expire);
       const stopListening = served?.onAbort(onAbort) ?? (signal && listen(signal, onAbort));
       work().then(
         (value) => {
@@ -61,7 +70,7 @@ export class Limit {
         },
         (error: unknown) => {
           // The backend was given this deadline too, and each protocol reports its passing in another way.
-          if (this.deadline !== undefined && performance.now() >= this.deadline - 1) return;
+          if (this.deadline !== undefined && left() <= 1) return;
           release();
           reject(error);
         },

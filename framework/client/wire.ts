@@ -22,6 +22,13 @@ export async function wireOf(config: BackendConfig, report: Report, directory: s
   const { protocol, compression, proto } = config;
   if (protocol === 'grpc') return grpcWire(config, report, directory);
   if (protocol === 'restful') return restWire(config, report);
+  if (protocol === 'mcp')
+    return {
+      serialization: Serialization.Json,
+      compression: Compression.None,
+      hasStreams: false,
+      link: (node) => new HttpLink(node),
+    };
   checkWireFormat(config, report);
   return {
     serialization: config.serialization ?? (proto.length > 0 ? Serialization.Protobuf : Serialization.Json),
@@ -74,7 +81,7 @@ function checkWireFormat(
     report(
       ['protocol'],
       `cannot call a backend over "${protocol}"`,
-      chooseFrom(protocol, ['trpc', 'http', 'grpc', 'restful']),
+      chooseFrom(protocol, ['trpc', 'http', 'grpc', 'restful', 'mcp']),
     );
   if (serialization === Serialization.Protobuf) {
     if (proto.length === 0)

@@ -55,6 +55,11 @@ export interface Instruments {
   repairs: Counter;
   streamMessages: Counter;
   droppedLines: Counter;
+  upstreamStarts: Counter;
+  upstreamEnds: Counter;
+  upstreamListChanges: Counter;
+  upstreamRefusedCalls: Counter;
+  upstreamRefusedQuestions: Counter;
 }
 
 export function createInstruments(samples: readonly Sample[]): Instruments {
@@ -153,5 +158,10 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
       'logger',
       'writer',
     ]),
+    upstreamStarts: counter('berth_upstream_starts_total', 'Attempts to connect to an MCP upstream.', ['backend', 'reason']),
+    upstreamEnds: counter('berth_upstream_ends_total', 'Connections to an MCP upstream that ended or failed.', ['backend', 'reason']),
+    upstreamListChanges: counter('berth_upstream_list_changes_total', "Changes of an MCP upstream's lists.", ['backend']),
+    upstreamRefusedCalls: counter('berth_upstream_refused_calls_total', 'Calls that could not have a connection of their own.', ['backend', 'reason']),
+    upstreamRefusedQuestions: counter('berth_upstream_refused_questions_total', 'Questions of an MCP upstream that reached no caller.', ['backend', 'kind']),
   };
 }

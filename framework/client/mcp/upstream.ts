@@ -27,10 +27,29 @@ export interface Upstream {
   /**
    * One request, through the client filters and within the limits of `ctx`, whose client gets its progress, logs and
    * questions. Resolves with the final result, less the members that belong to the upstream's revision or connection.
+   * `tool` is the definition of the tool that is called, where that is not in `lists`.
    */
-  request(ctx: Context | undefined, method: string, params: Params): Promise<Params>;
+  request(ctx: Context | undefined, method: string, params: Params, tool?: Tool): Promise<Params>;
   /** Calls `updated` for each update of `uri` on the connection that serves `ctx`, until the returned function is called. */
   subscribe(ctx: Context | undefined, uri: string, updated: () => void): () => void;
+  /** Closes the connection that was kept for this session, if there is one. */
+  sessionEnded(scope: string): void;
+  readonly state: UpstreamState;
+}
+
+/** An upstream as this replica finds it now. */
+export interface UpstreamState {
+  /** While it is `restarting`, calls wait for it. While it is `down`, they fail. */
+  readonly state: 'unused' | 'starting' | 'up' | 'restarting' | 'down';
+  /** In milliseconds since the epoch. */
+  readonly since: number;
+  /** The last failure, while it is not up. */
+  readonly reason: string | undefined;
+  readonly required: boolean;
+  readonly revision: string | undefined;
+  readonly transport: string | undefined;
+  readonly connections: { readonly shared: number; readonly isolated: number };
+  readonly lists: Readonly<Record<string, number>>;
 }
 
 /** A JSON-RPC error that an upstream answered with. */

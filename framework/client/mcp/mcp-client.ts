@@ -1,0 +1,251 @@
+// A backend whose protocol is `mcp`.
+import type { CallToolResult, Tool } from '@modelcontextprotocol/server';
+import type { Context } from '../../call/context.ts';
+import { runFilters, type Filter } from '../../call/filter.ts';
+import { isObject } from '../../codec/json.ts';
+import type { BackendConfig } from '../../config/config.ts';
+import { Code, type RpcError } from '../../errors/rpc-error.ts';
+import { contentOf } from '../../method/content.ts';
+import { FailedResult } from '../../method/returned.ts';
+import { isAsyncIterable } from '../../runtime/streams.ts';
+import type { Schema } from '../../schema/schema.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
+import type { BackendCallOptions } from '../backend.ts';
+import type { ClientCall } from '../client-call.ts';
+import { checkCall, Client, type ClientParts } from '../client.ts';
+import { Limit } from '../limit.ts';
+import type { UpstreamRequest } from './connection.ts';
+import type { Connections } from './connections.ts';
+import { partyOf } from './party.ts';
+import { withRounds } from './rounds.ts';
+import type { Slot } from './slot.ts';
+import type { Upstream, UpstreamLists, UpstreamState } from './upstream.ts';
+
+const CALL_TOOL = 'tools/call';
+/** What a class may name. Any other name is a tool's. */
+const METHODS = new Set([
+  CALL_TOOL,
+  'tools/list',
+  'prompts/list',
+  'prompts/get',
+  'resources/list',
+  'resources/templates/list',
+  'resources/read',
+  'completion/complete',
+]);
+const RESULT_KEYS = new Set(['content', 'structuredContent', 'isError', '_meta']);
+const OF_OTHER_PROTOCOLS = ['oneWay', 'attachment', 'query', 'headers', 'body'] as const;
+const LISTS = ['tools', 'prompts', 'resources', 'resourceTemplates'] as const;
+const NO_OPTIONS: BackendCallOptions = {};
+
+/** What the clients of one entry have in common, over reloads that change only how its calls are made. */
+interface Shared {
+  readonly connections: Connections;
+  /** How many have not been retired. */
+  clients: number;
+  /** The lists from before a reload, until it has its own. */
+  inherited: UpstreamLists | undefined;
+}
+
+/** A result with `isError`, which filters see as a failure. */
+class ToolFailure extends FailedResult {
+  readonly #whole: Params;
+
+  constructor(whole: Params) {
+    const { content, structuredContent, _meta } = whole;
+    const blocks = (Array.isArray(content) ? content.filter(isObject) : []) as CallToolResult['content'];
+    super(
+      contentOf(blocks)
+        .withData(structuredContent, { copy: blocks.length === 0 })
+        .withMeta(isObject(_meta) ? _meta : undefined),
+    );
+    this.#whole = whole;
+  }
+
+  get whole(): Params {
+    return this.#whole;
+  }
+}
+
+export class McpClient extends Client implements Upstream {
+  override readonly upstream: Upstream = this;
+  readonly name: string;
+  readonly isPersonal: boolean;
+  readonly #connections: Connections;
+  readonly #shared: Shared;
+
+  constructor(config: BackendConfig, parts: ClientParts, shared: Shared) {
+    super(config, parts);
+    this.name = config.name;
+    this.#shared = shared;
+    this.#connections = shared.connections;
+    this.isPersonal = shared.connections.isPersonal;
+    shared.clients++;
+  }
+
+  get lists(): UpstreamLists | undefined {
+    const { current } = this.#connections.lists;
+    if (current) this.#shared.inherited = undefined;
+    return current ?? this.#shared.inherited;
+  }
+
+  get state(): UpstreamState {
+    const { status, known, counts, setup } = this.#connections;
+    const { lists } = this;
+    return {
+      state: status.state,
+      since: status.since,
+      reason: status.reason,
+      required: setup.config.required,
+      revision: known?.revision.name,
+      transport: known?.transport,
+      connections: counts,
+      lists: lists ? Object.fromEntries(LISTS.map((list) => [list, lists[list].length])) : {},
+    };
+  }
+
+  /** Another client over the same connections. */
+  withCallSettings(config: BackendConfig, filters: readonly Filter[]): McpClient {
+    return new McpClient(config, { ...this.parts, filters }, this.#shared);
+  }
+
+  override async start(): Promise<void> {
+    if (this.config.mcp?.required) await this.#connections.keepUp();
+  }
+
+  override retire(): void {
+    if (--this.#shared.clients > 0) return;
+    this.#connections.retire();
+    super.retire();
+  }
+
+  followLists(changed: () => void): () => void {
+    return this.#connections.followLists(changed);
+  }
+
+  firstFetch(): Promise<void> {
+    return this.#connections.inScope(() => this.#connections.lists.firstFetch());
+  }
+
+  subscribe(ctx: Context | undefined, uri: string, updated: () => void): () => void {
+    return this.#connections.subscribe(ctx, uri, updated);
+  }
+
+  sessionEnded(scope: string): void {
+    this.#connections.sessionEnded(scope);
+  }
+
+  request(ctx: Context | undefined, method: string, params: Params, tool?: Tool): Promise<Params> {
+    const limit = new Limit(this.name, ctx, this.config.timeout, true);
+    const call = this.begin(ctx, endpointOf(method, params), params, limit, NO_OPTIONS);
+    const sent = runFilters(this.parts.filters, call, params, (inner) => this.#send(call, inner, limit, tool));
+    return (sent as Promise<Params>).catch(failureAsResult);
+  }
+
+  override async call(
+    ctx: Context | undefined,
+    name: string,
+    request: unknown = {},
+    schema?: Schema,
+    options = NO_OPTIONS,
+  ): Promise<any> {
+    checkCall('call', ctx, name);
+    const misplaced = OF_OTHER_PROTOCOLS.find((option) => options[option] !== undefined);
+    if (misplaced) throw this.unsendable({ name }, `the option ${misplaced} has no meaning over mcp`);
+    if (!isObject(request) || isAsyncIterable(request))
+      throw this.unsendable({ name }, 'its arguments must be an object');
+    const [method, params] = METHODS.has(name) ? [name, request] : [CALL_TOOL, { name, arguments: request }];
+    const limit = new Limit(this.name, ctx, options.timeout ?? this.config.timeout, true);
+    const call = this.begin(ctx, endpointOf(method, params), params, limit, options);
+    return runFilters(this.parts.filters, call, params, async (inner) => {
+      const validator = schema && (await this.validator(schema));
+      const result = await this.#send(call, inner, limit, undefined);
+      if (method !== CALL_TOOL) return this.accept(call, result, validator);
+      if (validator === undefined) return returnable(result);
+      let value = result['structuredContent'];
+      if (value === undefined) {
+        const text = (value = textOf(result));
+        if ((await validator.validate(text)).problem) value = jsonIn(text) ?? text;
+      }
+      return this.accept(call, value, validator);
+    });
+  }
+
+  override stream(ctx: Context | undefined, name: string): AsyncIterable<never> {
+    checkCall('stream', ctx, name);
+    const error = this.unsendable({ name }, 'streams need the trpc or grpc protocol');
+    return { [Symbol.asyncIterator]: () => ({ next: () => Promise.reject(error) }) };
+  }
+
+  async #send(call: ClientCall, params: unknown, limit: Limit, tool: Tool | undefined): Promise<Params> {
+    if (!isObject(params)) throw this.unsendable(call, 'a filter gave params that are not an object');
+    const connections = this.#connections;
+    const { method, parent } = call;
+    const isTool = method === CALL_TOOL;
+    const request: UpstreamRequest = {
+      method,
+      params: withMetadata(params, call),
+      call,
+      party: parent && partyOf(parent),
+      tool: tool ?? (isTool ? connections.lists.tool(params['name'] as string) : undefined),
+      abandoned: false,
+      onAbandon: undefined,
+    };
+    let slot: Slot | undefined;
+    const run = async (): Promise<Params> => {
+      const taken = (slot = connections.take(parent));
+      return withRounds(request, (round) => taken.send(round));
+    };
+    const stop = ({ code }: RpcError): void => {
+      request.abandoned = true;
+      request.onAbandon?.();
+      if (code !== Code.Cancelled) connections.inScope(() => void slot?.probe());
+    };
+    try {
+      const result = await limit.race(run, stop);
+      call.served?.hideMarked(result);
+      if (isTool && result['isError'] === true) throw new ToolFailure(result);
+      return result;
+    } finally {
+      if (slot) connections.release(slot);
+    }
+  }
+}
+
+/** The `method` and `name` of a client filter's `ctx`. A URI is a caller's own text, so it is no name. */
+function endpointOf(method: string, { name }: Params): { path: string; name: string } {
+  return { path: method, name: typeof name === 'string' ? name : method };
+}
+
+/** MCP carries the trace context, and whatever a class or a filter adds to the metadata, in `_meta`. */
+function withMetadata(params: Params, { metadata }: ClientCall): Params {
+  const entries = Object.entries(metadata).filter(([, value]) => typeof value === 'string');
+  if (entries.length === 0) return params;
+  return { ...params, _meta: { ...(params['_meta'] as object), ...Object.fromEntries(entries) } };
+}
+
+function failureAsResult(error: unknown): Params {
+  if (error instanceof ToolFailure) return error.whole;
+  throw error;
+}
+
+/** A tool's value with any other member would be taken for data. Those can still be read. */
+function returnable(result: Params): Params {
+  result['content'] ??= [];
+  for (const key of Object.keys(result))
+    if (!RESULT_KEYS.has(key)) Object.defineProperty(result, key, { enumerable: false });
+  return result;
+}
+
+function textOf({ content }: Params): string {
+  const blocks = Array.isArray(content) ? content.filter(isObject) : [];
+  return blocks.flatMap(({ type, text }) => (type === 'text' ? [text] : [])).join('\n');
+}
+
+function jsonIn(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}

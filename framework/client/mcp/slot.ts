@@ -1,0 +1,338 @@
+// The connection of one key, through its losses and restarts.
+import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
+import { MAX_DELAY } from '../../runtime/timers.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
+import { NotDelivered, type Channel } from './channel.ts';
+import { connect } from './connect.ts';
+import type { Connection, UpstreamRequest } from './connection.ts';
+import type { Connections } from './connections.ts';
+import type { Owner } from './owner.ts';
+import { Subscriptions } from './subscriptions.ts';
+import { UpstreamError } from './upstream.ts';
+
+/** How long calls wait for a restart, beside twice the time that the last start took. */
+const RESTART_WAIT = 5000;
+/** A connection that has lasted this long is no part of a crash loop. */
+const STABLE = 10_000;
+/** The delays between starts. `waited` is the longest while calls wait. */
+const BACKOFF = { first: 100, waited: 1000, http: 5000, child: 30_000 };
+const MAX_SENDS = 4;
+
+export type StartReason = 'first' | 'restart';
+export type EndReason = 'lost' | 'silent' | 'failed_start' | 'idle' | 'evicted' | 'session_ended' | 'closed';
+
+interface Waiter {
+  resolve(connection: Connection): void;
+  reject(error: RpcError): void;
+}
+
+/** A connection, with what must be known of it when it is lost. */
+interface Held {
+  readonly connection: Connection;
+  readonly since: number;
+  readonly requests: Set<UpstreamRequest>;
+  /** Whether a caller's request was sent on it. */
+  wasCalled: boolean;
+  isProbed: boolean;
+  /** Set once it is given up, and called when its last request has ended. */
+  drained: (() => void) | undefined;
+}
+
+export class Slot {
+  readonly subscriptions = new Subscriptions();
+  /** Calls that have it, which may be waiting for its connection or for an answer to a question. */
+  users = 0;
+  lastUsed = performance.now();
+  #held: Held | undefined;
+  /** Those that were given up and have not closed. */
+  readonly #leaving = new Set<Connection>();
+  #starting: Promise<void> | undefined;
+  /** The channel of the start that is under way. */
+  #channel: Channel | undefined;
+  /** Settles when the process that had this place is gone. */
+  #vacated: Promise<unknown> | undefined;
+  readonly #waiters = new Set<Waiter>();
+  /** Why it has no connection. Undefined before the first start has ended. */
+  #failure: RpcError | undefined;
+  #failures = 0;
+  #startTime = 0;
+  #retry: { timer: NodeJS.Timeout; at: number } | undefined;
+  /** Runs while calls wait for a restart. */
+  #patience: NodeJS.Timeout | undefined;
+  #closing: Promise<void> | undefined;
+
+  /** `owner` is undefined for the server's own slot. Nothing starts before `vacated` has settled. */
+  constructor(
+    private readonly pool: Connections,
+    readonly owner: Owner | undefined,
+    vacated?: Promise<unknown>,
+  ) {
+    this.#vacated = vacated;
+  }
+
+  get connection(): Connection | undefined {
+    return this.#held?.connection;
+  }
+
+  get isIdle(): boolean {
+    return this.users === 0 && this.subscriptions.size === 0;
+  }
+
+  /** Starts it if need be. Rejects if the upstream is down, and if `request` is abandoned. */
+  async connected(request?: UpstreamRequest): Promise<Connection> {
+    if (this.#held) return this.#held.connection;
+    if (this.#closing) throw this.pool.stopped();
+    if (!this.#retry) this.pool.inScope(() => this.#start());
+    if (this.#failure && !this.#patience && !(this.owner && this.#starting)) throw this.#unavailable();
+    return new Promise((resolve, reject) => {
+      const waiter = { resolve, reject };
+      this.#waiters.add(waiter);
+      if (request) request.onAbandon = () => this.#waiters.delete(waiter) && reject(abandoned());
+    });
+  }
+
+  /** Sends one round. It is sent again only if the upstream has certainly not run it. */
+  async send(request: UpstreamRequest): Promise<Params> {
+    let wasRefused = false;
+    for (let sends = 1; ; sends++) {
+      while (!this.#held && !request.abandoned) await this.connected(request);
+      if (request.abandoned) throw abandoned();
+      const held = this.#held!;
+      held.requests.add(request);
+      if (request.call) held.wasCalled = true;
+      try {
+        return await held.connection.request(request);
+      } catch (error) {
+        if (!(error instanceof NotDelivered) || request.abandoned) throw error;
+        if (isOutage(error)) this.pool.inScope(() => this.#lose(held, error, 'lost'));
+        const isRefusal = this.#held === held;
+        if (sends >= MAX_SENDS || (isRefusal && wasRefused)) throw error;
+        wasRefused = isRefusal;
+      } finally {
+        held.requests.delete(request);
+        if (held.requests.size === 0) held.drained?.();
+      }
+    }
+  }
+
+  /** Gives the connection up if it does not answer a ping. One that still works on an earlier call may only be busy. */
+  async probe(): Promise<void> {
+    const held = this.#held;
+    if (!held || held.isProbed) return;
+    held.isProbed = true;
+    const earlier = [...held.requests];
+    const method = held.connection.revision.stateless ? 'server/discover' : 'ping';
+    try {
+      await this.ask(method, {});
+    } catch (error) {
+      const isSilent = error instanceof RpcError && error.code === Code.ClientTimeout;
+      if (!isSilent || error instanceof UpstreamError) return;
+      if (earlier.some((request) => !request.abandoned && held.requests.has(request))) return;
+      this.#lose(held, error, 'silent');
+      void held.connection.close();
+    } finally {
+      held.isProbed = false;
+    }
+  }
+
+  /** A request of the server's own, within `connect_timeout` once it is connected. */
+  async ask(method: string, params: Params): Promise<Params> {
+    const { name, config } = this.pool.setup;
+    const request: UpstreamRequest = {
+      method,
+      params,
+      call: undefined,
+      party: undefined,
+      tool: undefined,
+      abandoned: false,
+      onAbandon: undefined,
+    };
+    await this.connected();
+    return new Promise((resolve, reject) => {
+      const timer = after(config.connect_timeout, () => {
+        const message = `${name} did not answer ${method} within ${config.connect_timeout} ms.`;
+        reject(frameworkError(Code.ClientTimeout, message));
+        request.abandoned = true;
+        request.onAbandon?.();
+      });
+      this.send(request)
+        .then(resolve, reject)
+        .finally(() => clearTimeout(timer));
+    });
+  }
+
+  /** Fails what still runs or waits. Resolves when its processes are gone, and never rejects. */
+  close(reason: EndReason): Promise<void> {
+    if (this.#closing) return this.#closing;
+    const { connection } = this;
+    this.#held = undefined;
+    clearTimeout(this.#retry?.timer);
+    clearTimeout(this.#patience);
+    this.#release((waiter) => waiter.reject(this.pool.stopped()));
+    this.subscriptions.attach(undefined);
+    if (connection) this.pool.status.ended(reason);
+    const open = [connection, this.#channel, ...this.#leaving];
+    const ends = [...open.map((each) => each?.close()), this.#starting, this.#vacated];
+    return (this.#closing = Promise.all(ends).then(() => undefined));
+  }
+
+  #start(): void {
+    this.#starting ??= this.#connect();
+  }
+
+  async #connect(): Promise<void> {
+    const { pool } = this;
+    await this.#vacated;
+    if (this.#closing) return;
+    const began = performance.now();
+    let held: Held | undefined;
+    let lostEarly: RpcError | undefined;
+    let connection: Connection;
+    pool.status.started(this.#failure ? 'restart' : 'first');
+    try {
+      connection = await connect({
+        ...pool.setup,
+        open: (...given) => {
+          if (this.#closing) throw pool.stopped();
+          return (this.#channel = pool.setup.open(...given));
+        },
+        known: pool.known,
+        owner: this.owner?.call,
+        notified: (method, params) => this.#notified(method, params),
+        gap: () => this.#missed(),
+        lost: (error) => (held ? this.#lose(held, error, 'lost') : (lostEarly = error)),
+      });
+      if (lostEarly) throw lostEarly;
+    } catch (error) {
+      return this.#failedToStart(error);
+    }
+    this.#channel = undefined;
+    if (this.#closing) return connection.close();
+    const since = performance.now();
+    const isBack = this.#failure !== undefined;
+    held = { connection, since, requests: new Set(), wasCalled: false, isProbed: false, drained: undefined };
+    this.#held = held;
+    this.#starting = this.#vacated = undefined;
+    this.#startTime = since - began;
+    clearTimeout(this.#patience);
+    this.#patience = undefined;
+    this.subscriptions.attach(connection);
+    pool.connected(this, connection);
+    if (isBack) this.#missed();
+    this.#release((waiter) => waiter.resolve(connection));
+  }
+
+  #failedToStart(thrown: unknown): void {
+    const { pool } = this;
+    const closed = this.#channel?.close();
+    if (pool.setup.isChild) this.#vacated = closed;
+    this.#channel = this.#starting = undefined;
+    if (this.#closing) return;
+    const error =
+      thrown instanceof RpcError
+        ? thrown
+        : frameworkError(Code.ClientConnect, `Cannot connect to ${pool.setup.name}.`, { cause: thrown });
+    const isNew = this.#failure === undefined;
+    this.#failure = error;
+    pool.status.ended('failed_start');
+    // A caller's own credentials may be what was refused, and waiting does not mend those.
+    const isCallers = this.owner !== undefined && !pool.setup.isChild && !isOutage(error);
+    // A caller who comes while a server restarts waits as the others do.
+    if (isNew && !pool.setup.isChild) this.#bePatient(pool.restartEnds - performance.now());
+    if (isCallers) this.#giveUp(false);
+    else if (!this.#patience) this.#giveUp();
+    this.#retryLater(isCallers || this.#patience !== undefined);
+  }
+
+  #lose(held: Held, error: RpcError, reason: EndReason): void {
+    if (this.#held !== held) return;
+    const { pool } = this;
+    const { connection } = held;
+    const now = performance.now();
+    this.#held = undefined;
+    this.#failure = error;
+    this.subscriptions.attach(undefined);
+    this.#leaving.add(connection);
+    const closed = new Promise<void>((resolve) => (held.requests.size > 0 ? (held.drained = resolve) : resolve()))
+      .then(() => connection.close())
+      .then(() => this.#leaving.delete(connection));
+    if (pool.setup.isChild) this.#vacated = closed;
+    if (now - held.since >= STABLE) this.#failures = 0;
+    // One caller's call may be what kills it, so a connection that was called is never left down for long.
+    const isWaitedFor = this.#failures === 0 || held.wasCalled;
+    pool.status.ended(reason);
+    pool.status.lost(this, error);
+    if (isWaitedFor) {
+      const wait = Math.min(RESTART_WAIT + 2 * this.#startTime, pool.setup.config.connect_timeout);
+      pool.restartEnds = now + wait;
+      this.#bePatient(wait);
+    } else this.#giveUp();
+    this.#retryLater(isWaitedFor);
+  }
+
+  #bePatient(wait: number): void {
+    if (wait > 0) this.#patience = after(wait, () => this.#giveUp());
+  }
+
+  /** From now on calls fail at once, until a start succeeds. */
+  #giveUp(isOutageOfAll = true): void {
+    clearTimeout(this.#patience);
+    this.#patience = undefined;
+    if (isOutageOfAll) this.pool.status.down(this, this.#failure!);
+    // After `#retryLater`, so that the error can say when to retry.
+    const waiters = [...this.#waiters];
+    this.#waiters.clear();
+    queueMicrotask(() => waiters.forEach((waiter) => waiter.reject(this.#unavailable())));
+  }
+
+  #retryLater(isWaitedFor: boolean): void {
+    const longest = BACKOFF[isWaitedFor ? 'waited' : this.pool.setup.isChild ? 'child' : 'http'];
+    const isFirstLoss = this.#failures++ === 0 && this.#patience !== undefined;
+    const full = isFirstLoss ? 0 : Math.min(BACKOFF.first * 2 ** (this.#failures - 1), longest);
+    const delay = full * (0.5 + Math.random() / 2);
+    const timer = after(delay, () => {
+      this.#retry = undefined;
+      if (this.#waiters.size > 0 || this.pool.isKeptUp(this)) this.#start();
+    });
+    this.#retry = { timer: isWaitedFor ? timer : timer.unref(), at: performance.now() + delay };
+  }
+
+  #release(tell: (waiter: Waiter) => void): void {
+    this.#waiters.forEach(tell);
+    this.#waiters.clear();
+  }
+
+  /** Without the failure's cause, which was logged once and would be again for each call. */
+  #unavailable(): RpcError {
+    const failure = this.#failure!;
+    const { code, type, grpcStatus, message } = failure;
+    if (this.owner && !isOutage(failure) && !this.pool.setup.isChild)
+      return new RpcError(code, message, { type, grpcStatus });
+    const seconds = Math.max(1, Math.ceil(((this.#retry?.at ?? 0) - performance.now()) / 1000));
+    const text = `${this.pool.setup.name} is down, so nothing was sent. Retry in ${seconds} s.`;
+    return frameworkError(Code.ClientConnect, `${text} Its last failure: ${messageOf(failure)}`, {
+      retryAfter: seconds * 1000,
+    });
+  }
+
+  #notified(method: string, params: Params): void {
+    if (method === 'notifications/resources/updated') this.subscriptions.updated(params['uri']);
+    else this.pool.notified(this, method);
+  }
+
+  #missed(): void {
+    this.subscriptions.gap();
+    this.pool.missed(this);
+  }
+}
+
+/** Whether it says that the upstream cannot be reached, not that it refuses one request or one caller. */
+function isOutage(error: RpcError): boolean {
+  if (error instanceof NotDelivered) return error.refusal === undefined || error.refusal >= 502;
+  const codes: number[] = [Code.ClientConnect, Code.ClientNetwork, Code.ClientTimeout, Code.ClientRoute];
+  return codes.includes(error.code);
+}
+
+const after = (delay: number, fire: () => void): NodeJS.Timeout => setTimeout(fire, Math.min(delay, MAX_DELAY));
+
+const abandoned = (): RpcError => frameworkError(Code.Cancelled, 'The call has ended.');
