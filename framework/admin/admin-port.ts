@@ -1,4 +1,5 @@
 import { createServer } from 'node:http';
+import { upstreamStates } from '../client/backends.ts';
 import type { AdminConfig } from '../config/config.ts';
 import { StartupError } from '../errors/startup-error.ts';
 import type { HttpHandler } from '../protocols/http_no_protocol/handler.ts';
@@ -7,7 +8,7 @@ import { MAX_DELAY } from '../runtime/timers.ts';
 import { BindError, Listener } from '../transport/listener.ts';
 import { Admin } from './admin.ts';
 import { lacksToken } from './guards.ts';
-import { Health } from './health.ts';
+import { Health, type CheckResult } from './health.ts';
 import type { AdminHost } from './host.ts';
 
 const KEY = ['server', 'admin'];
@@ -22,14 +23,14 @@ const OWN_PATHS = [
   '/version',
 ];
 /** Ours too, unless the program has a route of its own there. */
-const YIELDING_PATHS = ['/cmds/reload', '/cmds/tools'];
+const YIELDING_PATHS = ['/cmds/reload', '/cmds/tools', '/cmds/upstreams'];
 const OWN_PREFIX = /^\/(is_healthy|ui)(\/|$)/;
 
 /** Takes routes and checks in any server, and listens only where the file gives it a port. */
 export class AdminPort extends Admin {
   readonly #host: AdminHost;
   readonly #config: AdminConfig;
-  readonly #health = new Health();
+  readonly #health = new Health(() => this.#upstreamChecks());
   readonly #routes = new Map<string, HttpHandler<any, any>>();
   #listener: Listener | undefined;
   #hadToken: boolean;
@@ -83,6 +84,15 @@ export class AdminPort extends Admin {
       leave: () => void (this.#health.phase = 'stopping'),
       close: () => this.#listener?.close(),
     };
+  }
+
+  #upstreamChecks(): CheckResult[] {
+    return upstreamStates(this.#host.app.backends).map(({ name, state, required, healthy, reason }) => ({
+      name: `upstream/${name}`,
+      vital: required,
+      healthy: healthy || (state === 'unused' && !required),
+      reason: healthy ? undefined : reason,
+    }));
   }
 
   #addProbes(): void {

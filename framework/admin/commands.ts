@@ -1,4 +1,5 @@
 import express, { Router, type Request, type Response } from 'express';
+import { upstreamStates } from '../client/backends.ts';
 import { StartupError } from '../errors/startup-error.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import type { Level } from '../log/logger.ts';
@@ -17,10 +18,19 @@ export function commands(host: AdminHost, paths: () => string[]): Router {
     .all('/version', (_, res) => succeed(res, { version: `v${host.version()}` }))
     .all('/cmds/config', (_, res) => succeed(res, { content: host.app.file.masked() }))
     .all('/cmds/loglevel', express.urlencoded({ limit: '4kb' }), (req, res) => logLevel(logs, req, res))
+    .all('/cmds/upstreams', (_, res) => succeed(res, { upstreams: upstreams(host) }))
     .all('/cmds/reload', (req, res) => reload(host, req, res))
     .all('/cmds/tools', express.text({ type: () => true, limit: '4kb' }), (req, res) =>
       tools(host, req, res),
     );
+}
+
+function upstreams({ app }: AdminHost): object[] {
+  return upstreamStates(app.backends).map((state) => ({
+    ...state,
+    since: new Date(state.since).toISOString(),
+    reason: state.reason && app.logs.hide(state.reason),
+  }));
 }
 
 async function reload(host: AdminHost, req: Request, res: Response): Promise<void> {

@@ -3,7 +3,7 @@ import { messageOf } from '../errors/rpc-error.ts';
 
 type Phase = 'starting' | 'serving' | 'stopping';
 
-interface CheckResult {
+export interface CheckResult {
   name: string;
   /** Whether readiness depends on it. */
   vital: boolean;
@@ -25,6 +25,9 @@ export class Health {
   phase: Phase = 'starting';
   readonly #checks = new Map<string, Check>();
 
+  /** `changing` returns the results of checks that come and go with reloads. */
+  constructor(private readonly changing: () => CheckResult[]) {}
+
   add(name: string, isHealthy: Check['isHealthy'], vital = true): void {
     if (this.#checks.has(name)) throw new Error(`A health check is already named "${name}".`);
     this.#checks.set(name, { isHealthy, vital });
@@ -33,11 +36,13 @@ export class Health {
   /** Undefined for an unknown name. Probes that overlap share one run, since anyone may send them. */
   run(name: string): Promise<CheckResult> | undefined {
     const check = this.#checks.get(name);
-    return check && (check.pending ??= attempt(name, check).finally(() => (check.pending = undefined)));
+    if (check) return (check.pending ??= attempt(name, check).finally(() => (check.pending = undefined)));
+    const result = this.changing().find((each) => each.name === name);
+    return result && Promise.resolve(result);
   }
 
   runAll(): Promise<CheckResult[]> {
-    return Promise.all([...this.#checks.keys()].map((name) => this.run(name)!));
+    return Promise.all([...[...this.#checks.keys()].map((name) => this.run(name)!), ...this.changing()]);
   }
 
   async ready(): Promise<boolean> {

@@ -15,6 +15,7 @@ import { within } from '../runtime/timers.ts';
 import { backendMarkOf } from './backend.ts';
 import { servedBy } from './client-call.ts';
 import type { Client } from './client.ts';
+import type { UpstreamState } from './mcp/upstream.ts';
 import type { OpenNodes } from './node.ts';
 import type { Scheme } from './scheme.ts';
 
@@ -63,6 +64,9 @@ export async function preloadForBackends(): Promise<void> {
   loadSnappy();
 }
 
+export const upstreamStates = (clients: ReadonlyMap<string, Client>): UpstreamState[] =>
+  [...clients.values()].flatMap(({ upstream }) => upstream?.state ?? []);
+
 /** A server's clients, through all its reloads. */
 export class Backends implements Lifecycle {
   current = new Clients();
@@ -79,6 +83,22 @@ export class Backends implements Lifecycle {
   /** By now the plugins have added their filters and schemes. */
   async prepare(): Promise<void> {
     this.current = await this.#create(this.app);
+    const { metrics } = this.app;
+    const inUse = (): UpstreamState[] => upstreamStates(this.current).filter(({ state }) => state !== 'unused');
+    metrics.sample('berth_upstream_up', {}, () =>
+      inUse().map(({ name, required, healthy }) => [{ backend: name, required: String(required) }, Number(healthy)]),
+    );
+    const counts = [
+      ['berth_upstream_connections', 'connections', 'kind'],
+      ['berth_upstream_list_entries', 'lists', 'list'],
+    ] as const;
+    for (const [metric, member, label] of counts) {
+      metrics.sample(metric, {}, () =>
+        inUse().flatMap((state) =>
+          Object.entries(state[member]).map(([key, count]): [Record<string, string>, number] => [{ backend: state.name, [label]: key }, count]),
+        ),
+      );
+    }
   }
 
   /** Call it once every class has been bound. An entry that nothing reads and nothing can call may be a slip. */

@@ -58,7 +58,7 @@ export async function createClient(
   for (const { protocol, kind, keys } of OWN_KEYS) {
     for (const key of keys.filter((each) => config[each] !== undefined)) {
       const message = `${key} is for ${kind} backends, so it is ignored over ${config.protocol}`;
-      if (protocol === config.protocol) hasOwnKeys = true;
+      if (protocol === config.protocol || (isMcp && key === 'base_path')) hasOwnKeys = true;
       // Like any key that has no meaning where it stands.
       else into(problems)([key], message, `Set protocol: ${protocol}, or remove the key.`, 'warning');
     }

@@ -31,6 +31,9 @@ type Sampled =
   | 'berth_mcp_streams'
   | 'berth_mcp_parked_calls'
   | 'berth_store_up'
+  | 'berth_upstream_up'
+  | 'berth_upstream_connections'
+  | 'berth_upstream_list_entries'
   | 'berth_config_hash'
   | 'berth_config_last_reload_successful'
   | 'berth_config_last_reload_timestamp_seconds'
@@ -41,7 +44,8 @@ type Sampled =
 export interface Sample {
   metric: Sampled;
   labels: Record<string, string>;
-  read(): number | Promise<number>;
+  /** A list is for series that come and go, each with labels of its own. */
+  read(): number | Promise<number> | [labels: Record<string, string>, value: number][];
 }
 
 export interface Instruments {
@@ -74,7 +78,11 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
       // A value that cannot be read, as when the store is down, is left out of this scrape.
       const values = await Promise.allSettled(own.map(async (sample) => sample.read()));
       metric.reset();
-      values.forEach((value, i) => value.status === 'fulfilled' && metric.inc(own[i]!.labels, value.value));
+      for (const [i, read] of values.entries()) {
+        if (read.status === 'rejected') continue;
+        const series = typeof read.value === 'number' ? [[{}, read.value] as const] : read.value;
+        for (const [labels, value] of series) metric.inc({ ...own[i]!.labels, ...labels }, value);
+      }
     };
     const options = { name, help, labelNames, registers, collect };
     const metric = name.endsWith('_total') ? new prom.Counter(options) : new prom.Gauge(options);
@@ -87,6 +95,9 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
   sampled('berth_mcp_streams', 'Open MCP event streams.', ['service', 'kind']);
   sampled('berth_mcp_parked_calls', 'Calls that wait for a 2026-07-28 client to answer.', ['service']);
   sampled('berth_store_up', 'Whether the store answers.', []);
+  sampled('berth_upstream_up', 'Whether an MCP upstream that is in use takes calls.', ['backend', 'required']);
+  sampled('berth_upstream_connections', 'Open connections to an MCP upstream, or its children.', ['backend', 'kind']);
+  sampled('berth_upstream_list_entries', "Entries in an MCP upstream's lists.", ['backend', 'list']);
   sampled('berth_config_hash', 'A hash of the configuration that serves.', []);
   sampled(
     'berth_config_last_reload_successful',

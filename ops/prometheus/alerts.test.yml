@@ -211,6 +211,30 @@ tests:
             exp_annotations: { summary: 'a cannot discover Stock in etcd. Its log says why.' }
       - { eval_time: 4m, alertname: BerthRegistryDown, exp_alerts: [] }
 
+  - name: an upstream stays down, and another keeps restarting
+    interval: 1m
+    input_series:
+      - series: 'berth_upstream_up{job="mcp-berth",instance="a",backend="files",required="false"}'
+        values: 1 0 0 0 1
+      - series: 'berth_upstream_ends_total{job="mcp-berth",instance="a",backend="git",reason="lost"}'
+        values: 0+1x20
+      - series: 'berth_upstream_ends_total{job="mcp-berth",instance="a",backend="files",reason="idle"}'
+        values: 0+9x20
+    alert_rule_test:
+      - { eval_time: 2m, alertname: BerthUpstreamDown, exp_alerts: [] }
+      - eval_time: 3m
+        alertname: BerthUpstreamDown
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, instance: a, backend: files, required: 'false' }
+            exp_annotations: { summary: 'a cannot use the upstream files. Its log says why.' }
+      - { eval_time: 4m, alertname: BerthUpstreamDown, exp_alerts: [] }
+      - { eval_time: 5m, alertname: BerthUpstreamRestarting, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BerthUpstreamRestarting
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, instance: a, backend: git }
+            exp_annotations: { summary: 'a keeps losing its connections to the upstream git.' }
+
   - name: a process keeps restarting
     interval: 1m
     input_series:

@@ -115,6 +115,21 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} cannot {{ $labels.role }} {{ $labels.name }} in {{ $labels.registry }}. Its log says why.'
 
+      # It costs only its own tools. One that is `required` also makes the replica unready.
+      - alert: BerthUpstreamDown
+        expr: berth_upstream_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} cannot use the upstream {{ $labels.backend }}. Its log says why.'
+
+      # One that comes back at once each time never shows as down.
+      - alert: BerthUpstreamRestarting
+        expr: sum without (reason) (increase(berth_upstream_ends_total{reason=~"lost|silent"}[15m])) >= 10
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} keeps losing its connections to the upstream {{ $labels.backend }}.'
+
       - alert: BerthRestarting
         expr: changes(process_start_time_seconds[15m]) >= 3 and on (job, instance) berth_store_up
         labels: { severity: warning }

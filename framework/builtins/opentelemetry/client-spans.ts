@@ -25,7 +25,13 @@ export function clientSpans(tracerOf: () => Tracer | undefined): Filter {
     const parent = parentOf(ctx.metadata);
     const call = tracedCallIn(parent)?.call;
     const method = start(call?.redact(ctx.method) ?? ctx.method, MAX_NAME);
-    const span = tracer.startSpan(method, { kind: SpanKind.CLIENT }, parent);
+    const isMcp = ctx.protocol === 'mcp';
+    const target = isMcp && ctx.name !== ctx.method ? start(call?.redact(ctx.name!) ?? ctx.name!, MAX_NAME) : undefined;
+    const span = tracer.startSpan(target ? `${method} ${target}` : method, { kind: SpanKind.CLIENT }, parent);
+    if (isMcp) {
+      const kind = method === 'tools/call' ? 'tool' : 'prompt';
+      span.setAttributes({ 'mcp.method.name': method, [`gen_ai.${kind}.name`]: target });
+    }
     writeTraceContext(span.spanContext(), ctx.metadata);
     let code: string | undefined;
     try {

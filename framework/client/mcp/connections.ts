@@ -2,6 +2,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { Context } from '../../call/context.ts';
 import type { BackendConfig } from '../../config/config.ts';
+import { isPersonal } from '../../config/credential-values.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import { throttled } from '../../log/throttle.ts';
 import type { Metrics } from '../../metrics/metrics.ts';
@@ -10,7 +11,7 @@ import type { Opened } from '../backends.ts';
 import type { Origin } from '../client-call.ts';
 import type { Connection, ConnectionSetup, Dialect } from './connection.ts';
 import { Lists } from './lists.ts';
-import { identityOf, isPersonal, Owner, type Identity } from './owner.ts';
+import { identityOf, Owner, type Identity } from './owner.ts';
 import { Slot, type EndReason } from './slot.ts';
 import { Status } from './status.ts';
 
@@ -61,7 +62,7 @@ export class Connections {
     private readonly around: Surroundings,
   ) {
     const { name, config, logger } = setup;
-    this.isPersonal = isPersonal(backend);
+    this.isPersonal = isPersonal(backend.credentials);
     this.status = new Status(name, logger, around.metrics);
     this.setup = { ...setup, refused: (method) => this.status.refusedQuestion(method) };
     this.#logEviction = throttled(logger, 'warn', 'an idle connection was closed, since max_isolated was reached');

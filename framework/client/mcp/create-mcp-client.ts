@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { answersTo } from '../../config/backend-keys.ts';
 import type { BackendConfig, Report, ServiceConfig } from '../../config/config.ts';
+import { isPersonal } from '../../config/credential-values.ts';
 import { upstreamSchema } from '../../config/schema/upstream.ts';
 import { chooseFrom } from '../../errors/suggest.ts';
 import type { Logger } from '../../log/logger.ts';
@@ -9,9 +10,9 @@ import { REVISIONS } from '../../transport/mcp/revisions.ts';
 import type { Client, ClientParts } from '../client.ts';
 import { readCredentials } from '../credentials/credentials.ts';
 import type { Target } from '../target.ts';
+import type { OpenChannel } from './channel.ts';
 import { Connections, type Surroundings } from './connections.ts';
 import { McpClient } from './mcp-client.ts';
-import { isPersonal } from './owner.ts';
 
 const NO_NODES: Target = { nodes: () => [], addressOf: () => undefined };
 const TLS_KEYS = ['ca_cert', 'tls_cert', 'tls_key', 'tls_server_name'] as const;
@@ -38,6 +39,7 @@ export function checkEntry(config: BackendConfig, report: Report): Target | unde
     report(['protocol'], 'an mcp backend needs a command or a target', fix);
   } else if (command) {
     for (const key of TLS_KEYS) if (config[key] !== undefined) ignored([key], 'a child has no TLS');
+    if (config.base_path !== undefined) ignored(['base_path'], 'a child has no URL');
     if (mcp?.transport) ignored(['mcp', 'transport'], 'a child speaks over stdio');
   } else {
     for (const key of ['env', 'cwd'] as const) if (config[key]) ignored([key], 'a target starts no child');
@@ -57,7 +59,7 @@ export function checkEntry(config: BackendConfig, report: Report): Target | unde
     report(['mcp', 'revision'], `unknown revision "${mcp.revision}"`, chooseFrom(mcp.revision, REVISIONS.keys()));
   if (revision?.stateless && mcp?.transport === 'sse' && !command)
     report(['mcp', 'transport'], `revision ${revision.name} has no HTTP+SSE`, 'Use streamable, or an older revision.');
-  if (mcp?.required && isPersonal(config))
+  if (mcp?.required && isPersonal(config.credentials))
     report(['mcp', 'required'], "it takes each caller's own credentials, so the server cannot check it alone", REMOVE);
   return command || target === undefined ? NO_NODES : undefined;
 }
@@ -73,9 +75,13 @@ export async function createMcpClient(
   const previous = before instanceof McpClient ? before : undefined;
   const logger = reading.logger.child({ backend: name });
   warnOfAnonymous(config, services, report);
-  const open = command
-    ? (await import('./child/open-child.ts')).childOpener(config, { directory, logger, report })
-    : (await import('./http/open-http.ts')).httpOpener(config, parts, await readCredentials(config, reading), logger);
+  let open: OpenChannel;
+  if (command) open = (await import('./child/open-child.ts')).childOpener(config, { directory, logger, report });
+  else {
+    const { checkEndpointPath, httpOpener } = await import('./http/open-http.ts');
+    checkEndpointPath(config, report);
+    open = httpOpener(config, parts, await readCredentials(config, reading), logger);
+  }
 
   if (previous && isDeepStrictEqual(previous.config, config)) return previous;
   const ofConnections = (entry: BackendConfig): object => ({ ...entry, timeout: 0, filter: [] });

@@ -93,6 +93,8 @@ export class McpClient extends Client implements Upstream {
     const { status, known, counts, setup } = this.#connections;
     const { lists } = this;
     return {
+      name: this.name,
+      healthy: status.state === 'up' || status.state === 'restarting',
       state: status.state,
       since: status.since,
       reason: status.reason,

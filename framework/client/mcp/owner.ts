@@ -5,7 +5,7 @@ import type { Caller } from '../../auth/caller.ts';
 import { digestOf } from '../../auth/proof.ts';
 import type { Context } from '../../call/context.ts';
 import type { BackendConfig } from '../../config/config.ts';
-import { isForEachCaller } from '../../config/credential-values.ts';
+import { personalHeaders } from '../../config/credential-values.ts';
 import { ClientCall, servedBy, type Origin } from '../client-call.ts';
 
 export interface Identity {
@@ -16,9 +16,6 @@ export interface Identity {
   /** The scope of the session that the connection ends with, if there is one. */
   readonly session: string | undefined;
 }
-
-export const isPersonal = ({ credentials }: BackendConfig): boolean =>
-  credentials !== undefined && (isForEachCaller(credentials.oauth) || credentials.forward_headers.length > 0);
 
 /** Undefined if nothing tells this client from others. A caller with no name is known by its session. */
 export function identityOf(ctx: Context, backend: BackendConfig, bySession: boolean): Identity | undefined {
@@ -33,7 +30,7 @@ export function identityOf(ctx: Context, backend: BackendConfig, bySession: bool
 }
 
 function forwardedBy({ headers }: Context, { credentials }: BackendConfig): IncomingHttpHeaders {
-  const names = credentials?.forward_headers.map((name) => name.toLowerCase()) ?? [];
+  const names = credentials ? personalHeaders(credentials) : [];
   return Object.fromEntries(names.flatMap((name) => (headers[name] ? [[name, headers[name]]] : [])));
 }
 

@@ -39,6 +39,9 @@ export interface Upstream {
 
 /** An upstream as this replica finds it now. */
 export interface UpstreamState {
+  readonly name: string;
+  /** True while it is `up` or `restarting`. */
+  readonly healthy: boolean;
   /** While it is `restarting`, calls wait for it. While it is `down`, they fail. */
   readonly state: 'unused' | 'starting' | 'up' | 'restarting' | 'down';
   /** In milliseconds since the epoch. */
