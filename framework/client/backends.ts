@@ -84,9 +84,13 @@ export class Backends implements Lifecycle {
   async prepare(): Promise<void> {
     this.current = await this.#create(this.app);
     const { metrics } = this.app;
-    const inUse = (): UpstreamState[] => upstreamStates(this.current).filter(({ state }) => state !== 'unused');
+    const inUse = (): UpstreamState[] =>
+      upstreamStates(this.current).filter(({ state }) => state !== 'unused');
     metrics.sample('berth_upstream_up', {}, () =>
-      inUse().map(({ name, required, healthy }) => [{ backend: name, required: String(required) }, Number(healthy)]),
+      inUse().map(({ name, required, healthy }) => [
+        { backend: name, required: String(required) },
+        Number(healthy),
+      ]),
     );
     const counts = [
       ['berth_upstream_connections', 'connections', 'kind'],
@@ -95,7 +99,10 @@ export class Backends implements Lifecycle {
     for (const [metric, member, label] of counts) {
       metrics.sample(metric, {}, () =>
         inUse().flatMap((state) =>
-          Object.entries(state[member]).map(([key, count]): [Record<string, string>, number] => [{ backend: state.name, [label]: key }, count]),
+          Object.entries(state[member]).map(([key, count]): [Record<string, string>, number] => [
+            { backend: state.name, [label]: key },
+            count,
+          ]),
         ),
       );
     }

@@ -79,7 +79,11 @@ export async function createClient(
   const files = { directory: file.directory, watchFile: file.files.add, report };
   const connecting = withTlsOfUrl(config, target.url);
   const tls = readClientTls(connecting, files, logger, previous?.tls);
-  const methods = new BackendMethods(config, isRest || isMcp ? undefined : await protosOf(config, files), report);
+  const methods = new BackendMethods(
+    config,
+    isRest || isMcp ? undefined : await protosOf(config, files),
+    report,
+  );
   const setup = { config: connecting, url: target.url, tls, open, logger, link: wire.link };
   const parts = {
     methods,

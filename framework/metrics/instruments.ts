@@ -95,8 +95,14 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
   sampled('berth_mcp_streams', 'Open MCP event streams.', ['service', 'kind']);
   sampled('berth_mcp_parked_calls', 'Calls that wait for a 2026-07-28 client to answer.', ['service']);
   sampled('berth_store_up', 'Whether the store answers.', []);
-  sampled('berth_upstream_up', 'Whether an MCP upstream that is in use takes calls.', ['backend', 'required']);
-  sampled('berth_upstream_connections', 'Open connections to an MCP upstream, or its children.', ['backend', 'kind']);
+  sampled('berth_upstream_up', 'Whether an MCP upstream that is in use takes calls.', [
+    'backend',
+    'required',
+  ]);
+  sampled('berth_upstream_connections', 'Open connections to an MCP upstream, or its children.', [
+    'backend',
+    'kind',
+  ]);
   sampled('berth_upstream_list_entries', "Entries in an MCP upstream's lists.", ['backend', 'list']);
   sampled('berth_config_hash', 'A hash of the configuration that serves.', []);
   sampled(
@@ -169,10 +175,27 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
       'logger',
       'writer',
     ]),
-    upstreamStarts: counter('berth_upstream_starts_total', 'Attempts to connect to an MCP upstream.', ['backend', 'reason']),
-    upstreamEnds: counter('berth_upstream_ends_total', 'Connections to an MCP upstream that ended or failed.', ['backend', 'reason']),
-    upstreamListChanges: counter('berth_upstream_list_changes_total', "Changes of an MCP upstream's lists.", ['backend']),
-    upstreamRefusedCalls: counter('berth_upstream_refused_calls_total', 'Calls that could not have a connection of their own.', ['backend', 'reason']),
-    upstreamRefusedQuestions: counter('berth_upstream_refused_questions_total', 'Questions of an MCP upstream that reached no caller.', ['backend', 'kind']),
+    upstreamStarts: counter('berth_upstream_starts_total', 'Attempts to connect to an MCP upstream.', [
+      'backend',
+      'reason',
+    ]),
+    upstreamEnds: counter(
+      'berth_upstream_ends_total',
+      'Connections to an MCP upstream that ended or failed.',
+      ['backend', 'reason'],
+    ),
+    upstreamListChanges: counter('berth_upstream_list_changes_total', "Changes of an MCP upstream's lists.", [
+      'backend',
+    ]),
+    upstreamRefusedCalls: counter(
+      'berth_upstream_refused_calls_total',
+      'Calls that could not have a connection of their own.',
+      ['backend', 'reason'],
+    ),
+    upstreamRefusedQuestions: counter(
+      'berth_upstream_refused_questions_total',
+      'Questions of an MCP upstream that reached no caller.',
+      ['backend', 'kind'],
+    ),
   };
 }

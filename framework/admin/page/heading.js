@@ -11,9 +11,10 @@ function statusOf({ phase, ready, checks }) {
 }
 
 function alertOf({ name, vital, reason }, store) {
-  const [title, help] = vital
-    ? [`The check "${name}" is failing.`, reason]
-    : [`The store (${store}) cannot be reached.`, 'Calls that need a session or a rate limit may fail.'];
+  const [title, help] =
+    vital || name !== 'store'
+      ? [`The check "${name}" is failing.`, reason]
+      : [`The store (${store}) cannot be reached.`, 'Calls that need a session or a rate limit may fail.'];
   return h('p', { class: 'alert' }, h('strong', null, title), ' ', help);
 }
 

@@ -25,7 +25,7 @@ export function showServices({ services, checks, store }) {
         'div',
         { class: 'line' },
         h('span', { class: 'name' }, name),
-        tag(vital ? 'check' : store),
+        tag(vital || name !== 'store' ? 'check' : store),
         health(healthy),
       ),
     );

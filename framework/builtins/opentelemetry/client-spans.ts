@@ -26,7 +26,8 @@ export function clientSpans(tracerOf: () => Tracer | undefined): Filter {
     const call = tracedCallIn(parent)?.call;
     const method = start(call?.redact(ctx.method) ?? ctx.method, MAX_NAME);
     const isMcp = ctx.protocol === 'mcp';
-    const target = isMcp && ctx.name !== ctx.method ? start(call?.redact(ctx.name!) ?? ctx.name!, MAX_NAME) : undefined;
+    const target =
+      isMcp && ctx.name !== ctx.method ? start(call?.redact(ctx.name!) ?? ctx.name!, MAX_NAME) : undefined;
     const span = tracer.startSpan(target ? `${method} ${target}` : method, { kind: SpanKind.CLIENT }, parent);
     if (isMcp) {
       const kind = method === 'tools/call' ? 'tool' : 'prompt';

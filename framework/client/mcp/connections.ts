@@ -7,6 +7,7 @@ import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import { throttled } from '../../log/throttle.ts';
 import type { Metrics } from '../../metrics/metrics.ts';
 import { every } from '../../runtime/timers.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Opened } from '../backends.ts';
 import type { Origin } from '../client-call.ts';
 import type { Connection, ConnectionSetup, Dialect } from './connection.ts';
@@ -14,6 +15,7 @@ import { Lists } from './lists.ts';
 import { identityOf, Owner, type Identity } from './owner.ts';
 import { Slot, type EndReason } from './slot.ts';
 import { Status } from './status.ts';
+import { Subscriptions } from './subscriptions.ts';
 
 /** A call that began before a reload may call a retired upstream several times. */
 const RETIRED_IDLE_TIME = 500;
@@ -35,6 +37,7 @@ export class Connections {
   readonly setup: SharedSetup & { refused(method: string): void };
   readonly status: Status;
   readonly lists: Lists;
+  readonly subscriptions = new Subscriptions();
   readonly isPersonal: boolean;
   known: Dialect | undefined;
   /** Until when calls wait for the latest restart, on the clock of `performance.now()`. */
@@ -65,7 +68,11 @@ export class Connections {
     this.isPersonal = isPersonal(backend.credentials);
     this.status = new Status(name, logger, around.metrics);
     this.setup = { ...setup, refused: (method) => this.status.refusedQuestion(method) };
-    this.#logEviction = throttled(logger, 'warn', 'an idle connection was closed, since max_isolated was reached');
+    this.#logEviction = throttled(
+      logger,
+      'warn',
+      'an idle connection was closed, since max_isolated was reached',
+    );
     this.lists = new Lists({
       logger,
       pollInterval: config.poll_interval,
@@ -106,16 +113,18 @@ export class Connections {
     );
   }
 
-  subscribe(ctx: Context | undefined, uri: string, updated: () => void): () => void {
-    const slot = this.#slotOf(ctx);
-    return this.inScope(() => {
-      const remove = slot.subscriptions.add(uri, updated);
-      slot.connected().catch(() => undefined);
-      return () => {
-        slot.lastUsed = performance.now();
-        this.inScope(remove);
-      };
-    });
+  keyOf(ctx: Context): string {
+    return this.#identityOf(ctx)?.key ?? '';
+  }
+
+  async open(ctx: Context | undefined): Promise<void> {
+    // A subscriber moves to the client that has replaced it.
+    if (this.#isRetired) return;
+    try {
+      await this.#slotOf(ctx).connected();
+    } catch {
+      // A failure to connect has been logged, and a refusal counted.
+    }
   }
 
   /** Connects, and from now on finds out by itself if the upstream goes silent. It never rejects. */
@@ -157,10 +166,11 @@ export class Connections {
 
   /** Whether a slot reconnects with no call waiting for it. */
   isKeptUp(slot: Slot): boolean {
-    return !this.#isRetired && (slot === this.#own || slot.subscriptions.size > 0);
+    return !this.#isRetired && (slot === this.#own || this.subscriptions.has(slot.key));
   }
 
-  connected(slot: Slot, connection: Connection): void {
+  connected(slot: Slot, connection: Connection, isBack: boolean): void {
+    if (isBack && slot === this.#own) this.lists.stale();
     const { transport, revision } = connection;
     this.known = { transport, revision };
     this.status.up(slot, connection);
@@ -170,11 +180,13 @@ export class Connections {
   }
 
   /** The lists are those of the server's own connection, so what a caller's says of its own does not count. */
-  notified(slot: Slot, method: string): void {
+  notified(slot: Slot, method: string, params: Params): void {
+    this.subscriptions.notified(slot.key, method, params);
     if (slot === this.#own) this.lists.notified(method);
   }
 
   missed(slot: Slot): void {
+    this.subscriptions.missed(slot.key);
     if (slot === this.#own) this.lists.stale();
   }
 
@@ -188,13 +200,19 @@ export class Connections {
     return (this.#own = new Slot(this, undefined));
   }
 
-  #slotOf(ctx: Context | undefined): Slot {
+  /** Undefined if `ctx` is served by the server's own connection. Throws if it may not be, and cannot have another. */
+  #identityOf(ctx: Context): Identity | undefined {
     const { isolation } = this.setup.config;
-    if (ctx === undefined || (isolation === 'shared' && !this.isPersonal)) return this.#ownSlot();
+    if (isolation === 'shared' && !this.isPersonal) return undefined;
     const identity = identityOf(ctx, this.backend, isolation === 'session');
-    // It has no credentials of its own to keep apart.
-    if (identity === undefined && isolation === 'shared') return this.#ownSlot();
-    if (identity === undefined) throw this.#unidentified();
+    // Without isolation, a call with no identity has no credentials of its own to keep apart.
+    if (identity === undefined && isolation !== 'shared') throw this.#unidentified();
+    return identity;
+  }
+
+  #slotOf(ctx: Context | undefined): Slot {
+    const identity = ctx && this.#identityOf(ctx);
+    if (ctx === undefined || identity === undefined) return this.#ownSlot();
     let slot = this.#isolated.get(identity.key);
     if (slot) slot.owner!.renew(ctx);
     else {

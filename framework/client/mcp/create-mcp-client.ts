@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { answersTo } from '../../config/backend-keys.ts';
 import type { BackendConfig, Report, ServiceConfig } from '../../config/config.ts';
 import { isPersonal } from '../../config/credential-values.ts';
-import { upstreamSchema } from '../../config/schema/upstream.ts';
+import { upstreamConfigOf } from '../../config/schema/upstream.ts';
 import { chooseFrom } from '../../errors/suggest.ts';
 import type { Logger } from '../../log/logger.ts';
 import { REVISIONS } from '../../transport/mcp/revisions.ts';
@@ -56,27 +56,41 @@ export function checkEntry(config: BackendConfig, report: Report): Target | unde
 
   const revision = REVISIONS.get(mcp?.revision ?? '');
   if (mcp?.revision !== undefined && !revision)
-    report(['mcp', 'revision'], `unknown revision "${mcp.revision}"`, chooseFrom(mcp.revision, REVISIONS.keys()));
+    report(
+      ['mcp', 'revision'],
+      `unknown revision "${mcp.revision}"`,
+      chooseFrom(mcp.revision, REVISIONS.keys()),
+    );
   if (revision?.stateless && mcp?.transport === 'sse' && !command)
-    report(['mcp', 'transport'], `revision ${revision.name} has no HTTP+SSE`, 'Use streamable, or an older revision.');
+    report(
+      ['mcp', 'transport'],
+      `revision ${revision.name} has no HTTP+SSE`,
+      'Use streamable, or an older revision.',
+    );
   if (mcp?.required && isPersonal(config.credentials))
-    report(['mcp', 'required'], "it takes each caller's own credentials, so the server cannot check it alone", REMOVE);
+    report(
+      ['mcp', 'required'],
+      "it takes each caller's own credentials, so the server cannot check it alone",
+      REMOVE,
+    );
   return command || target === undefined ? NO_NODES : undefined;
 }
 
 /** Returns `before` if the entry is as it was for that, and keeps its connections if they are not concerned. */
 export async function createMcpClient(
-  config: BackendConfig,
+  entry: BackendConfig,
   parts: ClientParts,
   { directory, report, services, metrics, open: opened, ...reading }: Reading,
   before: Client | undefined,
 ): Promise<Client> {
-  const { name, command } = config;
+  const { name, command } = entry;
+  const config = { ...entry, mcp: upstreamConfigOf(entry.mcp, !!command) };
   const previous = before instanceof McpClient ? before : undefined;
   const logger = reading.logger.child({ backend: name });
   warnOfAnonymous(config, services, report);
   let open: OpenChannel;
-  if (command) open = (await import('./child/open-child.ts')).childOpener(config, { directory, logger, report });
+  if (command)
+    open = (await import('./child/open-child.ts')).childOpener(config, { directory, logger, report });
   else {
     const { checkEndpointPath, httpOpener } = await import('./http/open-http.ts');
     checkEndpointPath(config, report);
@@ -84,10 +98,10 @@ export async function createMcpClient(
   }
 
   if (previous && isDeepStrictEqual(previous.config, config)) return previous;
-  const ofConnections = (entry: BackendConfig): object => ({ ...entry, timeout: 0, filter: [] });
+  const ofConnections = (each: BackendConfig): object => ({ ...each, timeout: 0, filter: [] });
   if (previous && isDeepStrictEqual(ofConnections(previous.config), ofConnections(config)))
     return previous.withCallSettings(config, parts.filters);
-  const setup = { name, config: config.mcp ?? upstreamSchema.parse({}), logger, isChild: !!command, open };
+  const setup = { name, config: config.mcp, logger, isChild: !!command, open };
   const { outsideAnyCall } = parts;
   const connections = new Connections(config, setup, { metrics, open: opened, outsideAnyCall });
   const inherited = connections.isPersonal ? undefined : previous?.lists;

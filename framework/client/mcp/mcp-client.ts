@@ -19,6 +19,7 @@ import type { Connections } from './connections.ts';
 import { partyOf } from './party.ts';
 import { withRounds } from './rounds.ts';
 import type { Slot } from './slot.ts';
+import type { Subscription } from './subscriptions.ts';
 import type { Upstream, UpstreamLists, UpstreamState } from './upstream.ts';
 
 const CALL_TOOL = 'tools/call';
@@ -129,8 +130,16 @@ export class McpClient extends Client implements Upstream {
     return this.#connections.inScope(() => this.#connections.lists.firstFetch());
   }
 
-  subscribe(ctx: Context | undefined, uri: string, updated: () => void): () => void {
-    return this.#connections.subscribe(ctx, uri, updated);
+  connectionKey(ctx: Context): string {
+    return this.#connections.keyOf(ctx);
+  }
+
+  subscribe(key: string, uri: string, updated: () => void): Subscription | undefined {
+    return this.#connections.subscriptions.add(key, uri, updated);
+  }
+
+  open(ctx: Context | undefined): Promise<void> {
+    return this.#connections.open(ctx);
   }
 
   sessionEnded(scope: string): void {
@@ -140,7 +149,9 @@ export class McpClient extends Client implements Upstream {
   request(ctx: Context | undefined, method: string, params: Params, tool?: Tool): Promise<Params> {
     const limit = new Limit(this.name, ctx, this.config.timeout, true);
     const call = this.begin(ctx, endpointOf(method, params), params, limit, NO_OPTIONS);
-    const sent = runFilters(this.parts.filters, call, params, (inner) => this.#send(call, inner, limit, tool));
+    const sent = runFilters(this.parts.filters, call, params, (inner) =>
+      this.#send(call, inner, limit, tool),
+    );
     return (sent as Promise<Params>).catch(failureAsResult);
   }
 

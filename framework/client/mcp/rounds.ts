@@ -156,7 +156,7 @@ function allowed(questions: UpstreamQuestion[], request: UpstreamRequest): Upstr
     const kind = KINDS.get(method)!;
     if (request.party === undefined)
       throw failure(request, `needs ${kind}, and there is no MCP client to ask.`);
-    if (request.call?.backend.mcp?.relay.includes(kind) === false)
+    if (request.call?.backend.mcp?.relay?.includes(kind) === false)
       throw failure(request, `needs ${kind}, which this server does not relay for it.`);
   }
   return questions;

@@ -1,13 +1,12 @@
 // The connection of one key, through its losses and restarts.
 import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
-import { MAX_DELAY } from '../../runtime/timers.ts';
+import { MAX_DELAY, within } from '../../runtime/timers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { NotDelivered, type Channel } from './channel.ts';
 import { connect } from './connect.ts';
 import type { Connection, UpstreamRequest } from './connection.ts';
 import type { Connections } from './connections.ts';
 import type { Owner } from './owner.ts';
-import { Subscriptions } from './subscriptions.ts';
 import { UpstreamError } from './upstream.ts';
 
 /** How long calls wait for a restart, beside twice the time that the last start took. */
@@ -16,6 +15,8 @@ const RESTART_WAIT = 5000;
 const STABLE = 10_000;
 /** The delays between starts. `waited` is the longest while calls wait. */
 const BACKOFF = { first: 100, waited: 1000, http: 5000, child: 30_000 };
+/** How long a new connection may take to restore its subscriptions before calls go ahead. */
+const WATCH_WAIT = 2000;
 const MAX_SENDS = 4;
 
 export type StartReason = 'first' | 'restart';
@@ -39,7 +40,8 @@ interface Held {
 }
 
 export class Slot {
-  readonly subscriptions = new Subscriptions();
+  /** Empty for the server's own. */
+  readonly key: string;
   /** Calls that have it, which may be waiting for its connection or for an answer to a question. */
   users = 0;
   lastUsed = performance.now();
@@ -67,6 +69,7 @@ export class Slot {
     readonly owner: Owner | undefined,
     vacated?: Promise<unknown>,
   ) {
+    this.key = owner?.identity.key ?? '';
     this.#vacated = vacated;
   }
 
@@ -75,7 +78,7 @@ export class Slot {
   }
 
   get isIdle(): boolean {
-    return this.users === 0 && this.subscriptions.size === 0;
+    return this.users === 0 && !this.pool.subscriptions.has(this.key);
   }
 
   /** Starts it if need be. Rejects if the upstream is down, and if `request` is abandoned. */
@@ -169,8 +172,10 @@ export class Slot {
     clearTimeout(this.#retry?.timer);
     clearTimeout(this.#patience);
     this.#release((waiter) => waiter.reject(this.pool.stopped()));
-    this.subscriptions.attach(undefined);
-    if (connection) this.pool.status.ended(reason);
+    if (connection) {
+      this.pool.subscriptions.detach(this.key, connection);
+      this.pool.status.ended(reason);
+    }
     const open = [connection, this.#channel, ...this.#leaving];
     const ends = [...open.map((each) => each?.close()), this.#starting, this.#vacated];
     return (this.#closing = Promise.all(ends).then(() => undefined));
@@ -187,7 +192,7 @@ export class Slot {
     const began = performance.now();
     let held: Held | undefined;
     let lostEarly: RpcError | undefined;
-    let connection: Connection;
+    let connection: Connection | undefined;
     pool.status.started(this.#failure ? 'restart' : 'first');
     try {
       connection = await connect({
@@ -198,33 +203,31 @@ export class Slot {
         },
         known: pool.known,
         owner: this.owner?.call,
-        notified: (method, params) => this.#notified(method, params),
-        gap: () => this.#missed(),
+        notified: (method, params) => pool.notified(this, method, params),
+        gap: () => pool.missed(this),
         lost: (error) => (held ? this.#lose(held, error, 'lost') : (lostEarly = error)),
       });
-      if (lostEarly) throw lostEarly;
+      // So that the updates which a waiting call causes are heard.
+      if (!this.#closing) await within(WATCH_WAIT, pool.subscriptions.attach(this.key, connection));
+      if (lostEarly ?? this.#closing) throw lostEarly ?? pool.stopped();
     } catch (error) {
-      return this.#failedToStart(error);
+      if (connection) pool.subscriptions.detach(this.key, connection);
+      return this.#failedToStart(error, (connection ?? this.#channel)?.close());
     }
     this.#channel = undefined;
-    if (this.#closing) return connection.close();
     const since = performance.now();
-    const isBack = this.#failure !== undefined;
     held = { connection, since, requests: new Set(), wasCalled: false, isProbed: false, drained: undefined };
     this.#held = held;
     this.#starting = this.#vacated = undefined;
     this.#startTime = since - began;
     clearTimeout(this.#patience);
     this.#patience = undefined;
-    this.subscriptions.attach(connection);
-    pool.connected(this, connection);
-    if (isBack) this.#missed();
+    pool.connected(this, connection, this.#failure !== undefined);
     this.#release((waiter) => waiter.resolve(connection));
   }
 
-  #failedToStart(thrown: unknown): void {
+  #failedToStart(thrown: unknown, closed: Promise<void> | undefined): void {
     const { pool } = this;
-    const closed = this.#channel?.close();
     if (pool.setup.isChild) this.#vacated = closed;
     this.#channel = this.#starting = undefined;
     if (this.#closing) return;
@@ -251,9 +254,11 @@ export class Slot {
     const now = performance.now();
     this.#held = undefined;
     this.#failure = error;
-    this.subscriptions.attach(undefined);
+    pool.subscriptions.detach(this.key, connection);
     this.#leaving.add(connection);
-    const closed = new Promise<void>((resolve) => (held.requests.size > 0 ? (held.drained = resolve) : resolve()))
+    const closed = new Promise<void>((resolve) =>
+      held.requests.size > 0 ? (held.drained = resolve) : resolve(),
+    )
       .then(() => connection.close())
       .then(() => this.#leaving.delete(connection));
     if (pool.setup.isChild) this.#vacated = closed;
@@ -314,16 +319,6 @@ export class Slot {
       retryAfter: seconds * 1000,
     });
   }
-
-  #notified(method: string, params: Params): void {
-    if (method === 'notifications/resources/updated') this.subscriptions.updated(params['uri']);
-    else this.pool.notified(this, method);
-  }
-
-  #missed(): void {
-    this.subscriptions.gap();
-    this.pool.missed(this);
-  }
 }
 
 /** Whether it says that the upstream cannot be reached, not that it refuses one request or one caller. */
@@ -333,6 +328,7 @@ function isOutage(error: RpcError): boolean {
   return codes.includes(error.code);
 }
 
-const after = (delay: number, fire: () => void): NodeJS.Timeout => setTimeout(fire, Math.min(delay, MAX_DELAY));
+const after = (delay: number, fire: () => void): NodeJS.Timeout =>
+  setTimeout(fire, Math.min(delay, MAX_DELAY));
 
 const abandoned = (): RpcError => frameworkError(Code.Cancelled, 'The call has ended.');

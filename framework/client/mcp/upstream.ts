@@ -3,6 +3,7 @@ import type { Prompt, Resource, ResourceTemplateType, Tool } from '@modelcontext
 import type { Context } from '../../call/context.ts';
 import { Code, RpcError } from '../../errors/rpc-error.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
+import type { Subscription } from './subscriptions.ts';
 
 /** Each entry is an object with a name, and a resource has its URI. Nothing else is checked. */
 export interface UpstreamLists {
@@ -30,8 +31,12 @@ export interface Upstream {
    * `tool` is the definition of the tool that is called, where that is not in `lists`.
    */
   request(ctx: Context | undefined, method: string, params: Params, tool?: Tool): Promise<Params>;
-  /** Calls `updated` for each update of `uri` on the connection that serves `ctx`, until the returned function is called. */
-  subscribe(ctx: Context | undefined, uri: string, updated: () => void): () => void;
+  /** Names the connection that serves `ctx`, in the same way on every replica. Throws if it can have none. */
+  connectionKey(ctx: Context): string;
+  /** Calls `updated` for each update of `uri` on that connection, which it does not open. Undefined if there is no room. */
+  subscribe(key: string, uri: string, updated: () => void): Subscription | undefined;
+  /** Opens the connection that serves `ctx`, unless it is open or backing off. It never rejects. */
+  open(ctx: Context | undefined): Promise<void>;
   /** Closes the connection that was kept for this session, if there is one. */
   sessionEnded(scope: string): void;
   readonly state: UpstreamState;
