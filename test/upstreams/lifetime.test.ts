@@ -1,0 +1,223 @@
+// Whose connection a call gets, and what happens when it is lost, idle, reloaded or stopped.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, test } from '@jest/globals';
+import { caller } from '../support/backend.ts';
+import { freePort } from '../support/berth.ts';
+import type { Way } from '../support/clients.ts';
+import { until } from '../support/until.ts';
+import { fronting, gateway, raw, said, text, tool, type Peer, type RawSetup, type Script } from './support.ts';
+
+function isAlive(pid: number) {
+  try {
+    return process.kill(pid, 0);
+  } catch {
+    return false;
+  }
+}
+
+/** `who` tells the number of its child or session, `hold` waits for `release`, and `die` ends the child. */
+async function numbered(script: Script = {}, setup: RawSetup = {}) {
+  const held: Peer[] = [];
+  const run = ({ params }, peer: Peer) => {
+    if (params.name === 'who') return text(peer.instance);
+    if (params.name === 'die') peer.exit();
+    else held.push(peer);
+  };
+  const tools = ['who', 'hold', 'die'].map((name) => tool(name));
+  const up = await raw({ 'tools/call': run, ...script }, { tools, ...setup });
+  const release = () => held.splice(0).forEach((peer) => peer.reply(text(peer.instance)));
+  return { ...up, held, release, alive: () => up.pids.filter(isAlive) };
+}
+
+const call = async (client, name = 'who') => said(await client.callTool({ name }));
+const tokenOf = (name: string) => `${name}-0123456789abcdef0123456789abcdef`;
+
+async function guarded(up, upstream: object, backend?: object) {
+  const tokens = ['ann', 'bob', 'cy'].map((name) => ({ name, token: tokenOf(name) }));
+  const gw = await gateway(up, { upstream, backend, service: { auth: { tokens } } });
+  const as = (name: string, way: Way = '2025', headers = {}) =>
+    gw.join(way, { headers: { authorization: `Bearer ${tokenOf(name)}`, ...headers } });
+  return { ...gw, as };
+}
+
+async function direct(up, mcp: object = {}) {
+  const server = { admin: { port: await freePort() } };
+  const running = await caller({ protocol: 'mcp', ...up.backend, mcp }, { server }, 'up');
+  const admin = (path: string) => fetch(running.server.urls.admin + path);
+  return {
+    ...running,
+    call: async (name = 'who', timeout?: number) =>
+      said(await running.backend.call(undefined, name, {}, undefined, { timeout })),
+    status: async (path: string) => (await admin(path)).status,
+    state: async () => ((await (await admin('/cmds/upstreams')).json()) as any).upstreams[0],
+  };
+}
+
+test('a caller keeps one child across sessions and revisions, which expires when it is idle', async () => {
+  const up = await numbered();
+  const gw = await guarded(up, { isolation: 'caller', idle_timeout: 400 });
+  const [ann, ann2, bob] = await Promise.all([gw.as('ann'), gw.as('ann', '2026'), gw.as('bob', '2026')]);
+  const [a, a2, b] = await Promise.all([ann, ann2, bob].map((client) => call(client)));
+  expect(a2).toBe(a);
+  expect([a, b].sort()).toEqual(['2', '3']);
+
+  const running = call(ann, 'hold');
+  await until(() => up.held.length === 1 && up.alive().length === 2);
+  up.release();
+  expect(await running).toBe(a);
+  await until(() => up.alive().length === 1);
+  expect(await gw.metric('berth_upstream_ends_total', { reason: 'idle' })).toBe(2);
+});
+
+test("a session's child ends with it, and a client that cannot be told apart is refused", async () => {
+  const up = await numbered();
+  const gw = await gateway(up, { upstream: { isolation: 'session' } });
+  const [one, two] = [await gw.join('2025'), await gw.join('sse')];
+  expect([await call(one), await call(two), await call(one)]).toEqual(['2', '3', '2']);
+  expect(await call(await gw.join('2026'))).toContain('neither an authenticated caller nor a session');
+  expect(gw.logText()).toContain('has no auth');
+
+  await one.transport.terminateSession();
+  await until(() => !isAlive(up.pids[1]));
+  expect(await call(two)).toBe('3');
+  await two.close();
+  await until(() => up.alive().length === 1);
+});
+
+test('max_isolated spares running calls, and leaves room for other callers', async () => {
+  const up = await numbered();
+  const gw = await guarded(up, { isolation: 'session', max_isolated: 2 });
+  const [ann, ann2, bob, cy] = await Promise.all(['ann', 'ann', 'bob', 'cy'].map((name) => gw.as(name)));
+  const ofAnn = call(ann, 'hold');
+  await until(() => up.held.length === 1);
+  expect(await call(ann2)).toContain('all the connections that one caller may have are in use');
+  const ofBob = call(bob, 'hold');
+  await until(() => up.held.length === 2);
+  expect(await call(cy)).toContain('all the connections that callers may have are in use');
+
+  up.held.pop().reply(text('done'));
+  await ofBob;
+  expect(await call(cy)).toBe('4');
+  expect(up.pids.map(isAlive)).toEqual([true, true, false, true]);
+  up.release();
+  expect(await ofAnn).toBe('2');
+  expect(await gw.metric('berth_upstream_refused_calls_total', { reason: 'max_isolated' })).toBe(2);
+});
+
+test("callers' own credentials never share a session, and need no connection each in 2026-07-28", async () => {
+  const credentials = { forward_headers: ['X-User'] };
+  const old = await numbered({}, { over: 'http' });
+  const gw = await guarded(old, {}, { credentials });
+  const ann = await gw.as('ann', '2025', { 'x-user': 'a' });
+  const bob = await gw.as('bob', '2026', { 'x-user': 'b' });
+  for (const client of [ann, bob, ann, bob]) await call(client);
+  const calls = old.requests.filter(({ body }) => body?.method === 'tools/call');
+  const pairs = calls.map(({ headers }) => `${headers['x-user']} ${headers['mcp-session-id']}`);
+  expect(pairs).toEqual(['a s1', 'b s2', 'a s1', 'b s2']);
+
+  const modern = await numbered({}, { over: 'http', revision: '2026-07-28' });
+  const small = await guarded(modern, { max_isolated: 1 }, { credentials });
+  const running = [];
+  for (const name of ['ann', 'bob']) {
+    running.push(call(await small.as(name, '2026', { 'x-user': name }), 'hold'));
+    await until(() => modern.held.length === running.length);
+  }
+  expect(modern.held.map(({ res }) => res.req.headers['x-user'])).toEqual(['ann', 'bob']);
+  modern.release();
+  await Promise.all(running);
+});
+
+test('a call that kills the child fails alone and is not sent again, however often it comes', async () => {
+  const up = await numbered();
+  const gw = await direct(up);
+  expect(await Promise.all([gw.call(), gw.call(), gw.call()])).toEqual(['1', '1', '1']);
+  for (const next of ['2', '3', '4']) {
+    await expect(gw.call('die')).rejects.toMatchObject({ code: 141 });
+    expect(await Promise.all([gw.call(), gw.call()])).toEqual([next, next]);
+  }
+  expect(up.received.filter(({ params }) => params?.name === 'die')).toHaveLength(3);
+  expect(await gw.metric('berth_upstream_starts_total', { reason: 'restart' })).toBe(3);
+  await gw.server.close();
+  expect(up.alive()).toEqual([]);
+});
+
+test.each(['2025-11-25', '2026-07-28'])('calls wait for a server of %s that restarts', async (revision) => {
+  const up = await numbered({}, { over: 'http', revision });
+  const gw = await direct(up);
+  await gw.call();
+  up.stop();
+  await sleep(50);
+  const waiting = Promise.all([gw.call(), gw.call()]);
+  await until(async () => (await gw.state()).state === 'restarting');
+  await up.resume();
+  await waiting;
+  expect(up.received.filter(({ method }) => method === 'tools/call')).toHaveLength(3);
+});
+
+test('a required upstream governs readiness, and while it is down its calls fail', async () => {
+  const up = await numbered({}, { over: 'http' });
+  up.stop();
+  const gw = await direct(up, { required: true });
+  await until(async () => (await gw.state()).state === 'down');
+  expect([await gw.status('/is_healthy'), await gw.status('/is_healthy/upstream/up')]).toEqual([503, 503]);
+  expect(await gw.metrics()).toContain('berth_upstream_up{backend="up",required="true"} 0');
+  await expect(gw.call()).rejects.toMatchObject({ code: 111, message: expect.stringMatching(/^up is down/) });
+
+  await up.resume();
+  await until(async () => (await gw.status('/is_healthy')) === 200);
+  expect(await gw.state()).toMatchObject({ state: 'up', revision: '2025-11-25', connections: { shared: 1 } });
+  await gw.server.close();
+  const told = gw.lines().flatMap(({ msg }) => /^an upstream is (\w+)/.exec(msg)?.[1] ?? []);
+  expect(told).toEqual(['down', 'back']);
+});
+
+test('a child that dies at its start is not started for each call, and readiness stays', async () => {
+  const up = await numbered({ initialize: (_, peer) => peer.exit() });
+  const gw = await direct(up, { revision: '2025-11-25' });
+  for (let i = 0; i < 30; i++) await expect(gw.call()).rejects.toMatchObject({ code: 111 });
+  expect(up.pids.length).toBeLessThan(8);
+  expect([await gw.status('/is_healthy'), await gw.status('/is_healthy/upstream/up')]).toEqual([200, 503]);
+});
+
+test('a connection that answers nothing is replaced', async () => {
+  const up = await numbered({ ping: () => undefined }, { over: 'http' });
+  const gw = await direct(up, { connect_timeout: 500 });
+  await gw.call();
+  await expect(gw.call('hold', 20)).rejects.toMatchObject({ code: 101 });
+  await until(async () => (await gw.call()) === '2');
+  expect(await gw.metric('berth_upstream_ends_total', { reason: 'silent' })).toBe(1);
+});
+
+test('a stop ends a child that is still starting', async () => {
+  const up = await numbered({ initialize: () => undefined });
+  const gw = await direct(up, { required: true });
+  await until(() => up.received.some(({ method }) => method === 'initialize'));
+  await gw.server.close();
+  expect(up.alive()).toEqual([]);
+});
+
+test('a reload keeps a child unless its entry changes, and then lets its calls finish', async () => {
+  const up = await numbered();
+  const gw = await gateway(up, { onDisk: true });
+  const client = await gw.join();
+  await gw.reload();
+  await gw.reload(fronting(up, { backend: { timeout: 9000 } }));
+  const running = call(client, 'hold');
+  await until(() => up.held.length === 1);
+
+  await gw.reload(fronting(up, { backend: { env: { MODE: 'other' } } }));
+  expect((await client.listTools()).tools).toHaveLength(3);
+  expect(await call(client)).toBe('2');
+  up.release();
+  expect(await running).toBe('1');
+  await until(() => !isAlive(up.pids[0]));
+
+  const refused = fronting(up, { upstream: { required: true }, entry: { include: ['*'], filter: ['nope'] } });
+  await expect(gw.reload(refused)).rejects.toThrow('nope');
+  await until(() => up.alive().length === 1);
+  expect(await call(client)).toBe('2');
+
+  await gw.reload({ service: {}, client: {} });
+  await until(() => up.alive().length === 0);
+  expect(await gw.metrics()).not.toContain('berth_upstream_up{');
+});
