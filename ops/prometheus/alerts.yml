@@ -125,7 +125,7 @@ groups:
 
       # One that comes back at once each time never shows as down.
       - alert: BerthUpstreamRestarting
-        expr: sum without (reason) (increase(berth_upstream_ends_total{reason=~"lost|silent"}[15m])) >= 10
+        expr: sum without (reason) (increase(berth_upstream_ends_total{reason="lost"}[15m])) >= 10
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.instance }} keeps losing its connections to the upstream {{ $labels.backend }}.'

@@ -112,10 +112,14 @@ test("a timeout cancels the upstream's work, and waiting for a person does not c
   const client = await connect('2025', mcp, {
     capabilities: { elicitation: {} },
     prepare: (each) =>
-      each.setRequestHandler(ElicitRequestSchema, () => sleep(700, { action: 'accept', content: { name: 'Ada' } })),
+      each.setRequestHandler(ElicitRequestSchema, () =>
+        sleep(700, { action: 'accept', content: { name: 'Ada' } }),
+      ),
   });
   expect(said(await via(client, 'elicit'))).toContain('Ada');
-  await expect(backend.call(undefined, 'wait', {}, undefined, { timeout: 50 })).rejects.toMatchObject({ code: 101 });
+  await expect(backend.call(undefined, 'wait', {}, undefined, { timeout: 50 })).rejects.toMatchObject({
+    code: 101,
+  });
   await until(() => up.catalog.cancelled.length === 1);
 });
 

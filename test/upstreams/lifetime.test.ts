@@ -5,7 +5,17 @@ import { caller } from '../support/backend.ts';
 import { freePort } from '../support/berth.ts';
 import type { Way } from '../support/clients.ts';
 import { until } from '../support/until.ts';
-import { fronting, gateway, raw, said, text, tool, type Peer, type RawSetup, type Script } from './support.ts';
+import {
+  fronting,
+  gateway,
+  raw,
+  said,
+  text,
+  tool,
+  type Peer,
+  type RawSetup,
+  type Script,
+} from './support.ts';
 
 function isAlive(pid: number) {
   try {
@@ -185,7 +195,7 @@ test('a connection that answers nothing is replaced', async () => {
   await gw.call();
   await expect(gw.call('hold', 20)).rejects.toMatchObject({ code: 101 });
   await until(async () => (await gw.call()) === '2');
-  expect(await gw.metric('berth_upstream_ends_total', { reason: 'silent' })).toBe(1);
+  expect(await gw.metric('berth_upstream_ends_total', { reason: 'lost' })).toBe(1);
 });
 
 test('a stop ends a child that is still starting', async () => {

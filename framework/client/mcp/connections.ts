@@ -130,7 +130,7 @@ export class Connections {
   /** Connects, and from now on finds out by itself if the upstream goes silent. It never rejects. */
   keepUp(): Promise<unknown> {
     return this.inScope(async () => {
-      this.#prober ??= every(PROBE_INTERVAL, () => void this.#own?.probe());
+      this.#prober ??= every(PROBE_INTERVAL, () => this.#own?.ping());
       return this.#ownSlot().connected();
     }).catch(() => undefined);
   }

@@ -4,7 +4,6 @@ import type { Context } from '../../call/context.ts';
 import { runFilters, type Filter } from '../../call/filter.ts';
 import { isObject } from '../../codec/json.ts';
 import type { BackendConfig } from '../../config/config.ts';
-import { Code, type RpcError } from '../../errors/rpc-error.ts';
 import { contentOf } from '../../method/content.ts';
 import { FailedResult } from '../../method/returned.ts';
 import { isAsyncIterable } from '../../runtime/streams.ts';
@@ -197,7 +196,7 @@ export class McpClient extends Client implements Upstream {
     const isTool = method === CALL_TOOL;
     const request: UpstreamRequest = {
       method,
-      params: withMetadata(params, call),
+      params,
       call,
       party: parent && partyOf(parent),
       tool: tool ?? (isTool ? connections.lists.tool(params['name'] as string) : undefined),
@@ -209,10 +208,9 @@ export class McpClient extends Client implements Upstream {
       const taken = (slot = connections.take(parent));
       return withRounds(request, (round) => taken.send(round));
     };
-    const stop = ({ code }: RpcError): void => {
+    const stop = (): void => {
       request.abandoned = true;
       request.onAbandon?.();
-      if (code !== Code.Cancelled) connections.inScope(() => void slot?.probe());
     };
     try {
       const result = await limit.race(run, stop);
@@ -228,13 +226,6 @@ export class McpClient extends Client implements Upstream {
 /** The `method` and `name` of a client filter's `ctx`. A URI is a caller's own text, so it is no name. */
 function endpointOf(method: string, { name }: Params): { path: string; name: string } {
   return { path: method, name: typeof name === 'string' ? name : method };
-}
-
-/** MCP carries the trace context, and whatever a class or a filter adds to the metadata, in `_meta`. */
-function withMetadata(params: Params, { metadata }: ClientCall): Params {
-  const entries = Object.entries(metadata).filter(([, value]) => typeof value === 'string');
-  if (entries.length === 0) return params;
-  return { ...params, _meta: { ...(params['_meta'] as object), ...Object.fromEntries(entries) } };
 }
 
 function failureAsResult(error: unknown): Params {

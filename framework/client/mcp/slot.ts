@@ -2,12 +2,11 @@
 import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
 import { MAX_DELAY, within } from '../../runtime/timers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
-import { NotDelivered, type Channel } from './channel.ts';
+import { NotDelivered } from './channel.ts';
 import { connect } from './connect.ts';
 import type { Connection, UpstreamRequest } from './connection.ts';
 import type { Connections } from './connections.ts';
 import type { Owner } from './owner.ts';
-import { UpstreamError } from './upstream.ts';
 
 /** How long calls wait for a restart, beside twice the time that the last start took. */
 const RESTART_WAIT = 5000;
@@ -20,7 +19,8 @@ const WATCH_WAIT = 2000;
 const MAX_SENDS = 4;
 
 export type StartReason = 'first' | 'restart';
-export type EndReason = 'lost' | 'silent' | 'failed_start' | 'idle' | 'evicted' | 'session_ended' | 'closed';
+export type EndReason =
+  'lost' | 'replaced' | 'failed_start' | 'idle' | 'evicted' | 'session_ended' | 'closed';
 
 interface Waiter {
   resolve(connection: Connection): void;
@@ -31,12 +31,8 @@ interface Waiter {
 interface Held {
   readonly connection: Connection;
   readonly since: number;
-  readonly requests: Set<UpstreamRequest>;
   /** Whether a caller's request was sent on it. */
   wasCalled: boolean;
-  isProbed: boolean;
-  /** Set once it is given up, and called when its last request has ended. */
-  drained: (() => void) | undefined;
 }
 
 export class Slot {
@@ -49,14 +45,14 @@ export class Slot {
   /** Those that were given up and have not closed. */
   readonly #leaving = new Set<Connection>();
   #starting: Promise<void> | undefined;
-  /** The channel of the start that is under way. */
-  #channel: Channel | undefined;
+  readonly #stop = new AbortController();
   /** Settles when the process that had this place is gone. */
   #vacated: Promise<unknown> | undefined;
   readonly #waiters = new Set<Waiter>();
-  /** Why it has no connection. Undefined before the first start has ended. */
+  /** Why it has no connection. Undefined until it has been lost, or a start has failed. */
   #failure: RpcError | undefined;
   #failures = 0;
+  #hasStarted = false;
   #startTime = 0;
   #retry: { timer: NodeJS.Timeout; at: number } | undefined;
   /** Runs while calls wait for a restart. */
@@ -96,46 +92,26 @@ export class Slot {
 
   /** Sends one round. It is sent again only if the upstream has certainly not run it. */
   async send(request: UpstreamRequest): Promise<Params> {
-    let wasRefused = false;
     for (let sends = 1; ; sends++) {
       while (!this.#held && !request.abandoned) await this.connected(request);
       if (request.abandoned) throw abandoned();
       const held = this.#held!;
-      held.requests.add(request);
       if (request.call) held.wasCalled = true;
       try {
         return await held.connection.request(request);
       } catch (error) {
-        if (!(error instanceof NotDelivered) || request.abandoned) throw error;
-        if (isOutage(error)) this.pool.inScope(() => this.#lose(held, error, 'lost'));
-        const isRefusal = this.#held === held;
-        if (sends >= MAX_SENDS || (isRefusal && wasRefused)) throw error;
-        wasRefused = isRefusal;
-      } finally {
-        held.requests.delete(request);
-        if (held.requests.size === 0) held.drained?.();
+        // The same connection would refuse it again.
+        const mayGetThrough = error instanceof NotDelivered && (!error.refusal || this.#held !== held);
+        if (!mayGetThrough || sends === MAX_SENDS) throw error;
       }
     }
   }
 
-  /** Gives the connection up if it does not answer a ping. One that still works on an earlier call may only be busy. */
-  async probe(): Promise<void> {
-    const held = this.#held;
-    if (!held || held.isProbed) return;
-    held.isProbed = true;
-    const earlier = [...held.requests];
-    const method = held.connection.revision.stateless ? 'server/discover' : 'ping';
-    try {
-      await this.ask(method, {});
-    } catch (error) {
-      const isSilent = error instanceof RpcError && error.code === Code.ClientTimeout;
-      if (!isSilent || error instanceof UpstreamError) return;
-      if (earlier.some((request) => !request.abandoned && held.requests.has(request))) return;
-      this.#lose(held, error, 'silent');
-      void held.connection.close();
-    } finally {
-      held.isProbed = false;
-    }
+  /** A connection that leaves a request unanswered finds out by itself whether the upstream hangs. */
+  ping(): void {
+    const { connection } = this;
+    if (connection?.running !== 0) return;
+    this.ask(connection.revision.stateless ? 'server/discover' : 'ping', {}).catch(() => undefined);
   }
 
   /** A request of the server's own, within `connect_timeout` once it is connected. */
@@ -176,7 +152,8 @@ export class Slot {
       this.pool.subscriptions.detach(this.key, connection);
       this.pool.status.ended(reason);
     }
-    const open = [connection, this.#channel, ...this.#leaving];
+    this.#stop.abort();
+    const open = [connection, ...this.#leaving];
     const ends = [...open.map((each) => each?.close()), this.#starting, this.#vacated];
     return (this.#closing = Promise.all(ends).then(() => undefined));
   }
@@ -193,43 +170,42 @@ export class Slot {
     let held: Held | undefined;
     let lostEarly: RpcError | undefined;
     let connection: Connection | undefined;
-    pool.status.started(this.#failure ? 'restart' : 'first');
+    const isRestart = this.#hasStarted;
+    this.#hasStarted = true;
+    pool.status.started(isRestart ? 'restart' : 'first');
     try {
       connection = await connect({
         ...pool.setup,
-        open: (...given) => {
-          if (this.#closing) throw pool.stopped();
-          return (this.#channel = pool.setup.open(...given));
-        },
+        signal: this.#stop.signal,
         known: pool.known,
         owner: this.owner?.call,
         notified: (method, params) => pool.notified(this, method, params),
         gap: () => pool.missed(this),
-        lost: (error) => (held ? this.#lose(held, error, 'lost') : (lostEarly = error)),
+        lost: (error) => (held ? pool.inScope(() => this.#lose(held!, error)) : (lostEarly = error)),
+        spent: () => pool.inScope(() => this.#replace(held!)),
       });
       // So that the updates which a waiting call causes are heard.
       if (!this.#closing) await within(WATCH_WAIT, pool.subscriptions.attach(this.key, connection));
       if (lostEarly ?? this.#closing) throw lostEarly ?? pool.stopped();
     } catch (error) {
       if (connection) pool.subscriptions.detach(this.key, connection);
-      return this.#failedToStart(error, (connection ?? this.#channel)?.close());
+      return this.#failedToStart(error, connection?.close());
     }
-    this.#channel = undefined;
     const since = performance.now();
-    held = { connection, since, requests: new Set(), wasCalled: false, isProbed: false, drained: undefined };
+    held = { connection, since, wasCalled: false };
     this.#held = held;
-    this.#starting = this.#vacated = undefined;
+    this.#starting = this.#vacated = this.#failure = undefined;
     this.#startTime = since - began;
     clearTimeout(this.#patience);
     this.#patience = undefined;
-    pool.connected(this, connection, this.#failure !== undefined);
+    pool.connected(this, connection, isRestart);
     this.#release((waiter) => waiter.resolve(connection));
   }
 
   #failedToStart(thrown: unknown, closed: Promise<void> | undefined): void {
     const { pool } = this;
     if (pool.setup.isChild) this.#vacated = closed;
-    this.#channel = this.#starting = undefined;
+    this.#starting = undefined;
     if (this.#closing) return;
     const error =
       thrown instanceof RpcError
@@ -247,25 +223,32 @@ export class Slot {
     this.#retryLater(isCallers || this.#patience !== undefined);
   }
 
-  #lose(held: Held, error: RpcError, reason: EndReason): void {
+  /** The connection closes by itself once its requests have ended. */
+  #letGo({ connection }: Held, reason: EndReason): void {
+    this.#held = undefined;
+    this.pool.subscriptions.detach(this.key, connection);
+    this.pool.status.ended(reason);
+    this.#leaving.add(connection);
+    void connection.closed.then(() => this.#leaving.delete(connection));
+  }
+
+  #replace(held: Held): void {
+    if (this.#held !== held) return;
+    this.#letGo(held, 'replaced');
+    if (this.pool.isKeptUp(this)) this.#start();
+  }
+
+  #lose(held: Held, error: RpcError): void {
     if (this.#held !== held) return;
     const { pool } = this;
-    const { connection } = held;
     const now = performance.now();
-    this.#held = undefined;
+    this.#letGo(held, 'lost');
     this.#failure = error;
-    pool.subscriptions.detach(this.key, connection);
-    this.#leaving.add(connection);
-    const closed = new Promise<void>((resolve) =>
-      held.requests.size > 0 ? (held.drained = resolve) : resolve(),
-    )
-      .then(() => connection.close())
-      .then(() => this.#leaving.delete(connection));
-    if (pool.setup.isChild) this.#vacated = closed;
+    // What is left of a child may hold a lock or a port that the next one needs.
+    if (pool.setup.isChild) this.#vacated = held.connection.closed;
     if (now - held.since >= STABLE) this.#failures = 0;
     // One caller's call may be what kills it, so a connection that was called is never left down for long.
     const isWaitedFor = this.#failures === 0 || held.wasCalled;
-    pool.status.ended(reason);
     pool.status.lost(this, error);
     if (isWaitedFor) {
       const wait = Math.min(RESTART_WAIT + 2 * this.#startTime, pool.setup.config.connect_timeout);
