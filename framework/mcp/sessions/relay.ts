@@ -159,6 +159,7 @@ export class SessionRelay {
     if (signal.type === 'ended') {
       for (const { call } of this.#callsOf(signal.scope))
         call?.abort(frameworkError(Code.NoService, 'The session has ended.'));
+      for (const { upstream } of this.service.app.backends.values()) upstream?.sessionEnded(signal.scope);
     }
     this.onSession?.(signal.scope, signal.type === 'ended');
     return false;
