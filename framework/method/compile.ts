@@ -28,6 +28,8 @@ export interface Compilation extends CallRules {
   readonly hasToolSources: boolean;
   /** Whether an upstream may bring a tool that a policy names. */
   readonly hasUpstreams: boolean;
+  /** Whether one has not given its lists yet. */
+  readonly awaitsUpstream: boolean;
   /** Collects the scopes that methods need. */
   readonly scopesInUse: Set<string>;
   /** An unknown name is reported at `key`, if there is one. */
@@ -40,6 +42,9 @@ export interface Compilation extends CallRules {
 const MAX_SCOPES_IN_USE = 10_000;
 /** What a tool from data may be named. */
 export const TOOL_NAME = /^[\w.-]{1,128}$/;
+/** An upstream may have thousands of faulty entries. A generation has a `report` of its own, so each is counted apart. */
+const MAX_RELAYED_WARNINGS = 20;
+const relayedWarnings = new WeakMap<Report, number>();
 const NO_ARGUMENTS = { type: 'object', properties: {} };
 
 /** Compiles the schemas and applies the policy, reporting each mistake. */
@@ -53,7 +58,7 @@ export async function compileMethods(
   const set = new MethodSet(methods);
   checkSharedPolicies(compilation);
 
-  const { config, report, mayChange, hasToolSources, hasUpstreams } = compilation;
+  const { config, report, mayChange, hasToolSources, hasUpstreams, awaitsUpstream } = compilation;
   const warn: Warn = ({ definition }, ...rest) => reportMethod(report, definition, ...rest);
   reportSchemaWarnings(methods, 'support', warn);
   for (const method of methods) reportIdleMarks(method, warn);
@@ -74,7 +79,7 @@ export async function compileMethods(
         );
         continue;
       }
-      if (nearest(name, names) === undefined) continue;
+      if ((hasToolSources || awaitsUpstream) && nearest(name, names) === undefined) continue;
     }
     const severity = mayChange || hasToolSources ? 'warning' : 'error';
     report(['tools', name], `no tool is named "${name}"`, chooseFrom(name, names), severity);
@@ -92,7 +97,12 @@ export function reportMethod(
 ): void {
   const { kind, name, origin, key } = definition;
   if (!relayedOf(definition)) return report(key, `${kind} ${name} (${origin}): ${message}`, fix, severity);
-  report(key, printable(shortened(`${kind} ${name} (${origin}): ${message}`, 1000)), fix, 'warning');
+  const count = (relayedWarnings.get(report) ?? 0) + 1;
+  relayedWarnings.set(report, count);
+  if (count > MAX_RELAYED_WARNINGS) return;
+  const text = `${kind} ${shortened(name, 100)} (${shortened(origin, 200)}): ${shortened(message, 500)}`;
+  const more = count === MAX_RELAYED_WARNINGS ? ' Any further warnings of this sort are not shown.' : '';
+  report(key, printable(text), fix + more, 'warning');
 }
 
 /** Upstreams' definitions go last, so that they lose every clash. */

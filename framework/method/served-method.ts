@@ -232,6 +232,17 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
           ? interpret(returned, output !== undefined)
           : returned;
       if (result instanceof FailedResult) throw await this.#checkFailure(result);
+      if (
+        (this.kind === 'prompt' || this.kind === 'resource') &&
+        this.rules.policy?.max_result_size !== undefined
+      ) {
+        // Unlike a tool's text, these are not for a model that could ask for the rest.
+        const refusal = this.oversized(
+          Buffer.byteLength(JSON.stringify(result) ?? ''),
+          'It is not shortened.',
+        );
+        if (refusal) throw refusal;
+      }
       const rich = result instanceof Content;
       let data: unknown = rich ? result.data : result;
       if (output) {

@@ -184,6 +184,7 @@ export class Generation implements Configuration, ViewInput {
       overStdio: service.app.overStdio,
       mayChange: service.mayChangeUnder(this),
       hasUpstreams: exposesUpstream(this),
+      awaitsUpstream: awaitsUpstream(this),
       hasToolSources: service.toolSources.length > 0,
       scopesInUse: this.#scopesInUse,
       resolveFilter: (name, key) => service.resolveFilter(name, key ?? [], key ? report : () => undefined),
@@ -211,6 +212,13 @@ export class Generation implements Configuration, ViewInput {
 /** Whether `mcp.expose` has an entry for an MCP server. */
 export const exposesUpstream = ({ config, backends }: Pick<Configuration, 'config' | 'backends'>): boolean =>
   config.mcp?.expose.some(({ backend }) => backends.get(backend)?.config.protocol === 'mcp') === true;
+
+/** Whether the lists of one are unknown, so that any name may be of a tool of its. */
+export const awaitsUpstream = ({ config, backends }: Pick<Configuration, 'config' | 'backends'>): boolean =>
+  config.mcp?.expose.some(({ backend }) => {
+    const client = backends.get(backend);
+    return client?.config.protocol === 'mcp' && client.upstream?.lists === undefined;
+  }) === true;
 
 /** A mistake at `key`, which is below a service in one reading of the file. */
 export function problemAt(

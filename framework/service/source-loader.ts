@@ -12,6 +12,7 @@ import {
 } from '../errors/startup-error.ts';
 import { checkDefinition } from '../method/check-options.ts';
 import type { CompleteDefinition, MethodDefinition, MethodOptions } from '../method/definition.ts';
+import { relayedOf } from '../method/relayed.ts';
 import { checkToolSources, type ToolSourceDefinition } from '../method/tool-source.ts';
 import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
 import { withTimeout } from '../runtime/timers.ts';
@@ -189,6 +190,7 @@ export class SourceLoader implements Part {
         this.key,
         `the source "${name}" returned a faulty definition: ${messageOf(error)}`,
         'Correct the definition.',
+        isObject(definition) && relayedOf(definition) ? 'warning' : 'error',
       );
       return undefined;
     }

@@ -15,6 +15,8 @@ export interface ToolLists {
   /** `tools/list` for a caller who may call everything. `without_search` is there if `mcp.search` shortens it. */
   tool_list?: Size & { without_search?: Size };
   expose?: Selection[];
+  /** Names under `tools` and `mcp.search.pinned` that are no known tool's, and may be an upstream's. */
+  unchecked_names?: string[];
 }
 
 /** Some model APIs refuse more tools than this. The bytes are about 30,000 tokens, which go with every message. */
@@ -37,6 +39,8 @@ export function toolListsOf(service: HostedService, catalog: Catalog | undefined
       : `Set mcp.search.enabled, or ${expose.length > 0 ? 'select less in mcp.expose' : 'divide the tools among services'}.`;
     service.report(['mcp'], message, fix, 'warning');
   }
+  const named = new Set([...Object.keys(service.config.tools), ...(service.config.mcp?.search.pinned ?? [])]);
+  const unknown = [...named].filter((name) => !catalog.methods.declares(name));
   const all = (): object[] =>
     catalog.methods
       .ofKind('tool')
@@ -45,18 +49,19 @@ export function toolListsOf(service: HostedService, catalog: Catalog | undefined
   return {
     tool_list: { ...listed, ...(catalog.search && { without_search: sizeOf(all()) }) },
     ...(expose.length > 0 && { expose }),
+    ...(unknown.length > 0 && expose.some(({ unchecked }) => unchecked) && { unchecked_names: unknown }),
   };
 }
 
 /** The lines that go below the service's own. */
-export function* linesOf({ tool_list: list, expose = [] }: ToolLists): Generator<string> {
+export function* linesOf({ tool_list: list, expose = [], unchecked_names }: ToolLists): Generator<string> {
   if (list?.tools) {
     const whole = list.without_search ? `; without mcp.search, ${inWords(list.without_search)}` : '';
     yield `  tools/list: ${inWords(list)}${whole}`;
   }
   for (const [index, { backend, offered, tools, left_out, unchecked }] of expose.entries()) {
     if (unchecked) {
-      yield `  expose[${index}]: not checked, since check does not reach the MCP server ${backend}. berth tools lists its tools and warns of names that it lacks`;
+      yield `  expose[${index}]: not checked against the MCP server ${backend}, which check does not start or reach; berth tools does`;
       continue;
     }
     const writes = tools.filter(({ read_only }) => !read_only).length;
@@ -64,6 +69,8 @@ export function* linesOf({ tool_list: list, expose = [] }: ToolLists): Generator
     yield `  expose[${index}]: ${tools.length} of the ${offered} methods of ${backend}, of which ${writes} may write${left}`;
     for (const { names, reason } of left_out) yield printable(`    ${names.join(', ')}: ${reason}`);
   }
+  if (unchecked_names)
+    yield printable(`  not checked, since an MCP server may have them: ${unchecked_names.join(', ')}`);
 }
 
 const inWords = ({ tools, bytes }: Size): string =>

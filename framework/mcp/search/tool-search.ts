@@ -4,7 +4,7 @@ import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { chooseFrom, nearest } from '../../errors/suggest.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { start } from '../../runtime/text.ts';
-import { exposesUpstream, type Generation } from '../../service/generation.ts';
+import { awaitsUpstream, type Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { quoted } from '../../transport/mcp/errors.ts';
 import { describe } from '../listing.ts';
@@ -159,7 +159,7 @@ export class ToolSearch {
   #checkPinned(): void {
     const { service, generation } = this;
     const names = new Set([...this.#tools, ...this.#fixed].map(({ name }) => name));
-    const hasUnseen = service.toolSources.length > 0 || exposesUpstream(generation);
+    const hasUnseen = service.toolSources.length > 0 || awaitsUpstream(generation);
     for (const [i, name] of generation.config.mcp!.search.pinned.entries()) {
       // It may be some caller's own, or an upstream's.
       if (names.has(name) || (hasUnseen && nearest(name, names) === undefined)) continue;

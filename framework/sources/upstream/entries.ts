@@ -1,9 +1,10 @@
 // The members that the entries of all lists have. A client that cannot parse one entry drops its whole list.
-import { isObject } from '../../codec/json.ts';
 import type { ToolOptions } from '../../method/definition.ts';
+import { wasNumber } from '../../schema/numbers.ts';
 
 /** Deeper entries overflow the parsers of some clients. */
 const MAX_DEPTH = 100;
+const LONE_SURROGATE = /\p{Surrogate}/gu;
 const COMMON = ['name', 'title', 'description', 'icons', '_meta'];
 
 interface Shown extends Pick<ToolOptions, 'title' | 'description' | 'icons' | 'meta'> {
@@ -31,9 +32,26 @@ export function textOf(value: unknown, member: string, warn: (fault: string) => 
   return undefined;
 }
 
-export function isTooDeep(value: unknown, left = MAX_DEPTH): boolean {
-  if (!isObject(value) && !Array.isArray(value)) return false;
-  return left === 0 || Object.values(value).some((member) => isTooDeep(member, left - 1));
+/**
+ * A copy that every client can parse, or undefined if it is nested too deep. A lone surrogate is replaced. A number that
+ * was read as text for its many digits, such as the `maximum` of a 64-bit integer, is a number again.
+ */
+export function readable<T extends object>(listed: T, warn: (fault: string) => void): T | undefined {
+  const copy = (value: unknown, depth: number): unknown => {
+    if (typeof value === 'string') return value.replace(LONE_SURROGATE, '\ufffd');
+    if (typeof value !== 'object' || value === null) return value;
+    if (depth === MAX_DEPTH) throw new RangeError();
+    const members = Object.entries(value).map(([key, member]) => [
+      copy(key, 0),
+      wasNumber(value, key) ? finite(Number(member)) : copy(member, depth + 1),
+    ]);
+    return Array.isArray(value) ? members.map(([, member]) => member) : Object.fromEntries(members);
+  };
+  try {
+    return copy(listed, 0) as T;
+  } catch {
+    return void warn(`it is nested over ${MAX_DEPTH} deep, and is left out`);
+  }
 }
 
-export const TOO_DEEP = `it is nested over ${MAX_DEPTH} deep, and is left out`;
+const finite = (value: number): number => Math.max(-Number.MAX_VALUE, Math.min(value, Number.MAX_VALUE));

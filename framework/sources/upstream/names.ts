@@ -1,7 +1,6 @@
 // The names that clients know an upstream's tools and prompts by. Each depends on the prefix and the upstream's own name
 // alone, so every replica makes the same. Calls are routed by their definition, never by taking a name apart.
 import { withHash, withoutAccents } from '../../codec/openapi/arguments.ts';
-import { printable } from '../../runtime/text.ts';
 
 const MAX_LENGTH = 64;
 
@@ -16,5 +15,7 @@ export function toolName(prefix: string, own: string): string {
 /** People choose prompts, and no model's API sees their names, so these may have spaces and any script. */
 export function promptName(prefix: string, own: string): string {
   const name = prefix + own;
-  return own !== '' && name.length <= MAX_LENGTH && printable(name) === name ? name : toolName(prefix, own);
+  return own !== '' && name.length <= MAX_LENGTH && !/[\p{Cc}\p{Surrogate}]/u.test(name)
+    ? name
+    : toolName(prefix, own);
 }

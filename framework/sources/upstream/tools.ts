@@ -7,12 +7,14 @@ import { checkedBy } from '../../schema/compile.ts';
 import { failure } from '../../schema/issues.ts';
 import type { Checked, JsonSchema } from '../../schema/schema.ts';
 import type { Chosen } from '../expose/offers.ts';
-import { isTooDeep, shownOf, textOf, TOO_DEEP } from './entries.ts';
+import { readable, shownOf, textOf } from './entries.ts';
 import type { Exposure, UpstreamOffer } from './exposure.ts';
+import { relay } from './relay.ts';
 import { inputSchemaOf, outputSchemaOf } from './schemas.ts';
 
 /** `execution` is not passed on: the link waits for a task itself, so to a client it is an ordinary tool. */
 const TOOL_MEMBERS = ['inputSchema', 'outputSchema', 'annotations', 'execution'];
+const HINTS = ['readOnlyHint', 'destructiveHint', 'idempotentHint', 'openWorldHint'];
 
 /** Arguments go on as they came, with no defaults and no repairs. */
 const asSent = (shown: JsonSchema): JsonSchema =>
@@ -24,16 +26,30 @@ const asSent = (shown: JsonSchema): JsonSchema =>
 /** A list that has not changed is not read again when another does. */
 const read = new WeakMap<Tool, { faults: string[]; parts: ReturnType<typeof partsOf> }>();
 
-function partsOf(tool: Tool, warn: (fault: string) => void) {
-  if (isTooDeep(tool)) return void warn(TOO_DEEP);
-  const input = inputSchemaOf(tool.inputSchema, warn);
-  if (input === undefined) return undefined;
+function partsOf(listed: Tool, warn: (fault: string) => void) {
+  const tool = readable(listed, warn);
+  const input = tool && inputSchemaOf(tool.inputSchema, warn);
+  if (!tool || !input) return undefined;
   const output = outputSchemaOf(tool.outputSchema, warn);
   return {
     ...shownOf(tool, TOOL_MEMBERS, warn),
+    hints: hintsOf(tool.annotations, warn),
     input: asSent(input),
     ...(output && { output: checkedBy(output, (_use, value) => ({ value })) }),
   };
+}
+
+/** One that is malformed does not cost the others. */
+function hintsOf(given: unknown, warn: (fault: string) => void): Tool['annotations'] {
+  if (given === undefined || given === null) return undefined;
+  if (!isObject(given)) return void warn('its annotations are not an object, and are left out');
+  const fits = ([name, value]: [string, unknown]): boolean => {
+    const type = name === 'title' ? 'string' : HINTS.includes(name) ? 'boolean' : typeof value;
+    if (typeof value !== type && value !== null)
+      warn(`its annotation ${name} is no ${type}, and is left out`);
+    return typeof value === type;
+  };
+  return Object.fromEntries(Object.entries(given).filter(fits));
 }
 
 /** Undefined if it cannot be listed, which `exposure` is told. */
@@ -50,21 +66,19 @@ export function toolDefinition(
   if (parts === undefined) return undefined;
 
   const { upstream, backend } = exposure;
-  const { unknown, ...options } = parts;
-  const own = listed.annotations ?? undefined;
-  const hints = annotations ? { ...(isObject(own) && own), ...annotations } : own;
+  const { unknown, hints, ...options } = parts;
   const relayed: Relayed = { backend, name: listed.name, listed: unknown };
   return {
     ...options,
     ...(description !== undefined && { description }),
-    ...(hints !== undefined && { annotations: hints }),
+    ...((hints ?? annotations) && { annotations: { ...hints, ...annotations } }),
     ...{ [RELAYED]: relayed },
     kind: 'tool',
     name,
     group: backend,
     origin: `${listed.name} of ${backend}`,
     key,
-    run: (args, ctx) => upstream.request(ctx, 'tools/call', { name: relayed.name, arguments: args }),
+    run: (args, ctx) => relay(upstream, ctx, 'tools/call', { name: relayed.name, arguments: args }),
   };
 }
 
@@ -76,8 +90,9 @@ export function promptDefinition(
   const { upstream, backend } = exposure;
   const own = listed.name;
   const warn = (fault: string): undefined => void exposure.warn(`prompt ${own}`, fault);
-  if (isTooDeep(listed)) return warn(TOO_DEEP);
-  const given: unknown = listed.arguments ?? [];
+  const prompt = readable(listed, warn);
+  if (prompt === undefined) return undefined;
+  const given: unknown = prompt.arguments ?? [];
   if (!Array.isArray(given) || !given.every((each) => isObject(each) && typeof each['name'] === 'string'))
     return warn('its arguments are not a list of objects with names, so it is left out');
 
@@ -88,7 +103,7 @@ export function promptDefinition(
     description: textOf(about, "argument's description", warn),
     required: typeof required === 'boolean' ? required : undefined,
   }));
-  const { unknown, ...options } = shownOf(listed, ['arguments'], warn);
+  const { unknown, ...options } = shownOf(prompt, ['arguments'], warn);
   const relayed: Relayed = {
     backend,
     name: own,
@@ -110,7 +125,7 @@ export function promptDefinition(
     group: backend,
     origin: `${own} of ${backend}`,
     key,
-    run: (values, ctx) => upstream.request(ctx, 'prompts/get', { name: own, arguments: values }),
+    run: (values, ctx) => relay(upstream, ctx, 'prompts/get', { name: own, arguments: values }),
   };
 }
 

@@ -10,7 +10,7 @@ import { holdersOf, SharedHolders } from './clashes.ts';
 import { definitionsOf, reportFaults } from './definitions.ts';
 import { exposureOf, type UpstreamEntry } from './exposure.ts';
 
-/** How long a start or a reload waits for first lists. */
+/** How long a start or a reload waits for first lists, unless `start_wait` says. */
 const WAIT = 5000;
 /** `berth tools`, `berth call` and tests have no use for a start without them. */
 const PATIENT_WAIT = 25_000;
@@ -91,9 +91,11 @@ export class UpstreamSource {
   /** Services start one after another, so the first begins the wait for the upstreams of all. */
   #firstLists(entries: readonly UpstreamEntry[], { file, config: own, backends }: Reading): Promise<unknown> {
     const services = this.service.app.overStdio ? [own] : file.config.server.service;
-    for (const { upstream } of services.flatMap((config) => entriesOf({ config, backends })))
-      if (!waits.has(upstream))
-        waits.set(upstream, within(this.isPatient ? PATIENT_WAIT : WAIT, upstream.firstFetch()));
+    for (const { upstream, entry } of services.flatMap((config) => entriesOf({ config, backends }))) {
+      const wait =
+        backends.get(entry.backend)!.config.mcp?.start_wait ?? (this.isPatient ? PATIENT_WAIT : WAIT);
+      if (!waits.has(upstream)) waits.set(upstream, within(wait, upstream.firstFetch()));
+    }
     return Promise.all(entries.map(({ upstream }) => waits.get(upstream)));
   }
 }
