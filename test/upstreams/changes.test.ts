@@ -1,0 +1,190 @@
+import { describe, expect, test } from '@jest/globals';
+import { ToolListChangedNotificationSchema } from '@modelcontextprotocol/sdk/types.js';
+import { defineSource } from 'mcp-berth';
+import { connect } from '../support/clients.ts';
+import { startRedis } from '../support/redis.ts';
+import { start, type Setup } from '../support/server.ts';
+import { until } from '../support/until.ts';
+import { fronting, gateway, raw, said, text, tool, upstream } from './support.ts';
+
+const toolsOf = async (client: any): Promise<string[]> =>
+  (await client.listTools()).tools.map(({ name }) => name);
+
+/** An upstream whose tools answer with `who`. Its list is polled, and the test may edit it. */
+async function named(who: string, ...names: string[]) {
+  const tools = names.map((name) => tool(name));
+  return { ...(await raw({ 'tools/call': () => text(who) }, { over: 'http', tools })), tools };
+}
+
+const exposing = (backends: Record<string, { backend: object }>, mcp: object = {}): Setup => ({
+  service: { mcp: { expose: Object.keys(backends).map((backend) => ({ backend, include: ['*'] })) } },
+  client: {
+    service: Object.entries(backends).map(([name, { backend }]) => ({
+      name,
+      protocol: 'mcp',
+      ...backend,
+      mcp: { poll_interval: 20, ...mcp },
+    })),
+  },
+});
+
+describe('starting', () => {
+  test('upstreams are asked together, and one that does not answer is left behind', async () => {
+    const asked = new Set<string>();
+    // Neither answers until the other has been asked.
+    const meeting = (name: string) =>
+      raw(
+        { 'tools/list': () => until(() => asked.add(name).size === 2).then(() => ({ tools: [tool(name)] })) },
+        { over: 'http' },
+      );
+    const silent = await raw({ 'tools/list': () => undefined }, { over: 'http' });
+    const setup: any = exposing({ a: await meeting('a'), silent, b: await meeting('b') });
+    setup.client.service[1].mcp.start_wait = 50;
+    const gw = await start(setup);
+    expect(await toolsOf(await connect('2026', gw.mcp))).toEqual(['a', 'b']);
+    await until(() => gw.logText().includes('silent has not given its lists'));
+  });
+
+  test('a client that connects while it is down is told when it is up, and keeps the list when it is down again', async () => {
+    const up = await upstream('2025-http');
+    up.stop();
+    const gw = await gateway(up, { entry: { include: ['echo', 'greet'] } });
+    let told = 0;
+    const client = await gw.join('sse', {
+      prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => void told++),
+    });
+    expect(client.getServerCapabilities()).toMatchObject({
+      tools: { listChanged: true },
+      prompts: { listChanged: true },
+      resources: { listChanged: true, subscribe: true },
+      completions: {},
+    });
+    expect(await toolsOf(client)).toEqual([]);
+    await up.resume();
+    await until(() => told === 1);
+    up.stop();
+    expect((await client.callTool({ name: 'echo' })).isError).toBe(true);
+    expect(await toolsOf(client)).toEqual(['echo']);
+  });
+
+  test('a service that exposes no upstream announces what it did before', async () => {
+    const up = await upstream('2025-http');
+    const gw = await start({ ...fronting(up), service: { mcp: {} } });
+    expect((await connect('2025', gw.mcp)).getServerCapabilities()).toEqual({
+      tools: { listChanged: true },
+      logging: {},
+    });
+    expect(up.requests).toEqual([]);
+  });
+});
+
+test('clients are told of a change in what is selected, and of no other; other sources are not loaded again', async () => {
+  const up = await named('up', 'shown');
+  let [told, loads] = [0, 0];
+  const gw = await gateway(up, {
+    entry: { include: ['shown'] },
+    upstream: { poll_interval: 20 },
+    classes: [defineSource('other', () => ({ load: () => (loads++, []) }))],
+  });
+  const client = await gw.join('sse', {
+    prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => void told++),
+  });
+  const rebuilds = () => gw.lines().filter(({ msg }) => msg === 'methods changed').length;
+  await until(() => gw.logText().includes('is listening'));
+  const before = rebuilds();
+  up.tools.push(tool('hidden'));
+  await until(() => rebuilds() > before);
+  await client.ping();
+  expect(told).toBe(0);
+  up.tools[0].description = 'Reworded';
+  await until(() => told === 1);
+  expect((await client.listTools()).tools).toMatchObject([{ description: 'Reworded' }]);
+  expect(loads).toBe(1);
+});
+
+describe('clashes', () => {
+  const whoAnswers = async (url: string) =>
+    said(await (await connect('2026', url)).callTool({ name: 'find' }));
+
+  test("a tool or method of the service's own keeps its name", async () => {
+    const own = [
+      { kind: 'tool', name: 'find', run: () => 'own' },
+      { kind: 'method', name: 'rpc', run: () => 'own' },
+    ] as const;
+    const gw = await gateway(await named('up', 'find', 'rpc', 'free'), {
+      classes: [defineSource('own', () => ({ load: () => own }))],
+    });
+    expect(await whoAnswers(gw.mcp)).toBe('own');
+    expect(await toolsOf(await gw.join())).toEqual(['find', 'free']);
+  });
+
+  test('a late one replaces nothing, and a replica that starts later agrees', async () => {
+    const [a, b] = [await named('a', 'first'), await named('b', 'find')];
+    const redis = await startRedis();
+    const setup = { ...exposing({ a, b }), plugins: { store: { redis: { url: redis.url } } } };
+    const early = await start(setup);
+    a.tools.push(tool('find'));
+    await until(() => early.logText().includes('since find of b has the name'));
+    expect(await whoAnswers(early.mcp)).toBe('b');
+    expect(await whoAnswers((await start(setup)).mcp)).toBe('b');
+    expect(await whoAnswers((await start(exposing({ a, b }))).mcp)).toBe('a');
+
+    b.stop();
+    expect(await toolsOf(await connect('2026', (await start(setup)).mcp))).toEqual(['first']);
+  });
+
+  test('a tool that two entries select is served by neither', async () => {
+    const expose = [
+      { backend: 'up', include: ['*'] },
+      { backend: 'up', include: ['find'], policy: { max_concurrent: 1 } },
+    ];
+    const gw = await gateway(await named('up', 'find', 'free'), { mcp: { expose } });
+    expect(await toolsOf(await gw.join())).toEqual(['free']);
+  });
+});
+
+describe('reloading', () => {
+  test('it adds, changes and removes an upstream, with no gap and whether or not it is up', async () => {
+    const [first, second, down] = [
+      await named('first', 'find'),
+      await named('second', 'find', 'more'),
+      await named(''),
+    ];
+    down.stop();
+    const gw = await start({ service: { mcp: {} }, onDisk: true });
+    const client = await connect('2026', gw.mcp);
+    await gw.reload(exposing({ up: first }));
+    expect(said(await client.callTool({ name: 'find' }))).toBe('first');
+    expect((await connect('2025', gw.mcp)).getServerCapabilities().resources).toEqual({
+      listChanged: true,
+      subscribe: true,
+    });
+
+    let reloaded = false;
+    const reloading = gw.reload(exposing({ up: second })).then(() => (reloaded = true));
+    const answers = new Set<string>();
+    for (let done = false; !done; done = reloaded) answers.add(said(await client.callTool({ name: 'find' })));
+    await reloading;
+    expect(['first', 'second']).toEqual(expect.arrayContaining([...answers]));
+    expect(await toolsOf(client)).toEqual(['find', 'more']);
+    second.tools.pop();
+    await until(async () => (await toolsOf(client)).length === 1);
+
+    await gw.reload(exposing({ up: down }));
+    expect(await toolsOf(client)).toEqual(['find']);
+    await gw.reload({ service: { mcp: {} } });
+    expect(await toolsOf(client)).toEqual([]);
+  });
+
+  test('one that is refused leaves no child, and the old upstream is still followed', async () => {
+    const [kept, child] = [await named('kept', 'find'), await raw()];
+    const gw = await start({ ...exposing({ up: kept }), onDisk: true });
+    const next: any = exposing({ up: child });
+    next.service.tools = { echo: { filter: ['absent'] } };
+    await expect(gw.reload(next)).rejects.toThrow('unknown filter');
+    await until(() => expect(() => process.kill(child.pids[0], 0)).toThrow('ESRCH') ?? true);
+    kept.tools.push(tool('more'));
+    const client = await connect('2026', gw.mcp);
+    await until(async () => (await toolsOf(client)).length === 2);
+  });
+});
