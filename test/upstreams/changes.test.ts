@@ -1,14 +1,22 @@
-import { describe, expect, test } from '@jest/globals';
+import { afterAll, describe, expect, test } from '@jest/globals';
 import { ToolListChangedNotificationSchema } from '@modelcontextprotocol/sdk/types.js';
 import { defineSource } from 'mcp-berth';
 import { connect } from '../support/clients.ts';
-import { startRedis } from '../support/redis.ts';
+import { startRedis, type RedisServer } from '../support/redis.ts';
 import { start, type Setup } from '../support/server.ts';
 import { until } from '../support/until.ts';
 import { fronting, gateway, raw, said, text, tool, upstream } from './support.ts';
 
 const toolsOf = async (client: any): Promise<string[]> =>
   (await client.listTools()).tools.map(({ name }) => name);
+
+function isRunning(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch {
+    return false;
+  }
+}
 
 /** An upstream whose tools answer with `who`. Its list is polled, and the test may edit it. */
 async function named(who: string, ...names: string[]) {
@@ -103,6 +111,8 @@ test('clients are told of a change in what is selected, and of no other; other s
 });
 
 describe('clashes', () => {
+  let redis: RedisServer | undefined;
+  afterAll(() => redis?.close());
   const whoAnswers = async (url: string) =>
     said(await (await connect('2026', url)).callTool({ name: 'find' }));
 
@@ -120,7 +130,7 @@ describe('clashes', () => {
 
   test('a late one replaces nothing, and a replica that starts later agrees', async () => {
     const [a, b] = [await named('a', 'first'), await named('b', 'find')];
-    const redis = await startRedis();
+    redis = await startRedis();
     const setup = { ...exposing({ a, b }), plugins: { store: { redis: { url: redis.url } } } };
     const early = await start(setup);
     a.tools.push(tool('find'));
@@ -182,7 +192,8 @@ describe('reloading', () => {
     const next: any = exposing({ up: child });
     next.service.tools = { echo: { filter: ['absent'] } };
     await expect(gw.reload(next)).rejects.toThrow('unknown filter');
-    await until(() => expect(() => process.kill(child.pids[0], 0)).toThrow('ESRCH') ?? true);
+    expect(child.pids).toHaveLength(1);
+    await until(() => !isRunning(child.pids[0]));
     kept.tools.push(tool('more'));
     const client = await connect('2026', gw.mcp);
     await until(async () => (await toolsOf(client)).length === 2);
