@@ -20,8 +20,7 @@ const waits = new WeakMap<Upstream, Promise<unknown>>();
 
 function entriesOf({ config, backends }: Pick<Reading, 'config' | 'backends'>): UpstreamEntry[] {
   return (config.mcp?.expose ?? []).flatMap((entry, index) => {
-    const client = backends.get(entry.backend) as
-      { upstream?: Upstream; config: { name: string } } | undefined;
+    const client = backends.get(entry.backend);
     return client?.upstream ? { entry, index, backend: client.config.name, upstream: client.upstream } : [];
   });
 }
