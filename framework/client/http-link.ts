@@ -287,11 +287,7 @@ export class HttpLink implements Link {
     if (metadata === undefined) return headers;
     headers['trpc-trans-info'] = encodeTransInfo(Object.fromEntries(metadata));
     if (dyeing(outgoing)) headers['trpc-message-type'] = dyeing(outgoing);
-    for (const key of ALSO_HEADERS) {
-      const value = metadata.get(key);
-      if (typeof value === 'string' && PRINTABLE.test(value)) headers[key] = value;
-    }
-    return headers;
+    return withAlsoHeaders(headers, (key) => metadata.get(key));
   }
 
   #read({ status, headers, body }: HttpReply, outgoing: Outgoing): Incoming {
@@ -321,6 +317,18 @@ export class HttpLink implements Link {
       attachment: undefined,
     };
   }
+}
+
+/** Adds the metadata that HTTP has a header for. */
+export function withAlsoHeaders(
+  headers: OutgoingHttpHeaders,
+  valueOf: (key: string) => unknown,
+): OutgoingHttpHeaders {
+  for (const key of ALSO_HEADERS) {
+    const value = valueOf(key);
+    if (typeof value === 'string' && PRINTABLE.test(value)) headers[key] = value;
+  }
+  return headers;
 }
 
 /** A node that answers before it has read the whole request may never read the rest. */

@@ -1,16 +1,6 @@
-import { ownerOf } from '../../auth/authenticator.ts';
 import { holdsOwnToken, WITHHELD, withoutScheme } from '../../auth/forwarding.ts';
-import { digestOf } from '../../auth/proof.ts';
-import type { Context } from '../../call/context.ts';
 import type { Place } from '../../codec/openapi/operation.ts';
-import {
-  base64,
-  basicPair,
-  cookiesOf,
-  percentEncoded,
-  personalHeaders,
-  secretsOf,
-} from '../../config/credential-values.ts';
+import { base64, basicPair, cookiesOf, percentEncoded, secretsOf } from '../../config/credential-values.ts';
 import type { CredentialsConfig } from '../../config/schema/credentials.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Logger } from '../../log/logger.ts';
@@ -28,7 +18,6 @@ export class BackendCredentials implements Credentials {
   readonly #oauth: OAuth | undefined;
   readonly #forwarded: readonly string[];
   readonly #forwardedSecrets: readonly string[];
-  readonly #personal: readonly string[];
   readonly #filled: Partial<Record<Place, ReadonlySet<string>>>;
 
   constructor(
@@ -55,7 +44,6 @@ export class BackendCredentials implements Credentials {
     this.#oauth = config.oauth && new OAuth(backend, config.oauth, secrets, logger);
     this.#forwarded = config.forward_headers.map((name) => name.toLowerCase());
     this.#forwardedSecrets = this.#forwarded.filter(isSecretKey);
-    this.#personal = personalHeaders(config);
     this.#filled = {
       header: new Set([
         ...Object.keys(headers),
@@ -69,12 +57,6 @@ export class BackendCredentials implements Credentials {
 
   fills(place: Place, name: string): boolean {
     return this.#filled[place]?.has(place === 'header' ? name.toLowerCase() : name) ?? false;
-  }
-
-  identityOf({ caller, headers }: Pick<Context, 'caller' | 'headers'>): string {
-    return digestOf(
-      JSON.stringify([caller && ownerOf(caller), ...this.#personal.map((name) => headers[name])]),
-    );
   }
 
   for(call: ClientCall | undefined): Shown | Promise<Shown> {

@@ -1,5 +1,4 @@
 // What this server shows a backend to be let in.
-import type { Context } from '../../call/context.ts';
 import type { Place } from '../../codec/openapi/operation.ts';
 import type { BackendConfig } from '../../config/config.ts';
 import type { Logger } from '../../log/logger.ts';
@@ -22,8 +21,6 @@ export interface Shown {
 export interface Credentials {
   /** Whether they supply this parameter. */
   fills(place: Place, name: string): boolean;
-  /** Equal for two calls only if the backend is shown the same caller in both. It holds no secret. */
-  identityOf(call: Pick<Context, 'caller' | 'headers'>): string;
   /** `call` is undefined for a request of the server's own, such as for the document, which gets no caller's token. Rejects with an `RpcError`. */
   for(call: ClientCall | undefined): Shown | Promise<Shown>;
 }

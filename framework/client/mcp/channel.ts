@@ -40,8 +40,8 @@ export interface Channel {
   send(message: Outbound): Promise<void> | undefined;
   /** Nobody waits for this request any more. Returns false if it had not been sent, and now never is. */
   abandon(id: number): boolean;
-  /** Holds the GET stream of a session open, where the transport has one. */
-  listen(): void;
+  /** Holds the GET stream of a session open, where the transport has one. Settles once the first attempt has been answered. */
+  listen(): Promise<void> | void;
   /** Ends the child or the session, and fails what is open. It never rejects. */
   close(): Promise<void>;
 }

@@ -119,5 +119,5 @@ async function fetchDocument(
 }
 
 function withoutCaller(credentials: Credentials): Credentials {
-  return { fills: () => false, identityOf: () => '', for: () => credentials.for(undefined) };
+  return { fills: () => false, for: () => credentials.for(undefined) };
 }

@@ -40,12 +40,9 @@ export class EventSplitter {
   constructor(
     private readonly limit: () => number,
     private readonly emit: (event: Body) => void,
+    /** Gets all of an event that is over the limit, in pieces. */
+    private readonly overflow?: (piece: string) => void,
   ) {}
-
-  /** The bytes of the event that has not ended yet. */
-  get unfinished(): number {
-    return this.#size;
-  }
 
   add(chunk: Uint8Array | string): void {
     const text = typeof chunk === 'string' ? chunk : (this.#decoder ??= new StringDecoder()).write(chunk);
@@ -88,7 +85,9 @@ export class EventSplitter {
     if (this.#line === 'comment') return;
     const piece = opensField ? `\n${part}` : part;
     if (this.#size === 0) this.#limit = this.limit();
+    const wasOver = this.#size > this.#limit;
     this.#size += Buffer.byteLength(piece);
+    if (this.#size > this.#limit) this.overflow?.(wasOver ? piece : this.#text + piece);
     this.#text += piece.slice(0, Math.max(0, this.#limit - this.#text.length));
   }
 }

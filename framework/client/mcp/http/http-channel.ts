@@ -1,16 +1,23 @@
 // What Streamable HTTP and HTTP+SSE share: open requests, and sending one to a node with its credentials.
 import type { AsyncResource } from 'node:async_hooks';
 import type { OutgoingHttpHeaders } from 'node:http';
-import { CodecError } from '../../../codec/codec-error.ts';
 import type { BackendConfig } from '../../../config/config.ts';
 import { Code, frameworkError, RpcError } from '../../../errors/rpc-error.ts';
-import type { Request, Response } from '../../../transport/mcp/messages.ts';
+import { version } from '../../../runtime/package.ts';
+import { invalidRequest } from '../../../transport/mcp/errors.ts';
+import {
+  errorText,
+  isId,
+  type Params,
+  type Request,
+  type Response,
+} from '../../../transport/mcp/messages.ts';
 import type { ClientCall } from '../../client-call.ts';
 import type { Credentials, Shown } from '../../credentials/credentials.ts';
-import { NO_BODY, type HttpLink, type OpenReply } from '../../http-link.ts';
+import { NO_BODY, withAlsoHeaders, type HttpLink, type OpenReply } from '../../http-link.ts';
 import { isShortage, type Waiting } from '../../link.ts';
 import type { Node } from '../../node.ts';
-import { headersOf, headersWith, queryWith } from '../../rest/http-request.ts';
+import { headersWith, queryWith } from '../../rest/http-request.ts';
 import { redirectOf } from '../../rest/redirect.ts';
 import type { Selector } from '../../selector.ts';
 import { NotDelivered, type Channel, type ChannelEvents, type Outbound, type Transport } from '../channel.ts';
@@ -24,6 +31,9 @@ const LINGER = 1000;
 const ACCEPT_TIMEOUT = 30_000;
 /** Requests that run nothing, and so are sent again if a connection that was kept alive turns out to be closed. */
 const REPEATABLE = /^(?:initialize|ping|server\/discover|subscriptions\/listen|.*\/list)$/;
+
+/** Compression would hold events back. */
+const COMMON_HEADERS = { 'accept-encoding': 'identity', 'user-agent': `mcp-berth/${version()}` };
 
 export interface HttpSetup {
   readonly config: BackendConfig;
@@ -95,22 +105,18 @@ export abstract class HttpChannel implements Channel {
   protected node: Node | undefined;
   /** Why it takes no more requests. */
   protected ended: RpcError | undefined;
-  /** The owner's latest call, whose credentials the channel's own requests carry. Earlier ones may have expired. */
-  protected owner: ClientCall | undefined;
 
   constructor(
     protected readonly setup: HttpSetup,
     /** With its query, if it has one. */
     protected path: string,
     protected readonly events: ChannelEvents,
-    owner: ClientCall | undefined,
-  ) {
-    this.owner = owner;
-  }
+    /** Whose credentials the channel's own requests carry. */
+    private readonly owner: ClientCall | undefined,
+  ) {}
 
   send(message: Outbound): Promise<void> {
     const { id, call } = message;
-    if (this.owner && call && id !== undefined) this.owner = call;
     const fetch = new Fetch('POST', this.headersFor(message), call, message);
     if (id === undefined) fetch.stopAfter(ACCEPT_TIMEOUT);
     else this.open.set(id, { message, fetch });
@@ -154,6 +160,16 @@ export abstract class HttpChannel implements Channel {
     this.open.delete(id);
     request.fetch.stop();
     this.events.failed(id, error);
+  }
+
+  /** Whoever waits for a message that was too large to read, on either side, is told. */
+  protected dropped(members: Params | undefined, error: RpcError): void {
+    const id = members?.['id'];
+    if (typeof id === 'number' && !members!['method']) return this.fail(id, error);
+    this.setup.warn(error.message);
+    if (!isId(id) || !members!['method']) return;
+    const text = errorText(id, invalidRequest('The request is too large.'));
+    void this.send({ text, id: undefined, method: undefined, revision: undefined, call: undefined });
   }
 
   /** Requests that were sent are left to their own replies, which may show that they did not run. */
@@ -247,8 +263,6 @@ export abstract class HttpChannel implements Channel {
   #explain(error: unknown, { isSent }: Fetch): RpcError {
     const { name } = this.setup.config;
     if (error instanceof RpcError) return error;
-    if (error instanceof CodecError && !isSent)
-      return frameworkError(Code.ClientEncode, `Cannot call ${name}: ${error.message}.`);
     return frameworkError(isSent ? Code.ClientReadFrame : Code.ClientEncode, `The call of ${name} failed.`, {
       cause: error,
     });
@@ -261,10 +275,8 @@ export abstract class HttpChannel implements Channel {
     const at = url.indexOf('?');
     const path = at === -1 ? url : url.slice(0, at);
     const query = queryWith(at === -1 ? '' : url.slice(at + 1), shown);
-    const request = { method, path, query, headers: {}, body: message && fetch.body };
-    const headers = Object.assign(headersOf(request, '', call?.metadata ?? {}), fetch.headers);
-    // Compression holds events back.
-    headers['accept-encoding'] = 'identity';
+    const headers = withAlsoHeaders({ ...COMMON_HEADERS, ...fetch.headers }, (key) => call?.metadata[key]);
+    if (message) headers['content-length'] = fetch.body.length;
     const isCall = message?.id !== undefined;
     const tried: Node[] = [];
     let failure: RpcError | undefined;

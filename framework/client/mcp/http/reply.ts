@@ -8,13 +8,14 @@ import { Code, frameworkError, type RpcError } from '../../../errors/rpc-error.t
 import { Chunks } from '../../../runtime/chunks.ts';
 import { start } from '../../../runtime/text.ts';
 import { EventSplitter, fieldsOf, type EventFields } from '../../../transport/http/event-splitter.ts';
-import { parseMessages, type Message, type Response } from '../../../transport/mcp/messages.ts';
+import { parseMessages, type Message, type Params, type Response } from '../../../transport/mcp/messages.ts';
 import type { Shown } from '../../credentials/credentials.ts';
 import { NO_BODY, type OpenReply } from '../../http-link.ts';
 import { connectionLost, OversizedReply, unreadableReply } from '../../link.ts';
 import type { Node } from '../../node.ts';
 import { FAILURE_SIZE, restError, wordsOf } from '../../rest/rest-error.ts';
 import { NotDelivered } from '../channel.ts';
+import { Outline } from '../child/outline.ts';
 
 const MAX_BATCH = 1000;
 /** Characters of a body that is not MCP in an error's message. */
@@ -76,16 +77,28 @@ export async function readText(reply: Reply): Promise<string> {
 
 export interface EventReader {
   event(fields: EventFields): void;
-  /** An event is over `max_body_size`, and is dropped. `head` is its start if it has ended. */
-  oversized(head: EventFields | undefined): void;
+  /** An event has grown over `max_body_size`. It may never end. */
+  oversized?(): void;
+  /** Such an event has ended. `members` are the top level of its message, if it was one. */
+  dropped(members: Params | undefined): void;
 }
 
 /** Resolves when the stream has ended or broken. An event that was cut off is dropped. */
 export function readEvents({ node, body, headers }: Reply, reader: EventReader): Promise<void> {
   const limit = node.config.max_body_size + FIELDS_SIZE;
+  let outline: Outline | undefined;
   const splitter = new EventSplitter(
     () => limit,
-    ({ text, size }) => (size > limit ? reader.oversized(fieldsOf(text)) : reader.event(fieldsOf(text))),
+    ({ text }) => {
+      if (outline) reader.dropped(outline.read());
+      else reader.event(fieldsOf(text));
+      outline = undefined;
+    },
+    (piece) => {
+      if (outline) return outline.add(Buffer.from(piece));
+      (outline = new Outline()).add(Buffer.from(fieldsOf(piece).data ?? ''));
+      reader.oversized?.();
+    },
   );
   const decoder = decoderOf(headers['content-encoding']);
   return new Promise((resolve, reject) => {
@@ -97,11 +110,7 @@ export function readEvents({ node, body, headers }: Reply, reader: EventReader):
         body.destroy();
       });
     }
-    (decoder ?? body).on('close', resolve).on('data', (chunk: Buffer) => {
-      const before = splitter.unfinished;
-      splitter.add(chunk);
-      if (before <= limit && splitter.unfinished > limit) reader.oversized(undefined);
-    });
+    (decoder ?? body).on('close', resolve).on('data', (chunk: Buffer) => splitter.add(chunk));
   });
 }
 

@@ -1,7 +1,6 @@
 // HTTP+SSE, of revision 2024-11-05: one stream is the session and has all of the upstream's messages. Ours are POSTs.
 import type { OutgoingHttpHeaders } from 'node:http';
 import { Code, frameworkError, RpcError } from '../../../errors/rpc-error.ts';
-import type { EventFields } from '../../../transport/http/event-splitter.ts';
 import type { ClientCall } from '../../client-call.ts';
 import { connectionLost, unreadableReply } from '../../link.ts';
 import { NotDelivered, type ChannelEvents, type Outbound } from '../channel.ts';
@@ -16,10 +15,6 @@ import {
   readText,
   type Reply,
 } from './reply.ts';
-
-/** The start of a message that is too large to parse, as far as it tells whose it is. */
-const HEAD =
-  /^\s*\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?(?:"id"\s*:\s*(\d+)\s*,\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?)?("method")?/;
 
 export class SseChannel extends HttpChannel {
   readonly transport = 'sse';
@@ -94,7 +89,7 @@ export class SseChannel extends HttpChannel {
           else this.receive(message, undefined);
         }
       },
-      oversized: (head) => head && this.#dropped(head, reply),
+      dropped: (members) => this.dropped(members, oversized(node)),
     });
     if (!this.node) throw unreadableReply(node, 'its stream ended without an endpoint event.');
     throw frameworkError(Code.ClientNetwork, `The stream of ${node.config.name} has ended.`);
@@ -121,14 +116,6 @@ export class SseChannel extends HttpChannel {
       ...shown,
       conceal: (text) => [...all.values()].reduce((rest, each) => each.conceal(rest), text),
     };
-  }
-
-  /** Unless its start tells whose response it was, no request that was sent can count on having one. */
-  #dropped({ data = '' }: EventFields, { node }: Reply): void {
-    const [, id, method] = HEAD.exec(data) ?? [];
-    if (method) return this.setup.warn(oversized(node).message);
-    for (const [each, { fetch }] of this.open)
-      if (id === undefined ? fetch.isSent : each === Number(id)) this.fail(each, oversized(node));
   }
 
   #broke(thrown: unknown): void {

@@ -46,10 +46,13 @@ export class StreamableChannel extends HttpChannel {
   #asker: Node | undefined;
   /** The GET stream, or the attempt to open it. */
   #listening: Fetch | undefined;
+  #listened: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
 
-  listen(): void {
-    if (!this.#listening && !this.ended) this.setup.scope.runInAsyncScope(() => void this.#listen());
+  listen(): Promise<void> {
+    return (this.#listened ??= new Promise((answered) =>
+      this.setup.scope.runInAsyncScope(() => void this.#listen(answered).then(answered)),
+    ));
   }
 
   close(): Promise<void> {
@@ -67,11 +70,9 @@ export class StreamableChannel extends HttpChannel {
       accept: 'application/json, text/event-stream',
       'content-type': 'application/json',
     };
-    if (revision) all['mcp-protocol-version'] = revision.name;
-    if (revision?.stateless || method === 'initialize') return all;
+    if (method === 'initialize') return all;
     this.#revision = revision ?? this.#revision;
-    if (this.#session !== undefined) all['mcp-session-id'] = this.#session;
-    return all;
+    return Object.assign(all, this.#sessionHeaders());
   }
 
   protected async post(message: Outbound, fetch: Fetch): Promise<void> {
@@ -152,11 +153,12 @@ export class StreamableChannel extends HttpChannel {
           }
         }
       },
-      oversized: (head) => {
-        if (id !== undefined) return this.fail(id, oversized(node));
-        if (head === undefined) return;
-        this.setup.warn(oversized(node).message);
-        this.events.gap();
+      oversized: () => {
+        if (id !== undefined) this.fail(id, oversized(node));
+      },
+      dropped: (members) => {
+        this.dropped(members, oversized(node));
+        if (id === undefined) this.events.gap();
       },
     });
     if (performance.now() - began >= STEADY_AFTER) cursor.failures = 0;
@@ -185,14 +187,14 @@ export class StreamableChannel extends HttpChannel {
     }
   }
 
-  async #listen(): Promise<void> {
+  async #listen(answered: () => void): Promise<void> {
     const cursor = newCursor();
     let hasWorked = false;
     for (let isFirst = true; !this.ended; isFirst = false) {
       const fetch = (this.#listening = this.#get(cursor, undefined));
       if (!isFirst) await pause(cursor, fetch);
       try {
-        const reply = await this.fetch(fetch);
+        const reply = await this.fetch(fetch).finally(answered);
         const { status } = reply;
         if (status === 200 && isEventStream(reply)) {
           // Not every upstream that numbers its events replays them.

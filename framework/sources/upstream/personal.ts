@@ -1,0 +1,138 @@
+// Lists the tools of an upstream as each caller, when the credentials that it is shown differ by caller.
+import type { Tool } from '@modelcontextprotocol/server';
+import type { Context } from '../../call/context.ts';
+import { ClientCall } from '../../client/client-call.ts';
+import { HttpStatusError } from '../../client/http-status-error.ts';
+import { fetchLists } from '../../client/mcp/lists.ts';
+import type { Upstream, UpstreamLists } from '../../client/mcp/upstream.ts';
+import type { BackendConfig, Report } from '../../config/config.ts';
+import { personalHeaders } from '../../config/credential-values.ts';
+import { upstreamSchema } from '../../config/schema/upstream.ts';
+import { RpcError } from '../../errors/rpc-error.ts';
+import type { Lister, PersonalSource, PersonalTools } from '../../method/personal-source.ts';
+import { firstFew } from '../../runtime/text.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import type { Reading } from '../../service/source.ts';
+import { HOPS } from '../../transport/mcp/hops.ts';
+import { winnersOf } from './clashes.ts';
+import { exposureOf, type UpstreamEntry } from './exposure.ts';
+import { toolDefinition } from './tools.ts';
+
+/** A caller's first list may take a token exchange and a handshake too. */
+const TIMEOUT = 5000;
+/** What a name that is cut to its greatest length keeps of its prefix, at least. */
+const KEPT_PREFIX = 40;
+
+/** One source for each upstream, with all the entries that select its tools. */
+export function personalSources(
+  entries: readonly UpstreamEntry[],
+  { backends }: Pick<Reading, 'backends'>,
+  service: HostedService,
+): PersonalSource[] {
+  const withTools = entries.filter(({ entry }) => entry.kinds?.includes('tools') ?? true);
+  return [...new Set(withTools.map(({ upstream }) => upstream))].map((upstream) => {
+    const own = withTools.filter((each) => each.upstream === upstream);
+    return new CallersTools(upstream, backends.get(own[0]!.entry.backend)!.config, own, service);
+  });
+}
+
+/** Prompts and resources are listed once for all callers, and no caller's list may serve for that. */
+export function checkPersonalEntries(entries: readonly UpstreamEntry[], report: Report): void {
+  for (const { entry, index, backend } of entries) {
+    if (!entry.kinds?.some((kind) => kind !== 'tools')) continue;
+    report(
+      ['mcp', 'expose', index, 'kinds'],
+      `${backend} is shown each caller's own credentials, so its prompts and resources are not served`,
+      'Expose them from a second backend with the same target, whose credentials are the same for all callers.',
+      'warning',
+    );
+  }
+}
+
+class CallersTools implements PersonalSource {
+  readonly name: string;
+  readonly ttl: number;
+  readonly timeout = TIMEOUT;
+  readonly settings: unknown;
+  readonly #headers: readonly string[];
+
+  constructor(
+    private readonly upstream: Upstream,
+    private readonly backend: BackendConfig,
+    private readonly entries: readonly UpstreamEntry[],
+    private readonly service: HostedService,
+  ) {
+    this.name = backend.name;
+    this.ttl = (backend.mcp ?? upstreamSchema.parse({})).poll_interval;
+    this.settings = [backend, entries.map(({ entry }) => entry)];
+    this.#headers = personalHeaders(backend.credentials!);
+  }
+
+  shownOf({ headers }: Lister['incoming']): unknown {
+    return this.#headers.map((name) => headers[name] ?? null);
+  }
+
+  mayHave(name: string): boolean {
+    return this.entries.some(
+      ({ entry: { prefix = '', methods = [] } }) =>
+        name.startsWith(prefix.slice(0, KEPT_PREFIX)) || methods.some((method) => method.name === name),
+    );
+  }
+
+  async list(lister: Lister, signal: AbortSignal): Promise<PersonalTools> {
+    const ctx = this.#contextOf(lister, signal);
+    const { upstream, service } = this;
+    try {
+      const options = { only: ['tools' as const], logger: service.logger.child({ backend: this.name }) };
+      return this.#select(
+        await fetchLists((method, params) => upstream.request(ctx, method, params), options),
+      );
+    } catch (error) {
+      if (!isDenial(error)) throw error;
+      // To ask again would not help, so the list is complete without them.
+      return { definitions: [], warnings: [`A caller has none of its tools: ${error.message}`] };
+    }
+  }
+
+  /** Several requests may wait for one list, so it has the limits of none of them, and asks none a question. */
+  #contextOf({ caller, meta, incoming: { headers, requestId } }: Lister, signal: AbortSignal): Context {
+    const { name: service, logger } = this.service;
+    const parent = {
+      caller,
+      headers,
+      meta: { [HOPS]: meta?.[HOPS] },
+      signal,
+      metadata: {},
+      values: new Map(),
+      defer: () => undefined,
+    };
+    const origin = { requestId, service, logger };
+    return new ClientCall(this.backend, parent as unknown as Context, origin, 'tools/list', 'tools/list');
+  }
+
+  #select(lists: UpstreamLists): PersonalTools {
+    const upstream = knowing(this.upstream, lists.tools);
+    // A caller may lack any tool that the file names.
+    const exposures = this.entries.map((entry) => exposureOf({ ...entry, upstream }, lists, () => undefined));
+    const winners = winnersOf('tool', exposures, new Map());
+    const definitions = exposures.flatMap((exposure) =>
+      exposure.tools.flatMap((chosen) => (winners.has(chosen) && toolDefinition(exposure, chosen)) || []),
+    );
+    const faults = exposures.flatMap((exposure) => exposure.faults);
+    const warning = `Not all is served as it lists it: ${firstFew(faults, '; ')}`;
+    return { definitions, warnings: faults.length > 0 ? [warning] : [] };
+  }
+}
+
+/** Whether the upstream or its token endpoint has refused this caller. */
+const isDenial = (error: unknown): error is RpcError =>
+  error instanceof RpcError &&
+  (error.code === 403 || (error.code === 401 && error instanceof HttpStatusError));
+
+/** The upstream, with each call given the caller's own definition of its tool, which `Mcp-Param-*` is built from. */
+function knowing(upstream: Upstream, tools: readonly Tool[]): Upstream {
+  const byName = new Map<unknown, Tool>(tools.map((tool) => [tool.name, tool]));
+  const request: Upstream['request'] = (ctx, method, params) =>
+    upstream.request(ctx, method, params, byName.get(params['name']));
+  return Object.create(upstream, { request: { value: request } }) as Upstream;
+}
