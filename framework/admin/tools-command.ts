@@ -45,7 +45,7 @@ async function switchTool(host: AdminHost, order: Order, req: Request, res: Resp
   const declared = new Set(all.flatMap((tool) => (tool.service === null ? [] : tool.name)));
   const wasOff = changes.switches.isOff('tool', name);
   if (!declared.has(name) && !wasOff) {
-    const sourced = host.services.some(({ toolSources }) => toolSources.length > 0);
+    const sourced = host.services.some((service) => service.hasOwnToolsUnder(service.generation));
     const note = sourced ? ' The tools of a tool source have no switch: turn one off in the file.' : '';
     return fail(res, `No tool is named "${name}". ${chooseFrom(name, declared)}${note}`, 404);
   }

@@ -103,7 +103,7 @@ export class Catalog {
       const { ToolSearch } = await import('./search/tool-search.ts');
       catalog.search = new ToolSearch(service, generation, previous?.search);
     }
-    if (service.toolSources.length > 0)
+    if (service.hasOwnToolsUnder(generation))
       catalog.toolSources = (await import('./tool-sources/tool-sources.ts')).ToolSources.of(
         service,
         generation,

@@ -6,6 +6,7 @@ import type { JsonSchema } from '../schema/schema.ts';
 import { wrapOutputSchema } from '../schema/wrap-output.ts';
 import { ANNOTATIONS, conform, ICONS, META_SHAPE, TOOL_ANNOTATIONS, within } from './content-blocks.ts';
 import { wrapsOutput } from './methods/tools.ts';
+import { BACKEND } from '../transport/mcp/hops.ts';
 import type { Revision } from '../transport/mcp/revisions.ts';
 
 export type ListName = 'tools' | 'prompts' | 'resources' | 'resourceTemplates';
@@ -46,7 +47,7 @@ export function shownOptions(method: ServedMethod): ShownOptions {
 export function describe(method: ServedMethod, revision: Revision): object {
   const entry = fromOptions(method, revision);
   const relayed = relayedOf(method.definition);
-  return relayed ? { ...entry, ...relayed.listed } : entry;
+  return relayed ? { ...entry, ...relayed.listed, [BACKEND]: relayed.backend } : entry;
 }
 
 function fromOptions(method: ServedMethod, revision: Revision): object {

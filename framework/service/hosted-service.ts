@@ -14,6 +14,7 @@ import type { AccessLog } from '../log/access-log.ts';
 import type { Logger } from '../log/logger.ts';
 import type { ChangeFeed } from '../method/changes.ts';
 import type { MethodService } from '../method/served-method.ts';
+import type { PersonalSource } from '../method/personal-source.ts';
 import type { ToolSourceDefinition } from '../method/tool-source.ts';
 import { ServiceMetrics } from '../metrics/metrics.ts';
 import { advance, type Lifecycle, type Part } from '../runtime/lifecycle.ts';
@@ -141,6 +142,16 @@ export class HostedService implements MethodService {
   }
   get toolSources(): ToolSourceDefinition[] {
     return this.#sources.flatMap(({ toolSources }) => toolSources);
+  }
+
+  /** The upstreams whose tools are listed as each caller. */
+  personalSourcesUnder(generation: Configuration): PersonalSource[] {
+    return this.#sources.flatMap((source) => source.personalUnder(generation));
+  }
+
+  /** Whether callers may have tools of their own. */
+  hasOwnToolsUnder(generation: Configuration): boolean {
+    return this.toolSources.length > 0 || this.personalSourcesUnder(generation).length > 0;
   }
 
   /** `mayChange` for a generation that may not serve yet. */
@@ -329,7 +340,7 @@ export class HostedService implements MethodService {
 
   /** Tells clients of the lists that differ between two generations. */
   announceLists(before: Generation, next: Generation): void {
-    for (const kind of changedLists(before, next, this.toolSources.length > 0))
+    for (const kind of changedLists(before, next, this.hasOwnToolsUnder(next)))
       this.changes.listChangedInBackground(kind);
   }
 

@@ -13,6 +13,7 @@ import {
 import { checkDefinition } from '../method/check-options.ts';
 import type { CompleteDefinition, MethodDefinition, MethodOptions } from '../method/definition.ts';
 import { relayedOf } from '../method/relayed.ts';
+import type { PersonalSource } from '../method/personal-source.ts';
 import { checkToolSources, type ToolSourceDefinition } from '../method/tool-source.ts';
 import type { Lifecycle, Part, StartStep } from '../runtime/lifecycle.ts';
 import { withTimeout } from '../runtime/timers.ts';
@@ -93,6 +94,10 @@ export class SourceLoader implements Part {
     const instance = this.#instance;
     if (instance?.watch === undefined) return false;
     return !this.isOfMcpKey || (instance.changesUnder?.(reading) ?? true);
+  }
+
+  personalUnder(reading: Reading): readonly PersonalSource[] {
+    return (this.isOfMcpKey && this.#instance?.personalUnder?.(reading)) || [];
   }
 
   /** Whether a reload loads it again. One that tells of its own changes need not be up for a reload to succeed. */

@@ -3,6 +3,7 @@ import type { Report, ServiceConfig } from '../config/config.ts';
 import type { Logger } from '../log/logger.ts';
 import type { Changes } from '../method/changes.ts';
 import type { MethodDefinition } from '../method/definition.ts';
+import type { PersonalSource } from '../method/personal-source.ts';
 import type { ToolSourceDefinition } from '../method/tool-source.ts';
 import type { Lifecycle } from '../runtime/lifecycle.ts';
 import type { Configuration } from './generation.ts';
@@ -44,6 +45,8 @@ export interface BuiltInSource extends MethodSource {
   load(host: SourceHost, reading?: Reading): ReturnType<MethodSource['load']>;
   /** Under any other file it counts as having no `watch`. Each reload loads it. */
   changesUnder?(reading: Reading): boolean;
+  /** For a reading that it has loaded. Each call for one reading returns the same sources. */
+  personalUnder?(reading: Reading): readonly PersonalSource[];
 }
 
 /** A source under the name that errors and RPC paths use. */

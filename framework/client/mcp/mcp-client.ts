@@ -8,6 +8,7 @@ import { contentOf } from '../../method/content.ts';
 import { FailedResult } from '../../method/returned.ts';
 import { isAsyncIterable } from '../../runtime/streams.ts';
 import type { Schema } from '../../schema/schema.ts';
+import { withHop } from '../../transport/mcp/hops.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { BackendCallOptions } from '../backend.ts';
 import type { ClientCall } from '../client-call.ts';
@@ -196,7 +197,7 @@ export class McpClient extends Client implements Upstream {
     const isTool = method === CALL_TOOL;
     const request: UpstreamRequest = {
       method,
-      params,
+      params: parent ? withHop(params, parent.meta, this.name) : params,
       call,
       party: parent && partyOf(parent),
       tool: tool ?? (isTool ? connections.lists.tool(params['name'] as string) : undefined),

@@ -2,6 +2,7 @@ import { toJsonText } from '../../codec/json-value.ts';
 import { isObject } from '../../codec/json.ts';
 import type { Generation } from '../../service/generation.ts';
 import { invalidParams } from '../../transport/mcp/errors.ts';
+import { GATEWAY, hopOf, withVia } from '../../transport/mcp/hops.ts';
 import { describe, type ListName } from '../listing.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
@@ -61,11 +62,20 @@ export function list(name: ListName): Handler {
       const { caller } = call;
       const { page_size: size, cache } = operation.config;
       const start = startOf(cursor, revision.stateless);
-      const page = (entries: readonly object[], complete = true): object => {
+      const generation = call.incoming.generation as Generation;
+      const hopTo = (backend: string): string | undefined => {
+        const client = generation.backends.get(backend);
+        return client && hopOf(generation.config.name, client.config);
+      };
+      // A forwarded header tells callers apart where nothing authenticates them.
+      const isPersonal = name === 'tools' && catalog.toolSources?.hasPersonal(generation);
+      const hints = isPersonal && cache ? { ttl: cache.ttl } : cache;
+      const page = (all: readonly object[], complete = true): object => {
+        const entries = call.client?.name === GATEWAY ? withVia(all, hopTo) : all;
         const end = size === 0 ? entries.length : start + size;
         return listResult(name, size === 0 && start === 0 ? entries : entries.slice(start, end), {
           nextCursor: end < entries.length ? `from-${end}` : undefined,
-          ...(revision.cacheHints && cacheHints(operation, complete ? cache : undefined)),
+          ...(revision.cacheHints && cacheHints(operation, complete ? hints : undefined)),
           ...(!complete && { _meta: { 'mcp-berth/incomplete': true } }),
         });
       };

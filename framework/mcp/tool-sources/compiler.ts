@@ -5,6 +5,8 @@ import { checkDefinition, checkOptions } from '../../method/check-options.ts';
 import type { CompleteDefinition, MethodDefinition } from '../../method/definition.ts';
 import { reportIdleMarks, reportSchemaWarnings } from '../../method/schema-warnings.ts';
 import { TOOL_NAME } from '../../method/compile.ts';
+import type { PersonalTools } from '../../method/personal-source.ts';
+import { relayedOf } from '../../method/relayed.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import type { ToolDefinition } from '../../method/tool-source.ts';
 import { endOfTurn } from '../../runtime/timers.ts';
@@ -23,9 +25,10 @@ import { schemaBytes, SharedSchemas } from './schemas.ts';
 const MAX = { tools: 500, characters: 2 * 1024 * 1024 };
 /** For one tool's `redact`. */
 const MAX_MARKS = { names: 50, length: 128 };
-/** What MCP allows. A client may drop the whole list for one other name. */
 /** Roughly what a tool takes, and what each character of its JSON adds. */
 const BYTES = { tool: 2000, toolCharacter: 2 };
+/** The labels that one tenant may bring in. An upstream gives most callers the same tools, and may have many. */
+const LABELS = { own: 20, relayed: 200 };
 /** After this many milliseconds of compiling, other calls get a turn. */
 const SLICE = 10;
 
@@ -43,9 +46,16 @@ interface Candidate {
   readonly schemaLength: number;
 }
 
+interface Circumstances {
+  readonly generation: Generation;
+  readonly labels: Labels;
+  readonly tenant: string;
+  readonly signal: AbortSignal;
+}
+
 /** Compiles the tools of one service's sources. */
 export class ToolCompiler {
-  readonly #labels = new Labels();
+  readonly #labels = { own: new Labels(LABELS.own), relayed: new Labels(LABELS.relayed) };
   readonly #schemas = new SharedSchemas();
   readonly #lengths = new WeakMap<CompiledSchema, number>();
 
@@ -54,10 +64,40 @@ export class ToolCompiler {
   async compile(given: unknown, source: string, tenant: string, signal: AbortSignal): Promise<Compiled> {
     if (!Array.isArray(given)) throw new TypeError('It must return a list of tool definitions.');
     const { generation } = this.service;
-    const faults: string[] = [];
-    const warnings: string[] = [];
-    const definitions = this.#complete(given as ToolDefinition[], source, faults);
-    const admit = this.#labels.forLoad(tenant, [...definitions.keys()]);
+    const problems = { faults: [], warnings: [] };
+    const definitions = this.#complete(given as ToolDefinition[], source, problems.faults);
+    return this.#compileAll(definitions, { generation, labels: this.#labels.own, tenant, signal }, problems);
+  }
+
+  /** An upstream's tools, under the generation whose entries selected them. */
+  compileRelayed(
+    given: PersonalTools,
+    generation: Generation,
+    tenant: string,
+    signal: AbortSignal,
+  ): Promise<Compiled> {
+    const problems = { faults: [] as string[], warnings: [...given.warnings] };
+    const { length } = given.definitions;
+    if (length > MAX.tools)
+      problems.faults.push(`It has ${length} tools, and those after the first ${MAX.tools} are left out.`);
+    const definitions = new Map<string, Candidate>();
+    for (const each of given.definitions.slice(0, MAX.tools)) {
+      const definition = each as CompleteDefinition<'tool'>;
+      const { name } = definition;
+      const size = JSON.stringify([definition, relayedOf(definition)]).length;
+      if (generation.methods.declares(name)) problems.warnings.push(`The service has another "${name}".`);
+      else definitions.set(name, { definition, length: size, schemaLength: 0 });
+    }
+    const labels = this.#labels.relayed;
+    return this.#compileAll(definitions, { generation, labels, tenant, signal }, problems);
+  }
+
+  async #compileAll(
+    definitions: ReadonlyMap<string, Candidate>,
+    { generation, labels, tenant, signal }: Circumstances,
+    { faults, warnings }: { faults: string[]; warnings: string[] },
+  ): Promise<Compiled> {
+    const admit = labels.forLoad(tenant, [...definitions.keys()]);
     const hasLabel = ({ name }: CompleteDefinition): boolean =>
       Object.hasOwn(generation.config.tools, name) || admit(name);
     const report: Report = (_, message, fix, severity) =>
@@ -89,7 +129,9 @@ export class ToolCompiler {
       const published = own.reduce((sum, schema) => sum + this.#lengthOf(schema), 0);
       if (!takeRoom(tool.name, Math.max(0, published - schemaLength))) continue;
       bytes += BYTES.tool + BYTES.toolCharacter * length;
-      for (const schema of own) schemas.set(schema, schemaBytes(this.#lengthOf(schema)));
+      // An upstream checks its own arguments, so its schemas are data alone: as it wrote them, and as they are listed.
+      if (relayedOf(definition)) bytes += 2 * BYTES.toolCharacter * published;
+      else for (const schema of own) schemas.set(schema, schemaBytes(this.#lengthOf(schema)));
       tools.set(tool.name, tool);
       for (const fault of shownOptions(tool).faults) reportTool(tool, fault, 'It is left out.', 'warning');
       reportIdleMarks(tool, reportTool);

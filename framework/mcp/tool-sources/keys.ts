@@ -26,6 +26,12 @@ export function audienceOf(caller: Caller | undefined, { key }: ToolSourceOption
   return { key: digest({ caller }), tenant: digest([caller?.realm, caller?.tenant ?? ownerOf(caller)]) };
 }
 
+/** For an upstream's tools. `shown` is what it is told of the request beside its caller. */
+export function personalAudience(caller: Caller | undefined, shown: unknown): Audience {
+  const owner = caller?.tenant ?? (caller ? ownerOf(caller) : shown);
+  return { key: digest({ caller, shown }), tenant: digest([caller?.realm, owner]) };
+}
+
 /** Claims are JSON, however the caller was authenticated. */
 function digest(data: object): string {
   return createHash('sha256').update(stringifyJson(data)).digest('base64url');

@@ -1,11 +1,12 @@
 const MAX_LABELS = 1000;
-const MAX_FOR_TENANT = 20;
 
 /** Decides which names of tools from data become labels of metrics. A label lasts as long as the process. */
 export class Labels {
   readonly #names = new Set<string>();
   /** How many each tenant has brought in. */
   readonly #taken = new Map<string, number>();
+
+  constructor(private readonly maxForTenant: number) {}
 
   /** Returns the test for the tools of one load, which has these `names`. */
   forLoad(tenant: string, names: readonly string[]): (name: string) => boolean {
@@ -14,7 +15,7 @@ export class Labels {
     return (name) => {
       if (this.#names.has(name)) return true;
       const taken = this.#taken.get(tenant) ?? 0;
-      if (Math.max(taken, inLoad) >= MAX_FOR_TENANT || this.#names.size >= MAX_LABELS) return false;
+      if (Math.max(taken, inLoad) >= this.maxForTenant || this.#names.size >= MAX_LABELS) return false;
       this.#taken.set(tenant, taken + 1);
       this.#names.add(name);
       inLoad++;

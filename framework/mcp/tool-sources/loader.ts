@@ -3,11 +3,13 @@ import { LRUCache } from 'lru-cache';
 import type { Caller } from '../../auth/caller.ts';
 import type { LogFields, Logger } from '../../log/logger.ts';
 import { throttled } from '../../log/throttle.ts';
+import type { Lister, PersonalSource } from '../../method/personal-source.ts';
 import type { ToolSourceDefinition } from '../../method/tool-source.ts';
 import { Timer } from '../../runtime/timers.ts';
+import type { Generation } from '../../service/generation.ts';
 import type { ToolCache, ToolSet } from './cache.ts';
 import type { Compiled, ToolCompiler } from './compiler.ts';
-import { audienceOf, type Audience } from './keys.ts';
+import { audienceOf, personalAudience, type Audience } from './keys.ts';
 
 const DEFAULTS = { ttl: 60_000, timeout: 2000 };
 /** A load has its place until it ends, even if it is cancelled, or until this share of the timeout has passed. */
@@ -45,7 +47,7 @@ export class Load {
   waiters = 0;
 
   constructor(
-    readonly caller: Caller | undefined,
+    readonly lister: Lister,
     readonly audience: Audience,
   ) {
     this.outcome = new Promise((resolve) => {
@@ -77,7 +79,7 @@ export class ToolLoader {
 
   /** `prefix` keeps its keys in the cache apart from those of other sources. */
   constructor(
-    private readonly source: ToolSourceDefinition,
+    private readonly source: ToolSourceDefinition | PersonalSource,
     private readonly prefix: string,
     private readonly host: LoaderHost,
   ) {
@@ -90,19 +92,23 @@ export class ToolLoader {
     };
   }
 
+  get isIdle(): boolean {
+    return this.#unfinished.size === 0;
+  }
+
   /** Undefined if it takes a load, or waiting for one. */
-  peek(caller: Caller | undefined): Outcome | undefined {
-    const audience = this.#audienceOf(caller);
+  peek(lister: Lister): Outcome | undefined {
+    const audience = this.#audienceOf(lister);
     return audience && this.#known(audience);
   }
 
   /** The outcome if it is known, or else a load. Call `leave` after waiting for that. */
-  join(caller: Caller | undefined): Outcome | Load {
-    const audience = this.#audienceOf(caller);
+  join(lister: Lister): Outcome | Load {
+    const audience = this.#audienceOf(lister);
     if (audience === null) return null;
     const known = this.#known(audience);
     if (known !== undefined) return known;
-    const load = this.#current.get(audience.key) ?? this.#enqueue(caller, audience);
+    const load = this.#current.get(audience.key) ?? this.#enqueue(lister, audience);
     load.waiters++;
     return load;
   }
@@ -129,9 +135,12 @@ export class ToolLoader {
     for (const load of this.#unfinished) this.#abort(load, 'The server has stopped.');
   }
 
-  #audienceOf(caller: Caller | undefined): Audience | null {
+  #audienceOf({ caller, incoming }: Lister): Audience | null {
+    const { source } = this;
     try {
-      return audienceOf(caller, this.source);
+      return 'shownOf' in source
+        ? personalAudience(caller, source.shownOf(incoming))
+        : audienceOf(caller, source);
     } catch (error) {
       this.#log.failure({ ...whose(caller), error });
       return null;
@@ -144,9 +153,9 @@ export class ToolLoader {
     return this.#closed || this.#failed.has(key) || this.#current.get(key)?.answered ? null : undefined;
   }
 
-  #enqueue(caller: Caller | undefined, audience: Audience): Load {
+  #enqueue(lister: Lister, audience: Audience): Load {
     return this.host.scope.runInAsyncScope(() => {
-      const load = new Load(caller, audience);
+      const load = new Load(lister, audience);
       this.#current.set(audience.key, load);
       this.#unfinished.add(load);
       this.#queued.add(load);
@@ -161,7 +170,10 @@ export class ToolLoader {
   #stopWaiting(load: Load): void {
     if (this.#queued.has(load))
       return this.#fail(load, 'It has so many loads that this one got no turn in time.');
-    this.#log.failure({ ...whose(load.caller), error: `It has not returned within ${this.#timeout} ms.` });
+    this.#log.failure({
+      ...whose(load.lister.caller),
+      error: `It has not returned within ${this.#timeout} ms.`,
+    });
     this.#slow.set(load.audience.key, true);
     load.answer(null);
   }
@@ -181,7 +193,7 @@ export class ToolLoader {
 
   async #run(load: Load): Promise<void> {
     const { source, host } = this;
-    const { caller, audience } = load;
+    const { lister, audience } = load;
     const { signal } = load.controller;
     const limit = GIVE_UP_AFTER * this.#timeout;
     load.timers.push(new Timer(limit, () => this.#fail(load, `It was given up after ${limit} ms.`)));
@@ -190,11 +202,9 @@ export class ToolLoader {
       // A method that throws at once must not start the next load from within this one.
       await Promise.resolve();
       signal.throwIfAborted();
-      const given = await source.tools(caller, signal);
+      const compiled = await this.#load(lister, audience, signal);
       signal.throwIfAborted();
-      const compiled = await host.compiler.compile(given, source.name, audience.tenant, signal);
-      signal.throwIfAborted();
-      this.#logProblems(compiled, caller);
+      this.#logProblems(compiled, lister.caller);
       const { tenant, config, tools, bytes, schemas } = compiled;
       const set = { tenant, config, tools, bytes, schemas };
       if (this.#current.get(audience.key) === load)
@@ -208,6 +218,17 @@ export class ToolLoader {
     this.#makeWay(load);
   }
 
+  async #load(lister: Lister, { tenant }: Audience, signal: AbortSignal): Promise<Compiled> {
+    const { source, host } = this;
+    if ('shownOf' in source) {
+      const tools = await source.list(lister, signal);
+      return host.compiler.compileRelayed(tools, lister.incoming.generation as Generation, tenant, signal);
+    }
+    const given = await source.tools(lister.caller, signal);
+    signal.throwIfAborted();
+    return host.compiler.compile(given, source.name, tenant, signal);
+  }
+
   #makeWay(load: Load): void {
     if (!this.#running.delete(load)) return;
     const { tenant } = load.audience;
@@ -218,7 +239,7 @@ export class ToolLoader {
   }
 
   #fail(load: Load, error: unknown): void {
-    this.#log.failure({ ...whose(load.caller), error });
+    this.#log.failure({ ...whose(load.lister.caller), error });
     if (this.#current.get(load.audience.key) === load) this.#failed.set(load.audience.key, true);
     this.#abort(load, 'The load has failed.');
   }

@@ -1,10 +1,11 @@
 import { AsyncResource } from 'node:async_hooks';
-import type { Caller } from '../../auth/caller.ts';
+import { isDeepStrictEqual } from 'node:util';
 import type { RunningCall } from '../../call/call.ts';
 import type { IncomingRequest } from '../../call/request.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import { textBody } from '../../log/body.ts';
 import type { MethodSet } from '../../method/method-set.ts';
+import type { Lister, PersonalSource } from '../../method/personal-source.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import type { Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
@@ -16,7 +17,7 @@ import { isCallTool } from '../search/names.ts';
 import { ToolCache } from './cache.ts';
 import { cancelledId, Cancellations } from './cancellations.ts';
 import { ToolCompiler } from './compiler.ts';
-import { Load, ToolLoader, type Outcome } from './loader.ts';
+import { Load, ToolLoader, type LoaderHost, type Outcome } from './loader.ts';
 import { loggedText, mayHaveUnknownMarks } from './logging.ts';
 
 /** A request whose loads a change overtakes this often gets the last, which did begin after the request. */
@@ -39,7 +40,11 @@ const ofService = new WeakMap<HostedService, ToolSources>();
 export class ToolSources {
   readonly #cache = new ToolCache();
   readonly #compiler: ToolCompiler;
+  readonly #host: LoaderHost;
   readonly #loaders: ToolLoader[];
+  /** Of the current file, and of earlier ones that have had requests since the last refresh. */
+  readonly #personal = new Map<PersonalSource, ToolLoader>();
+  #made = 0;
   /** Of the requests that have been looked up, so that each is challenged for and served by one tool. */
   readonly #lookups = new WeakMap<Request, Lookup>();
   /** By tenant. It has no more entries than the service has marks. */
@@ -49,18 +54,25 @@ export class ToolSources {
 
   private constructor(private readonly service: HostedService) {
     this.#compiler = new ToolCompiler(service);
-    const host = {
+    this.#host = {
       logger: service.logger,
       cache: this.#cache,
       compiler: this.#compiler,
       scope: new AsyncResource('BerthToolSources'),
     };
-    this.#loaders = service.toolSources.map((source, i) => new ToolLoader(source, `${i}:`, host));
-    service.changes.used = true;
+    this.#loaders = service.toolSources.map((source) => this.#newLoader(source));
+    if (this.#loaders.length > 0) service.changes.used = true;
     service.changes.onStaleTools(() => this.#refresh());
     // What is cached has the old policy and filters, and may have been made from the old settings.
-    service.onReload((_, reload) => reload.onCommit(() => this.#refresh()));
-    service.addTransport({ close: () => this.#loaders.forEach((loader) => loader.close()) });
+    service.onReload((next, reload) => {
+      const [before, after] = [service.generation, next].map((generation) =>
+        service.personalSourcesUnder(generation).map(({ settings }) => settings),
+      );
+      reload.onCommit(() => this.#refresh());
+      if (!isDeepStrictEqual(before, after))
+        reload.afterCommit(() => service.changes.listChangedInBackground('tool'));
+    });
+    service.addTransport({ close: () => this.#all.forEach((loader) => loader.close()) });
   }
 
   /** Call it for each generation, as that is built. */
@@ -74,9 +86,10 @@ export class ToolSources {
 
   /** The caller's tools, hidden ones too, and whether every source gave its own. */
   async list(
-    call: Pick<RunningCall, 'caller' | 'incoming' | 'signal'>,
+    call: Lister & Pick<RunningCall, 'signal'>,
   ): Promise<{ tools: ServedMethod<'tool'>[]; complete: boolean }> {
-    const outcomes = await this.#gather(call.caller, call.incoming, call.signal);
+    const { caller, incoming, meta, signal } = call;
+    const outcomes = await this.#gather({ caller, incoming, meta }, signal);
     const declared = methodsOf(call.incoming);
     const tools = new Map<string, ServedMethod<'tool'>>();
     for (const outcome of outcomes) {
@@ -93,8 +106,8 @@ export class ToolSources {
     const { name } = request.params;
     if (typeof name !== 'string') return {};
     const outcomes: Outcome[] = [];
-    for (const loader of this.#loaders) {
-      const outcome = loader.peek(incoming.caller);
+    for (const loader of this.#loadersFor(incoming, name)) {
+      const outcome = loader.peek({ caller: incoming.caller, incoming });
       if (outcome === undefined || (outcome && outcome.config !== incoming.generation.config))
         return undefined;
       outcomes.push(outcome);
@@ -103,6 +116,10 @@ export class ToolSources {
     const lookup = this.#choose(name, outcomes, incoming);
     this.#lookups.set(request, lookup);
     return lookup;
+  }
+
+  hasPersonal(generation: Generation): boolean {
+    return this.service.personalSourcesUnder(generation).length > 0;
   }
 
   /** What has been looked up for a request. One that waited beside such a call has a `place` too. */
@@ -146,7 +163,11 @@ export class ToolSources {
       const { refusal, signal } = places.get(request)!;
       if (refusal) return;
       const name = request.params['name'] as string;
-      const outcomes = await this.#gather(incoming.caller, incoming, signal, name);
+      const outcomes = await this.#gather(
+        { caller: incoming.caller, incoming, meta: request.meta },
+        signal,
+        name,
+      );
       this.#lookups.set(request, this.#choose(name, outcomes, incoming));
     };
     return Promise.all(unknown.map(find)).then(() => {
@@ -214,17 +235,14 @@ export class ToolSources {
   }
 
   /** What each source says, in order, as far as the first that has a tool `name`. It resolves early on an abort. */
-  async #gather(
-    caller: Caller | undefined,
-    incoming: IncomingRequest,
-    signal: AbortSignal,
-    name?: string,
-  ): Promise<Outcome[]> {
+  async #gather(lister: Lister, signal: AbortSignal, name?: string): Promise<Outcome[]> {
+    const { incoming } = lister;
     const generation = incoming.generation as Generation;
     const aborted = new Promise<null>((resolve) => signal.addEventListener('abort', () => resolve(null)));
     for (let attempt = 1; !signal.aborted; attempt++) {
       const version = this.#version;
-      const joined = this.#loaders.map((loader) => loader.join(caller));
+      const loaders = this.#loadersFor(incoming, name);
+      const joined = loaders.map((loader) => loader.join(lister));
       const outcomes: Outcome[] = [];
       for (const each of joined) {
         let outcome = each instanceof Load ? await Promise.race([each.outcome, aborted]) : each;
@@ -233,7 +251,7 @@ export class ToolSources {
         outcomes.push(outcome);
         if (name !== undefined && outcome?.tools.has(name)) break;
       }
-      joined.forEach((each, i) => each instanceof Load && this.#loaders[i]!.leave(each, signal.aborted));
+      joined.forEach((each, i) => each instanceof Load && loaders[i]!.leave(each, signal.aborted));
       // The client may have been told of the change already, and would keep a stale list that came after that.
       if (version === this.#version || attempt === MAX_ATTEMPTS) return outcomes;
     }
@@ -243,7 +261,27 @@ export class ToolSources {
   #refresh(): void {
     this.#version++;
     this.#cache.clear();
-    for (const loader of this.#loaders) loader.refresh();
+    for (const loader of this.#all) loader.refresh();
+    for (const [source, loader] of this.#personal) if (loader.isIdle) this.#personal.delete(source);
+  }
+
+  get #all(): ToolLoader[] {
+    return [...this.#loaders, ...this.#personal.values()];
+  }
+
+  /** With a `name`, it leaves out the upstreams that cannot have it, so that their outages do not cost its call. */
+  #loadersFor({ generation }: IncomingRequest, name: unknown): ToolLoader[] {
+    const personal = this.service
+      .personalSourcesUnder(generation as Generation)
+      .filter((source) => name === undefined || (typeof name === 'string' && source.mayHave(name)));
+    if (personal.length === 0) return this.#loaders;
+    for (const source of personal)
+      if (!this.#personal.has(source)) this.#personal.set(source, this.#newLoader(source));
+    return [...this.#loaders, ...personal.map((source) => this.#personal.get(source)!)];
+  }
+
+  #newLoader(source: ConstructorParameters<typeof ToolLoader>[0]): ToolLoader {
+    return new ToolLoader(source, `${this.#made++}:`, this.#host);
   }
 }
 

@@ -23,6 +23,7 @@ export function exposedUpstreams(service: HostedService, mode: LaunchMode): Name
       source ??= new UpstreamSource(service, mode === 'inspect' || mode === 'test', () => changed);
       return source.load(host, reading!);
     },
+    personalUnder: (reading) => source?.personalUnder(reading) ?? [],
     watch: (given) => (changed = given),
     serving: () => source?.shareNames(),
     reloaded() {

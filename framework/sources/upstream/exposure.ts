@@ -4,6 +4,7 @@ import type { Prompt, Resource, ResourceTemplateType, Tool } from '@modelcontext
 import type { Upstream, UpstreamLists } from '../../client/mcp/upstream.ts';
 import type { KeyPath, Report } from '../../config/config.ts';
 import { printable, shortened } from '../../runtime/text.ts';
+import { hasLooped } from '../../transport/mcp/hops.ts';
 import type { Chosen, ExposeEntry, Offer } from '../expose/offers.ts';
 import { hasPatterns, matches, select } from '../expose/select.ts';
 import { promptName, toolName } from './names.ts';
@@ -16,6 +17,8 @@ export interface UpstreamEntry {
   readonly index: number;
   readonly backend: string;
   readonly upstream: Upstream;
+  /** What its entries are marked with when another gateway lists them here. */
+  readonly hop: string | undefined;
 }
 
 export interface UpstreamOffer<T = unknown> extends Offer {
@@ -57,7 +60,17 @@ export function exposureOf(of: UpstreamEntry, lists: UpstreamLists | undefined, 
   const { entry, index } = of;
   const key = ['mcp', 'expose', index];
   const { kinds, include = ['*'], exclude = [] } = entry;
-  const everything = lists ? offersOf(lists) : [];
+  const listed = lists ? offersOf(lists) : [];
+  const everything = listed.filter((offer) => !hasLooped(offer.listed as { name: string }, of.hop));
+  if (everything.length < listed.length) {
+    const message = `${of.backend} leads back to this server in a loop, so what comes back from here is left out`;
+    report(
+      [...key, 'backend'],
+      message,
+      'Correct its target, or exclude these at the gateway between.',
+      'warning',
+    );
+  }
   const all = everything.filter(({ list }) => kinds?.includes(KIND_OF[list]) ?? true);
 
   // Unless `kinds` says otherwise, `methods` names tools, so that a later prompt of that name is not offered unseen.

@@ -2,13 +2,16 @@
 import type { Upstream } from '../../client/mcp/upstream.ts';
 import type { KeyPath } from '../../config/config.ts';
 import type { MethodDefinition } from '../../method/definition.ts';
+import type { PersonalSource } from '../../method/personal-source.ts';
 import { within } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { Reading, SourceHost } from '../../service/source.ts';
+import { hopOf } from '../../transport/mcp/hops.ts';
 import { checkEntries } from './check-entry.ts';
 import { holdersOf, SharedHolders } from './clashes.ts';
 import { definitionsOf, reportFaults } from './definitions.ts';
 import { exposureOf, type UpstreamEntry } from './exposure.ts';
+import { checkPersonalEntries, personalSources } from './personal.ts';
 
 /** How long a start or a reload waits for first lists, unless `start_wait` says. */
 const WAIT = 5000;
@@ -18,16 +21,25 @@ const PATIENT_WAIT = 25_000;
 /** One wait for each upstream, whichever services expose it. */
 const waits = new WeakMap<Upstream, Promise<unknown>>();
 
-function entriesOf({ config, backends }: Pick<Reading, 'config' | 'backends'>): UpstreamEntry[] {
+function allEntriesOf({ config, backends }: Pick<Reading, 'config' | 'backends'>): UpstreamEntry[] {
   return (config.mcp?.expose ?? []).flatMap((entry, index) => {
     const client = backends.get(entry.backend);
-    return client?.upstream ? { entry, index, backend: client.config.name, upstream: client.upstream } : [];
+    if (!client?.upstream) return [];
+    const hop = hopOf(config.name, client.config);
+    return { entry, index, backend: client.config.name, upstream: client.upstream, hop };
   });
 }
+
+const isPersonal = ({ upstream }: UpstreamEntry): boolean => upstream.isPersonal;
+
+/** Those whose lists are fetched once for all callers. */
+const entriesOf = (reading: Pick<Reading, 'config' | 'backends'>): UpstreamEntry[] =>
+  allEntriesOf(reading).filter((entry) => !isPersonal(entry));
 
 export class UpstreamSource {
   readonly #followed = new Map<Upstream, () => void>();
   readonly #shared: SharedHolders;
+  readonly #personal = new WeakMap<Reading['config'], PersonalSource[]>();
 
   /** `changed` is undefined until the server starts, and nothing is opened before that. */
   constructor(
@@ -42,7 +54,9 @@ export class UpstreamSource {
     const { service } = this;
     const entries = entriesOf(reading);
     const has = (key: KeyPath): boolean => reading.file.has(['server', 'service', reading.index, ...key]);
-    checkEntries(entries, has, report);
+    const all = allEntriesOf(reading);
+    checkEntries(all, has, report);
+    checkPersonalEntries(all.filter(isPersonal), report);
 
     const isRunning = this.changed() !== undefined;
     if (isRunning) {
@@ -53,12 +67,21 @@ export class UpstreamSource {
     const exposures = entries.map((entry) => exposureOf(entry, entry.upstream.lists, report));
     const definitions = definitionsOf(exposures, new Map([...stored, ...holdersOf(service)]));
     reportFaults(exposures, report);
-    for (const { lists, key, backend, upstream } of exposures) {
-      if (lists || !isRunning || upstream.isPersonal) continue;
+    for (const { lists, key, backend } of exposures) {
+      if (lists || !isRunning) continue;
       const fix = 'They appear once it answers. The log says why it has not.';
       report(key, `${backend} has not given its lists, so none of its tools is served yet`, fix, 'warning');
     }
     return definitions;
+  }
+
+  personalUnder(reading: Reading): PersonalSource[] {
+    let sources = this.#personal.get(reading.config);
+    if (sources === undefined) {
+      sources = personalSources(allEntriesOf(reading).filter(isPersonal), reading, this.service);
+      this.#personal.set(reading.config, sources);
+    }
+    return sources;
   }
 
   /** Follows the upstreams that are served now, and those that are `coming` with a reload, and no others. */
