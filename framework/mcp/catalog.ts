@@ -1,7 +1,9 @@
 import type { Caller } from '../auth/caller.ts';
 import type { RunningCall } from '../call/call.ts';
+import type { Upstream } from '../client/mcp/upstream.ts';
 import { messageOf } from '../errors/rpc-error.ts';
 import type { MethodSet } from '../method/method-set.ts';
+import { relayedOf } from '../method/relayed.ts';
 import { reportSchemaWarnings } from '../method/schema-warnings.ts';
 import type { ServedMethod } from '../method/served-method.ts';
 import { resolveReferences } from '../schema/references.ts';
@@ -14,6 +16,7 @@ import type { Revision } from '../transport/mcp/revisions.ts';
 import { headerParams, type HeaderParam } from '../transport/mcp/header-params.ts';
 import type { ToolSearch } from './search/tool-search.ts';
 import type { ToolSources } from './tool-sources/tool-sources.ts';
+import type { UriRouter } from './upstream-uris/uri-router.ts';
 import { UriTemplate, type Variables } from './uri-template.ts';
 import { decode } from './uri/escapes.ts';
 import type { FieldOf } from './uri/syntax.ts';
@@ -24,6 +27,8 @@ const PORTABLE_NAME = /^[A-Za-z0-9_-]{1,64}$/;
 export interface ResourceMatch {
   resource: ServedMethod<'resource'>;
   variables: Variables;
+  /** Set for an upstream's. The variable `uri` is then the upstream's own URI. */
+  upstream?: Upstream;
 }
 
 interface Template {
@@ -58,6 +63,8 @@ export class Catalog {
   toolSources: ToolSources | undefined;
   /** Undefined unless `mcp.search` is on. */
   search: ToolSearch | undefined;
+  /** Undefined unless an upstream may have resources. */
+  upstreams: UriRouter | undefined;
   /** By URI or URI template. */
   readonly #resources = new Map<string, ServedMethod<'resource'>>();
   /** Fixed resources, by the form that every spelling of their URI has. */
@@ -92,7 +99,12 @@ export class Catalog {
     const catalog = new Catalog(service, generation);
     for (const tool of generation.methods.ofKind('tool')) checkTool(tool, generation.report);
     reportSchemaWarnings(generation.methods.ofKind('tool'), 'clients', generation.report);
-    for (const resource of generation.methods.ofKind('resource')) catalog.#addResource(resource);
+    const relayed: ServedMethod<'resource'>[] = [];
+    for (const resource of generation.methods.ofKind('resource')) {
+      if (relayedOf(resource.definition)) relayed.push(resource);
+      else catalog.#addResource(resource);
+    }
+    if (relayed.length > 0) await catalog.#addUpstreams(relayed, previous?.upstreams);
     for (const [list, members] of Object.entries(catalog.#members))
       if (members.length > 0 || (previous && previous.#filled.has(list))) catalog.#filled.add(list);
     for (const method of generation.methods.all) {
@@ -122,7 +134,7 @@ export class Catalog {
 
   /** By its URI or template as declared. */
   declaredResource(uri: unknown, caller: Caller | undefined): ServedMethod<'resource'> | undefined {
-    const resource = this.#resources.get(uri as string);
+    const resource = this.#resources.get(uri as string) ?? this.upstreams?.declared(uri as string);
     return resource?.existsFor(caller) ? resource : undefined;
   }
 
@@ -135,6 +147,13 @@ export class Catalog {
   /** The resource that a URI belongs to, even if it is turned off or hidden. */
   match(uri: unknown): ResourceMatch | undefined {
     if (typeof uri !== 'string' || uri.length > MAX_URI_LENGTH) return undefined;
+    const { upstreams } = this;
+    if (upstreams === undefined) return this.#matchOwn(uri);
+    upstreams.hasServed = true;
+    return (upstreams.isQualified(uri) ? undefined : this.#matchOwn(uri)) ?? upstreams.match(uri);
+  }
+
+  #matchOwn(uri: string): ResourceMatch | undefined {
     const exact = uri.includes('{') ? undefined : this.#resources.get(uri);
     const fixed = exact ?? this.#fixed.get(canonical(uri));
     if (fixed) return { resource: fixed, variables: {} };
@@ -150,7 +169,7 @@ export class Catalog {
     const members = this.#members[name];
     const permitted = members.filter((member) => member.isVisibleTo(caller) && member.allows(caller));
     const entries = (): object[] =>
-      permitted.filter(({ enabled }) => enabled).map((member) => describe(member, revision));
+      permitted.filter(({ enabled }) => enabled).map((member) => this.#describe(member, revision));
     if (permitted.length < members.length) return entries();
     const key = name + revision.name;
     const { version } = this.service.changes.switches;
@@ -174,6 +193,27 @@ export class Catalog {
   wholeToolList(revision: Revision): object[] {
     if (this.search) return this.search.wholeList(revision);
     return this.#members.tools.filter(({ enabled }) => enabled).map((tool) => describe(tool, revision));
+  }
+
+  #describe(member: ServedMethod, revision: Revision): object {
+    const entry = describe(member, revision) as { uri?: string };
+    const { upstreams } = this;
+    const uri = upstreams?.listed.get(member as ServedMethod<'resource'>);
+    if (upstreams) upstreams.hasServed = true;
+    return uri === undefined ? entry : { ...entry, [entry.uri === undefined ? 'uriTemplate' : 'uri']: uri };
+  }
+
+  async #addUpstreams(relayed: ServedMethod<'resource'>[], previous: UriRouter | undefined): Promise<void> {
+    const { UriRouter } = await import('./upstream-uris/uri-router.ts');
+    const own = { uris: this.#resources.keys(), serves: (uri: string) => this.#matchOwn(uri) !== undefined };
+    // Until the service serves, the order of the file decides a clash, and not which upstream answered sooner.
+    const hasServed = previous !== undefined && (previous.hasServed || this.service.url !== undefined);
+    this.upstreams = new UriRouter(this.generation, relayed, own, hasServed ? previous : undefined);
+    this.upstreams.hasServed = hasServed;
+    for (const resource of this.upstreams.listed.keys()) {
+      const isTemplate = (relayedOf(resource.definition)!.listed as { uri?: string }).uri === undefined;
+      this.#members[isTemplate ? 'resourceTemplates' : 'resources'].push(resource);
+    }
   }
 
   #addResource(resource: ServedMethod<'resource'>): void {

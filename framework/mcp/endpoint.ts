@@ -61,7 +61,7 @@ export class Endpoint {
     this.catalogOf = service.view(build);
     this.relay = new SessionRelay(service);
     this.writes = new PendingWrites(() => service.app.file.config.server.max_close_wait_time);
-    this.fanOut = new FanOut(service.changes);
+    this.fanOut = new FanOut(this);
     this.readChecks = new ReadChecks(this);
     this.states = new RequestStates(service, this.config.state_key);
     this.revisions = [...REVISIONS.values()].filter(({ name }) =>

@@ -1,8 +1,13 @@
 import { AsyncResource } from 'node:async_hooks';
-import { UNNUMBERED, type Change, type ChangeFeed } from '../method/changes.ts';
+import { relayedOf } from '../method/relayed.ts';
+import { UNNUMBERED, type Change } from '../method/changes.ts';
 import { shareOfHeap } from '../runtime/heap.ts';
 import { endOfTurn } from '../runtime/timers.ts';
+import type { Endpoint } from './endpoint.ts';
 import { subjectOf } from './notices.ts';
+import type { Reader } from './updates/reader.ts';
+import type { UpstreamTopics } from './updates/upstream-topics.ts';
+import type { UpstreamWatcher } from './updates/upstream-watcher.ts';
 
 /** After this many notifications the sockets get a turn to send them, and other work a turn to run. */
 const NOTICES_PER_TURN = 1000;
@@ -16,7 +21,9 @@ const BYTES = { subscription: 80, uri: 250 };
 /** One client's place in the fan-out. */
 export interface Subscriber {
   readonly uris: ReadonlySet<string>;
-  /** Returns false if there is no room for it. */
+  /** Undefined until it subscribes on a service that has upstreams' resources. */
+  readonly upstreams: UpstreamWatcher | undefined;
+  /** Returns false if there is no room for it. Throws if its upstream can give the subscriber no connection. */
   subscribe(uri: string): boolean;
   unsubscribe(uri: string): void;
   close(): void;
@@ -24,12 +31,23 @@ export interface Subscriber {
 
 type Hear = (change: Change) => void;
 
+/** A subscriber as upstreams' updates need it. They are checked before it hears them, and are `UNNUMBERED`. */
+export interface Audience {
+  readonly scope: AsyncResource;
+  readonly hear: Hear;
+  reader(): Reader | undefined;
+  /** False while what it hears would go nowhere. */
+  readonly isListening?: (() => boolean) | undefined;
+}
+
 const weigh = (uri: string, alone: boolean): number =>
   2 * uri.length + BYTES.subscription + (alone ? BYTES.uri : 0);
 
 /** Takes each change to the streams that want it, in order. A change costs nothing for a stream that does not. */
 export class FanOut {
   readonly #everyone = new Set<Hear>();
+  /** For each subscriber with subscriptions, what watches those of them that are upstreams'. */
+  readonly #rewatches = new Set<() => void>();
   readonly #byUri = new Map<string, Set<Hear>>();
   /** Reads of subscriptions that are under way. */
   readonly #reads = new Set<Promise<unknown>>();
@@ -37,18 +55,52 @@ export class FanOut {
   #room = shareOfHeap(1 / 8);
   #running = false;
   #sentThisTurn = 0;
+  /** Undefined until a generation has upstreams' resources. */
+  #topics: UpstreamTopics | undefined;
 
-  constructor(changes: ChangeFeed) {
-    changes.listen((change) => this.#enqueue(change));
+  constructor(endpoint: Endpoint) {
+    const { service } = endpoint;
+    let isServing = false;
+    service.changes.listen((change) => {
+      if (isServing && 'list' in change) this.#topics?.reroute();
+      this.#enqueue(change);
+    });
+    service.view(async ({ methods }) => {
+      if (this.#topics || !methods.ofKind('resource').some(({ definition }) => relayedOf(definition))) return;
+      const { UpstreamTopics } = await import('./updates/upstream-topics.ts');
+      this.#topics ??= new UpstreamTopics(endpoint);
+      if (isServing) void this.#topics.start();
+    });
+    service.onReload((_, reload) => reload.afterCommit(() => this.#topics?.reroute()));
+    service.addTransport({
+      serving: () => ((isServing = true), this.#topics?.start()),
+      close: () => ((isServing = false), this.#topics?.close()),
+    });
   }
 
   /** `listener` hears of every list that changes, and of the resources that it subscribes to. */
-  add(listener: Hear): Subscriber {
+  add(listener: Hear, reader: Audience['reader'], isListening?: () => boolean): Subscriber {
     // Bound, or it would run in the async context of whoever announces a change.
-    const hear = AsyncResource.bind(listener);
+    const scope = new AsyncResource('BerthSubscriber');
+    const hear: Hear = (change) => scope.runInAsyncScope(listener, undefined, change);
     const uris = new Set<string>();
+    let watcher: UpstreamWatcher | undefined;
+    const watch = (uri: string): boolean =>
+      (watcher ??= this.#topics?.watcherFor({ scope, hear, reader, isListening }))?.watch(uri) ?? true;
+    const rewatch = (): void => {
+      for (const uri of uris) {
+        try {
+          watch(uri);
+        } catch {
+          watcher?.unwatch(uri);
+        }
+      }
+      watcher?.renew();
+    };
     const unsubscribe = (uri: string): void => {
       if (!uris.delete(uri)) return;
+      watcher?.unwatch(uri);
+      if (uris.size === 0) this.#rewatches.delete(rewatch);
       const audience = this.#byUri.get(uri)!;
       audience.delete(hear);
       if (audience.size === 0) this.#byUri.delete(uri);
@@ -57,11 +109,15 @@ export class FanOut {
     this.#everyone.add(hear);
     return {
       uris,
+      get upstreams() {
+        return watcher;
+      },
       subscribe: (uri) => {
         if (uris.has(uri) || !this.#everyone.has(hear)) return true;
         const audience = this.#byUri.get(uri) ?? new Set();
         const bytes = weigh(uri, audience.size === 0);
-        if (bytes > this.#room) return false;
+        if (bytes > this.#room || !watch(uri)) return false;
+        this.#rewatches.add(rewatch);
         this.#room -= bytes;
         uris.add(uri);
         this.#byUri.set(uri, audience.add(hear));
@@ -70,6 +126,7 @@ export class FanOut {
       unsubscribe,
       close: () => {
         this.#everyone.delete(hear);
+        watcher?.close();
         uris.forEach(unsubscribe);
       },
     };
@@ -79,6 +136,16 @@ export class FanOut {
   waitFor(read: Promise<unknown>): void {
     this.#reads.add(read);
     void read.then(() => this.#reads.delete(read));
+  }
+
+  /** Resolves when the reads that hold changes back now have ended. */
+  reads(): Promise<unknown> {
+    return Promise.all(this.#reads);
+  }
+
+  /** Has every subscription watched where it is routed now. */
+  watchAll(): void {
+    for (const rewatch of this.#rewatches) rewatch();
   }
 
   #audienceOf(change: Change): Set<Hear> | undefined {
@@ -101,7 +168,7 @@ export class FanOut {
       while (this.#waiting.size > 0) {
         const batch = [...this.#waiting.values()];
         this.#waiting.clear();
-        if (this.#reads.size > 0) await Promise.all(this.#reads);
+        if (this.#reads.size > 0) await this.reads();
         for (const change of batch) {
           for (const hear of this.#audienceOf(change) ?? []) {
             if (this.#sentThisTurn++ === 0) void endOfTurn().then(() => (this.#sentThisTurn = 0));

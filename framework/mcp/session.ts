@@ -29,6 +29,10 @@ export interface Session {
   readonly level: ClientLogLevel | undefined;
   initialize(revision: Revision, client: ClientInfo): void | Promise<void>;
   setLevel(level: ClientLogLevel): void | Promise<void>;
+  /** Before `setSubscribed`, for an upstream's resource: has it watched as `reader`, unless the transport sees to that. */
+  watch?(uri: string, reader: Reader): void;
+  /** After `setSubscribed`: waits until its upstream watches it. Never rejects. */
+  untilWatched(uri: string): Promise<void> | undefined;
   /** `guarded` says that its updates go only to a caller who may read it, which is not known yet. */
   setSubscribed(uri: string, subscribed: boolean, guarded?: boolean): void | Promise<void>;
   /** After `setSubscribed`: finds out whether `reader` may read it now, so that it hears of a deletion. Never rejects. */
@@ -99,6 +103,10 @@ export class LocalSession implements Session {
     if (!subscriber || !subscribed) return subscriber?.unsubscribe(uri);
     if (!subscriber.uris.has(uri)) refuseMoreSubscriptions(subscriber.uris.size);
     if (!subscriber.subscribe(uri)) throw noRoomToSubscribe();
+  }
+
+  untilWatched(uri: string): Promise<void> | undefined {
+    return this.subscriber?.upstreams?.inPlace([uri]);
   }
 
   async checkSubscription(uri: string): Promise<void> {

@@ -1,4 +1,7 @@
+import type { RunningCall } from '../../call/call.ts';
 import { isObject } from '../../codec/json.ts';
+import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
+import { relayedOf, type Relayed } from '../../method/relayed.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { invalidParams, unknownName } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
@@ -23,6 +26,11 @@ export const complete: Handler = {
     if (method === undefined) throw unknownName('prompt or resource', ref['name'] ?? ref['uri']);
     const { value } = argument;
     const typed = typeof value === 'string' ? value : '';
+    const relayed = relayedOf(method.definition);
+    if (relayed) {
+      const params = { ref, argument: { ...argument, value: typed }, context };
+      return method.withinLimits(call, () => completeUpstream(relayed, params, call));
+    }
     const declared = method.definition.complete ?? {};
     const nameOf = (given: string): string =>
       ref['type'] === 'ref/prompt' || Object.hasOwn(declared, given) ? given : given.replace(MODIFIERS, '');
@@ -52,6 +60,36 @@ export const complete: Handler = {
     };
   },
 };
+
+/** An upstream that completes nothing has no values, since clients are told that this server completes. */
+async function completeUpstream(relayed: Relayed, params: Params, call: RunningCall): Promise<object> {
+  const result = await relayed.complete?.(params, call).catch((error: unknown) => {
+    if (error instanceof RpcError && (error as { jsonRpcCode?: number }).jsonRpcCode === -32601)
+      return undefined;
+    throw error;
+  });
+  const {
+    completion = { values: [], total: 0, hasMore: false },
+    _meta,
+    resultType: _,
+    ...others
+  } = result ?? {};
+  const { values, total, hasMore, ...unknown } = isObject(completion) ? completion : ({} as Params);
+  if (!Array.isArray(values) || !values.every((each) => each !== null && typeof each !== 'object')) {
+    const problem = 'completion.values must be a list of strings';
+    throw frameworkError(Code.ClientDecode, `${relayed.backend} sent a malformed reply: ${problem}.`);
+  }
+  return {
+    ...others,
+    completion: {
+      ...unknown,
+      values: values.slice(0, MAX_VALUES).map(asText),
+      total: Number.isSafeInteger(total) ? total : undefined,
+      hasMore: values.length > MAX_VALUES || (typeof hasMore === 'boolean' ? hasMore : undefined),
+    },
+    ...(isObject(_meta) && { _meta }),
+  };
+}
 
 /** Ids often come from a database as numbers, and clients take text alone. */
 function asText(value: unknown): string {

@@ -7,7 +7,7 @@ import { noticeOf, subjectOf } from '../notices.ts';
 import type { Operation } from '../operation.ts';
 import { META } from '../../transport/mcp/revisions.ts';
 import { MAX_SUBSCRIPTIONS, refuseMoreSubscriptions } from '../session.ts';
-import { currentReader } from '../updates/reader.ts';
+import { currentReader, type Reader } from '../updates/reader.ts';
 import { UpdateQueue } from '../updates/update-queue.ts';
 import type { Handler } from './handler.ts';
 
@@ -68,16 +68,17 @@ export const listen: Handler = {
       const notice = noticeOf(change, endpoint.catalog, call.caller, _meta);
       if (notice && !operation.finished) reply.send(notice, 'change');
     };
-    const updates = honoured.resourceSubscriptions && checkedUpdates(operation, send);
+    const reader = currentReader(call.incoming, operation.client, operation.scope, request.meta);
+    const updates = honoured.resourceSubscriptions && checkedUpdates(operation, reader, send);
     /** Nothing may come before the acknowledgement. There is one change here at most for each list and URI. */
-    let early = updates && new Map<string, Change>();
+    let early = honoured.resourceSubscriptions && new Map<string, Change>();
     const hear = (change: Change): void => {
       if ('list' in change && !honoured[`${change.list}sListChanged`]) return;
       if (early) early.set(subjectOf(change), change);
       else if (updates) updates.add(change);
       else send(change);
     };
-    const subscriber = endpoint.fanOut.add(hear);
+    const subscriber = endpoint.fanOut.add(hear, reader);
     call.onEnd(() => {
       subscriber.close();
       updates?.close();
@@ -91,8 +92,8 @@ export const listen: Handler = {
           endpoint.holdStream('listen', call.incoming, () => resolve({ _meta }), call.transport === 'sse'),
         ),
       );
-    if (updates) {
-      await updates.subscribed(guarded);
+    if (updates || subscriber.upstreams) {
+      await Promise.all([updates?.subscribed(guarded), subscriber.upstreams?.inPlace(uris)]);
       if (call.aborted) throw call.aborted;
     }
 
@@ -114,12 +115,15 @@ export const listen: Handler = {
   },
 };
 
-function checkedUpdates(operation: Operation, send: (change: Change) => void): UpdateQueue | undefined {
-  const { endpoint, call, client, request } = operation;
+function checkedUpdates(
+  { endpoint }: Operation,
+  reader: () => Reader,
+  send: (change: Change) => void,
+): UpdateQueue | undefined {
   if (!endpoint.readChecks.needed) return undefined;
   return new UpdateQueue(endpoint, {
     entitlements: new Map(),
-    reader: currentReader(call.incoming, client, request.meta),
+    reader,
     isSubscribed: () => true,
     send,
   });

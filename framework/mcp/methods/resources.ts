@@ -5,6 +5,7 @@ import { toJsonText } from '../../codec/json-value.ts';
 import { isObject } from '../../codec/json.ts';
 import { Code } from '../../errors/rpc-error.ts';
 import { Content } from '../../method/content.ts';
+import { relayedOf } from '../../method/relayed.ts';
 import { dataAsText, joinParts } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { MAX_URI_LENGTH, type ResourceMatch } from '../catalog.ts';
@@ -13,7 +14,7 @@ import { invalidParams, McpError, quoted } from '../../transport/mcp/errors.ts';
 import { shownOptions } from '../listing.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
-import { readerOf } from '../updates/reader.ts';
+import { readerOf, type Reader } from '../updates/reader.ts';
 import type { Handler } from './handler.ts';
 import { cacheHints, withCacheHints } from './lists.ts';
 
@@ -50,7 +51,11 @@ export const readResource: Handler = {
   target,
   run(operation, params: Params) {
     const { resource, variables, uri } = findResource(operation, params);
-    return operation.invoke(resource, variables, (value) => readResult(operation, resource, uri, value));
+    return operation.invoke(resource, variables, (value) =>
+      value && relayedOf(resource.definition)
+        ? relayedResult(operation, value as Params)
+        : readResult(operation, resource, uri, value),
+    );
   },
   fromFilter(operation, value) {
     const { call, request } = operation;
@@ -69,8 +74,7 @@ function readResult(
   if (value === undefined || value === null) throw notFound(operation, uri);
   const { mimeType, meta, cache } = resource?.definition ?? {};
   const { contents, _meta, ttlMs = cache?.ttl, cacheScope = cache?.scope } = asResult(value, uri, mimeType);
-  // What a client was asked for must not be served to the next one from a cache.
-  const hints = operation.round ? undefined : { ttl: ttlMs ?? 0, scope: cacheScope };
+  const hints = wasAsked(operation) ? undefined : { ttl: ttlMs ?? 0, scope: cacheScope };
   const declared = meta && structuredClone(shownOptions(resource!).meta);
   const sendable = (item: unknown): ResourceContents => {
     const checked = checkContents(item, uri);
@@ -83,27 +87,50 @@ function readResult(
   };
 }
 
-/** What a request has subscribed to, if its updates are checked. */
-const unchecked = new WeakMap<Operation, string>();
+/** What a client was asked for must not be served to the next one from a cache. */
+const wasAsked = ({ round, parked }: Operation): boolean => (round ?? parked) !== undefined;
+
+/** An upstream's result keeps its URIs and the members that are unknown here. */
+function relayedResult(operation: Operation, result: Params): object {
+  const { contents, _meta, ttlMs, cacheScope, resultType: _, ...others } = result;
+  const hints = {
+    ttl: Number.isFinite(ttlMs) ? (ttlMs as number) : 0,
+    scope: cacheScope as 'private' | 'public',
+  };
+  return {
+    ...others,
+    contents: eachWithin('contents', contents as ResourceContents[], (item) => checkContents(item, item.uri)),
+    ...(operation.revision.cacheHints && cacheHints(operation, wasAsked(operation) ? undefined : hints)),
+    ...(isObject(_meta) && { _meta }),
+  };
+}
+
+/** What a request has subscribed to, if its answer waits for a check or an upstream. */
+const unsettled = new WeakMap<Operation, { uri: string; guarded: boolean }>();
+
+const readerIn = ({ call, client, scope }: Operation): Reader => readerOf(call.incoming, client, scope);
 
 export const subscribe: Handler = {
   only: 'session',
   target,
   async run(operation, params: Params) {
-    const { resource, uri } = findResource(operation, params);
+    const { resource, uri, upstream } = findResource(operation, params);
     // A filter may have changed the URI since the request was checked.
     const denial = resource.denial(operation.call.caller);
     if (denial) throw denial;
     const guarded = operation.endpoint.readChecks.guards(resource);
+    if (upstream) operation.session!.watch?.(uri, readerIn(operation));
     await operation.session!.setSubscribed(uri, true, guarded);
-    if (guarded) unchecked.set(operation, uri);
+    if (guarded || upstream) unsettled.set(operation, { uri, guarded });
     return {};
   },
   // The check passes the filters too. Inside them, requests could each hold a connection and wait for a second.
   beforeAnswer(operation) {
-    const uri = unchecked.get(operation);
+    const { uri, guarded } = unsettled.get(operation) ?? {};
     if (uri === undefined) return undefined;
-    return operation.session!.checkSubscription(uri, readerOf(operation.call.incoming, operation.client));
+    const session = operation.session!;
+    const checked = guarded && session.checkSubscription(uri, readerIn(operation));
+    return Promise.all([checked, session.untilWatched(uri)]).then(() => undefined);
   },
 };
 

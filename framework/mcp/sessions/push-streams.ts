@@ -1,15 +1,17 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { IncomingRequest } from '../../call/request.ts';
+import { messageOf } from '../../errors/rpc-error.ts';
 import { UNNUMBERED, type Change } from '../../method/changes.ts';
+import { within } from '../../runtime/timers.ts';
 import type { Fields } from '../../store/store.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
 import type { Endpoint } from '../endpoint.ts';
-import { sessionNotFound } from '../../transport/mcp/errors.ts';
+import { noRoomToSubscribe, sessionNotFound } from '../../transport/mcp/errors.ts';
 import type { Subscriber } from '../fan-out.ts';
 import { noticeOf, subjectOf } from '../notices.ts';
 import { EventStream } from '../transports/event-stream.ts';
-import { currentReader } from '../updates/reader.ts';
+import { currentReader, type Reader } from '../updates/reader.ts';
 import { UpdateQueue } from '../updates/update-queue.ts';
 import { StoredEntitlements } from './stored-entitlements.ts';
 import { GET_STREAM, SUBSCRIPTION, type StoredSession, type StoredSessions } from './stored-sessions.ts';
@@ -18,7 +20,10 @@ const EVENT_ID = /^g\.([\w-]{8})\.(\d{1,16})$/;
 /** A killed replica leaves its streams in the record, so the oldest are dropped from it. */
 const MAX_LISTED = 32;
 const SESSIONS_READ_AT_ONCE = 200;
+const TIME_TO_READ = 2000;
 const TIME_TO_UNLIST = 30_000;
+/** How long upstreams' resources stay watched for a session that has no stream here, unless its `idle` is less. */
+const LINGER = 60_000;
 const READ = { tries: 3, pause: 100 };
 
 interface PushStream {
@@ -26,6 +31,7 @@ interface PushStream {
   readonly events: EventStream;
   /** Its token may have fewer scopes than the one that subscribed, and a reload renews its caller. */
   readonly incoming: IncomingRequest;
+  readonly reader: () => Reader;
   /** The newest change that it has been considered for. */
   position: number;
   /** Set while it is sent what it missed. The changes since then wait here, one for each list or resource. */
@@ -36,14 +42,20 @@ interface PushStream {
   updates?: UpdateQueue;
 }
 
-/** The GET streams of one session on this replica. */
+/** The GET streams of one session on this replica. It has none while it lingers. */
 interface Holder {
   readonly streams: PushStream[];
   readonly subscriber: Subscriber;
   /** The id of the session's newest stream, on any replica. */
   newest: string | undefined;
   entitlements?: StoredEntitlements;
+  /** That of its latest stream, or of a request to subscribe while it has none. */
+  reader: () => Reader;
+  lingering?: NodeJS.Timeout | undefined;
 }
+
+/** It keeps nothing of a stream that has closed. */
+const settled = (reader: Reader) => (): Reader => reader;
 
 function ranked(record: Readonly<Fields>): { id: string; rank: number }[] {
   return Object.keys(record)
@@ -72,6 +84,7 @@ export class PushStreams {
       const holder = this.#holders.get(scope);
       holder?.streams.find(({ id }) => id === holder.newest)?.events.send(text);
     };
+    sessions.pushes = this;
     endpoint.relay.onSession = (scope, ended) => {
       if (ended) return this.end(scope!);
       for (const each of scope === undefined ? this.#holders.keys() : [scope]) {
@@ -81,11 +94,32 @@ export class PushStreams {
   }
 
   scopes(): Iterable<string> {
-    return this.#holders.keys();
+    return [...this.#holders].flatMap(([scope, { streams }]) => (streams.length > 0 ? scope : []));
   }
 
   end(scope: string): void {
-    for (const { events } of this.#holders.get(scope)?.streams.slice() ?? []) events.end();
+    const holder = this.#holders.get(scope);
+    if (holder === undefined) return;
+    this.#drop(scope, holder);
+    for (const { events } of holder.streams.slice()) events.end();
+  }
+
+  /** For a session that is about to subscribe to an upstream's resource. Its stream may be elsewhere, or yet to come. */
+  watch(scope: string, uri: string, reader: Reader): void {
+    const holder = this.#holderOf(scope, () => reader);
+    if (holder.streams.length === 0) {
+      holder.reader = () => reader;
+      this.#linger(scope, holder);
+    }
+    const had = holder.subscriber.uris.has(uri);
+    if (!holder.subscriber.subscribe(uri)) throw noRoomToSubscribe();
+    // It has been tried. The record decides what is watched, and may yet refuse it.
+    if (!had) holder.subscriber.unsubscribe(uri);
+  }
+
+  async untilWatched(scope: string, uri: string): Promise<void> {
+    await within(TIME_TO_READ, this.#lastRead);
+    await this.#holders.get(scope)?.subscriber.upstreams?.inPlace([uri]);
   }
 
   async open(exchange: Exchange, session: StoredSession, lastEventId: string | undefined): Promise<void> {
@@ -122,25 +156,23 @@ export class PushStreams {
       id,
       events,
       incoming: exchange.incoming,
+      reader: currentReader(exchange.incoming, session.client, scope),
       position,
       held,
       resumesAt: position,
     };
-    const holder: Holder = this.#holders.get(scope) ?? {
-      streams: [],
-      subscriber: endpoint.fanOut.add((change) => this.#deliver(holder, change)),
-      newest: undefined,
-    };
+    const holder = this.#holderOf(scope, stream.reader);
+    holder.reader = stream.reader;
+    clearTimeout(holder.lingering);
     if (endpoint.readChecks.needed) {
       stream.updates = new UpdateQueue(endpoint, {
         entitlements: (holder.entitlements ??= new StoredEntitlements(sessions, scope)),
-        reader: currentReader(exchange.incoming, session.client),
+        reader: stream.reader,
         isSubscribed: (uri) => holder.subscriber.uris.has(uri),
         send: (change, resumesAt) => this.#send(stream, change, resumesAt),
       });
     }
     holder.streams.push(stream);
-    this.#holders.set(scope, holder);
     const read = this.#reread(scope);
     sessions.markBusy(scope);
     const release = endpoint.holdStream('get', exchange.incoming, () => events.end());
@@ -148,15 +180,17 @@ export class PushStreams {
       release();
       stream.updates?.close();
       holder.streams.splice(holder.streams.indexOf(stream), 1);
+      holder.reader = holder.streams.at(-1)?.reader ?? settled(holder.reader());
       if (holder.streams.length === 0) {
-        this.#holders.delete(scope);
-        holder.subscriber.close();
+        if (holder.subscriber.upstreams?.size) this.#linger(scope, holder);
+        else this.#drop(scope, holder);
       }
       unlist();
     };
     if (holder.streams.length > config.sessions.max_streams) holder.streams[0]!.events.end();
     if (config.resume.enabled && session.revision.primingEvents) events.prime(`g.${id}.${position}`);
 
+    if (replays) void read.then(() => holder.subscriber.upstreams?.replay(position));
     if (held === undefined) return;
     // A stream that cannot catch up is ended, so that its client reconnects from where it was.
     await read;
@@ -165,6 +199,34 @@ export class PushStreams {
     for (const change of [...(missed ?? []), ...held.values()].sort((a, b) => a.seq - b.seq)) {
       if (!('uri' in change) || holder.subscriber.uris.has(change.uri)) this.#deliver(holder, change);
     }
+  }
+
+  #holderOf(scope: string, reader: () => Reader): Holder {
+    const holder: Holder = this.#holders.get(scope) ?? {
+      streams: [],
+      subscriber: this.endpoint.fanOut.add(
+        (change) => this.#deliver(holder, change),
+        () => holder.reader(),
+        () => holder.streams.some(({ id }) => id === holder.newest),
+      ),
+      newest: undefined,
+      reader,
+    };
+    this.#holders.set(scope, holder);
+    return holder;
+  }
+
+  /** Reading a record renews it, so the session's end is not looked for. */
+  #linger(scope: string, holder: Holder): void {
+    clearTimeout(holder.lingering);
+    const time = Math.min(LINGER, this.endpoint.config.sessions.idle);
+    holder.lingering = setTimeout(() => this.#drop(scope, holder), time).unref();
+  }
+
+  #drop(scope: string, holder: Holder): void {
+    clearTimeout(holder.lingering);
+    if (this.#holders.get(scope) === holder) this.#holders.delete(scope);
+    holder.subscriber.close();
   }
 
   /** A stream that stayed in the record would take the notifications from the session's older ones. */
@@ -217,12 +279,21 @@ export class PushStreams {
       subscriber.unsubscribe(uri);
       for (const { updates } of holder.streams) updates?.unsubscribed(uri);
     }
-    for (const field in record) {
-      if (!field.startsWith(SUBSCRIPTION) || subscriber.subscribe(field.slice(SUBSCRIPTION.length))) continue;
+    const added = Object.keys(record)
+      .flatMap((field) => (field.startsWith(SUBSCRIPTION) ? field.slice(SUBSCRIPTION.length) : []))
+      .filter((uri) => !subscriber.uris.has(uri));
+    for (const uri of added) {
+      try {
+        if (subscriber.subscribe(uri)) continue;
+      } catch (error) {
+        service.logger.warn('a stream cannot watch a resource of an upstream', { error: messageOf(error) });
+        continue;
+      }
       // Its client reconnects, perhaps to a replica that has room.
       service.logger.warn('ended a stream whose subscriptions there is no room for');
       return this.end(scope);
     }
+    if (holder.streams.length > 0) void subscriber.upstreams?.inPlace(added);
   }
 
   #deliver(holder: Holder, change: Change): void {

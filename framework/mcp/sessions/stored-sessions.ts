@@ -12,6 +12,7 @@ import { ASSUMED, REVISIONS, type Revision } from '../../transport/mcp/revisions
 import { describeClient, MAX_SUBSCRIPTIONS, refuseMoreSubscriptions, type Session } from '../session.ts';
 import type { Reader } from '../updates/reader.ts';
 import { UpdateQueue } from '../updates/update-queue.ts';
+import type { PushStreams } from './push-streams.ts';
 
 // A session's record, in format version 1:
 //   v          "1"
@@ -92,6 +93,14 @@ export class StoredSession implements Session {
     if (!(await this.sessions.table.update(this.scope, { level }))) throw sessionNotFound();
   }
 
+  watch(uri: string, reader: Reader): void {
+    this.sessions.pushes.watch(this.scope, uri, reader);
+  }
+
+  untilWatched(uri: string): Promise<void> {
+    return this.sessions.pushes.untilWatched(this.scope, uri);
+  }
+
   async setSubscribed(uri: string, subscribed: boolean, guarded = false): Promise<void> {
     await this.sessions.change(this.scope, {
       [SUBSCRIPTION + uri]: subscribed ? '1' : undefined,
@@ -121,6 +130,8 @@ export class StoredSessions {
     max: 64,
     memoMethod: (json) => JSON.parse(json, frozen) as ClientInfo,
   });
+  /** Set as they are made. */
+  pushes!: PushStreams;
   readonly #busy = new Map<string, Busy>();
   #gone: ((scope: string) => void) | undefined;
   #opened: { limits: McpConfig['sessions']; table: Table } | undefined;

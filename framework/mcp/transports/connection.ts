@@ -47,7 +47,7 @@ export class McpConnection {
   /** Who sent the latest message. */
   #caller: Caller | undefined;
   #callerIsRefused = false;
-  /** That caller with its headers, if updates are checked. */
+  /** That caller with its headers. */
   #reader: Reader | undefined;
   /** Changes that wait for a fresh token. There is one at most for each list and subscription. */
   readonly #withheld = new Map<string, Change>();
@@ -58,7 +58,10 @@ export class McpConnection {
     private readonly outlet: Outlet,
   ) {
     const scope = LOCAL_SCOPE + endpoint.service.app.nextRequestId();
-    this.#subscriber = endpoint.fanOut.add((change) => this.#announce(change));
+    this.#subscriber = endpoint.fanOut.add(
+      (change) => this.#announce(change),
+      () => this.#reader,
+    );
     if (endpoint.readChecks.needed) {
       this.#updates = new UpdateQueue(endpoint, {
         entitlements: new Map(),
@@ -74,7 +77,7 @@ export class McpConnection {
   receive(parsed: Message | Message[], incoming: IncomingRequest): void {
     this.#caller = incoming.caller;
     this.#callerIsRefused = false;
-    if (this.#updates) this.#reader = readerOf(incoming, this.#session.client);
+    this.#reader = readerOf(incoming, this.#session.client, this.#session.scope);
     if (this.#withheld.size > 0) this.#release();
     if (!Array.isArray(parsed))
       return this.#dispatch(parsed, incoming, undefined, (text) => text && this.outlet.send(text, incoming));

@@ -2,6 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import { ownerOf } from '../../auth/authenticator.ts';
 import { ABANDON_AFTER } from '../../call/lifetime.ts';
 import { throttled } from '../../log/throttle.ts';
+import { relayedOf } from '../../method/relayed.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { endOfTurn } from '../../runtime/timers.ts';
 import type { SourceLoader } from '../../service/source-loader.ts';
@@ -31,10 +32,12 @@ const READS =
   'a resource is read as each subscriber, through the filters, to decide who is told of its updates. ' +
   'If its reads have effects or are counted, give it a watchable or look at ctx.isSubscriptionCheck';
 
-export interface Outcome {
+/** Changes are numbered by their `position` in the feed, and upstreams' updates by a `tick` of this replica. */
+export type Clock = 'position' | 'tick';
+
+/** It began after every change up to these. */
+export interface Outcome extends Record<Clock, number> {
   verdict: Verdict;
-  /** It began after every change up to this one. */
-  position: number;
 }
 
 /** One subscriber's interest in a check. */
@@ -54,7 +57,7 @@ interface Check {
   readonly settle: (outcome: Outcome) => void;
   wanted: number;
   /** Set once it has begun. */
-  position: number | undefined;
+  began: Record<Clock, number> | undefined;
 }
 
 /** The checks of one caller. */
@@ -66,6 +69,8 @@ interface Lane {
 
 /** Runs a service's checks of who may read what: once for streams that are alike, a few at a time, callers in turn. */
 export class ReadChecks {
+  /** The number of the latest update of an upstream's resource. */
+  tick = 0;
   /** The latest check of each reader and URI that has not ended. */
   readonly #latest = new Map<string, Check>();
   readonly #lanes = new Map<string, Lane>();
@@ -115,16 +120,16 @@ export class ReadChecks {
   }
 
   /** A check that begins after the change numbered `after`. */
-  request(reader: Reader, uri: string, after: number): Ticket {
-    const key = likenessOf(reader) + uri;
+  request(reader: Reader, uri: string, after: number, clock: Clock): Ticket {
+    const { resource, upstream } = this.endpoint.catalog.match(uri) ?? {};
+    const key = `${likenessOf(reader)}${(upstream && reader.scope) ?? ''} ${uri}`;
     const owner = ownerOf(reader.caller);
     const lane = this.#lanes.get(owner) ?? { owner, waiting: new Set(), running: 0 };
     let check = this.#latest.get(key)!;
-    if (check === undefined || (check.position ?? Infinity) < after) {
+    if (check === undefined || (check.began?.[clock] ?? Infinity) < after) {
       let settle!: Check['settle'];
       const outcome = new Promise<Outcome>((resolve) => (settle = resolve));
-      const resource = this.endpoint.catalog.match(uri)?.resource;
-      check = { key, reader, uri, resource, outcome, settle, wanted: 0, position: undefined };
+      check = { key, reader, uri, resource, outcome, settle, wanted: 0, began: undefined };
       this.#latest.set(key, check);
       lane.waiting.add(check);
       this.#review(lane);
@@ -193,11 +198,16 @@ export class ReadChecks {
   async #run(lane: Lane, check: Check): Promise<void> {
     const { endpoint } = this;
     const { key, reader, uri, resource } = check;
-    if (resource && !resource.definition.watchable && !this.#explained.has(resource.name)) {
+    if (
+      resource &&
+      !resource.definition.watchable &&
+      !relayedOf(resource.definition) &&
+      !this.#explained.has(resource.name)
+    ) {
       this.#explained.add(resource.name);
       endpoint.service.logger.info(READS, { name: resource.name });
     }
-    const position = (check.position = endpoint.service.changes.position);
+    const began = (check.began = { position: endpoint.service.changes.position, tick: this.tick });
     let quick = true;
     const makeWay = (): void => {
       if (quick) this.#quick--;
@@ -212,7 +222,7 @@ export class ReadChecks {
     if (this.#latest.get(key) === check) this.#latest.delete(key);
     if (verdict === 'failed' || verdict === 'threw') this.warn('failed', reader, uri, problem);
     else if (verdict === 'asks') this.warn('asks', reader, uri);
-    check.settle({ verdict, position });
+    check.settle({ verdict, ...began });
     // A read that has timed out may still hold a connection, so it keeps its place.
     if (rest) await untilAbandoned(rest);
     this.#count(check, -1);

@@ -15,16 +15,28 @@ export interface Reader extends Pick<
 > {
   client: ClientInfo;
   meta: Params | undefined;
+  /** That of its session or connection, which may have an upstream's connection to itself. */
+  scope: string | undefined;
 }
 
-export function readerOf(incoming: IncomingRequest, client: ClientInfo, meta?: Params): Reader {
+export function readerOf(
+  incoming: IncomingRequest,
+  client: ClientInfo,
+  scope: string | undefined,
+  meta?: Params,
+): Reader {
   const { caller, headers, peer, metadata, callerService } = incoming;
-  return { caller, headers, peer, metadata, callerService, client, meta };
+  return { caller, headers, peer, metadata, callerService, client, meta, scope };
 }
 
 /** The reader of a long-lived stream. It stays the same until a reload renews the stream's caller. */
-export function currentReader(incoming: IncomingRequest, client: ClientInfo, meta?: Params): () => Reader {
-  let reader = readerOf(incoming, client, meta);
+export function currentReader(
+  incoming: IncomingRequest,
+  client: ClientInfo,
+  scope: string | undefined,
+  meta?: Params,
+): () => Reader {
+  let reader = readerOf(incoming, client, scope, meta);
   return () =>
     reader.caller === incoming.caller ? reader : (reader = { ...reader, caller: incoming.caller });
 }

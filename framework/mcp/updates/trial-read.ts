@@ -40,6 +40,7 @@ class Unattended extends Operation {
   override elicit = (): Promise<never> => this.#refuse();
   override sample = (): Promise<never> => this.#refuse();
   override roots = (): Promise<never> => this.#refuse();
+  override relayQuestion = (): Promise<never> => this.#refuse();
 
   #refuse(): Promise<never> {
     this.asked = true;
@@ -51,18 +52,28 @@ class Unattended extends Operation {
   }
 }
 
+/** The conversation of a call that the server makes as a subscriber. */
+export function unattended(
+  endpoint: Endpoint,
+  call: RunningCall,
+  { client, meta, scope }: Reader,
+  method: string,
+  params: Params,
+): Unattended {
+  const request: Request = { type: 'request', id: 0, method, params, meta, text: undefined };
+  const session = new LocalSession(undefined, REVISIONS.get(client.revision) ?? ASSUMED);
+  session.initialize(session.revision, client);
+  return new Unattended(endpoint, call, request, session, scope, session.revision, NOBODY);
+}
+
 /** Runs the read, or the resource's `watchable`, as a call whose result goes nowhere. It never rejects. */
 export function trialRead(endpoint: Endpoint, reader: Reader, uri: string): Promise<Trial> {
   const { service } = endpoint;
-  const { client, meta, ...source } = reader;
-  const incoming = service.receive(source, false);
+  const incoming = service.receive(reader, false);
   const target = endpoint.catalog.resource(uri, reader.caller)?.resource;
   // A filter that caches reads must not see one with no contents, so `watchable` runs as a subscription.
   const reads = typeof target?.definition.watchable !== 'function';
   const method = reads ? 'resources/read' : 'resources/subscribe';
-  const request: Request = { type: 'request', id: 0, method, params: { uri }, meta, text: undefined };
-  const session = new LocalSession(undefined, REVISIONS.get(client.revision) ?? ASSUMED);
-  session.initialize(session.revision, client);
 
   return new Promise((resolve) => {
     let operation: Unattended | undefined;
@@ -73,11 +84,11 @@ export function trialRead(endpoint: Endpoint, reader: Reader, uri: string): Prom
       target,
       logged: true,
       decode(call: RunningCall) {
-        operation = new Unattended(endpoint, call, request, session, undefined, session.revision, NOBODY);
+        operation = unattended(endpoint, call, reader, method, { uri });
         call.conversation = operation;
         call.isSubscriptionCheck = true;
         if (service.config.timeout <= 0) limitTime(call);
-        return request.params;
+        return operation.request.params;
       },
       invoke: (params) =>
         reads ? readResource.run(operation!, params) : askWatchable(operation!, params as Params),

@@ -1,9 +1,9 @@
 import { AsyncResource } from 'node:async_hooks';
-import type { Change } from '../../method/changes.ts';
+import { UNNUMBERED, type Change } from '../../method/changes.ts';
 import { within } from '../../runtime/timers.ts';
 import type { Endpoint } from '../endpoint.ts';
 import { Outbox, type Place } from './outbox.ts';
-import { AT_ONCE, type Outcome, type Ticket } from './read-checks.ts';
+import { AT_ONCE, type Clock, type Outcome, type Ticket } from './read-checks.ts';
 import type { Reader } from './reader.ts';
 import type { Verdict } from './trial-read.ts';
 
@@ -68,6 +68,7 @@ export class UpdateQueue {
   constructor(
     private readonly endpoint: Endpoint,
     private readonly recipient: Recipient,
+    private readonly clock: Clock = 'position',
   ) {}
 
   get isIdle(): boolean {
@@ -77,7 +78,8 @@ export class UpdateQueue {
   add(change: Change): void {
     if (this.#closed) return;
     const outbox = this.#outbox;
-    if (!('uri' in change)) return outbox.release(outbox.reserve(change));
+    // An upstream's update has had its check.
+    if (!('uri' in change) || change.seq === UNNUMBERED) return outbox.release(outbox.reserve(change));
     const { uri, seq } = change;
     const reader = this.recipient.reader();
     const last = this.#decided;
@@ -154,7 +156,7 @@ export class UpdateQueue {
     const subscribing = watch.subscribing.splice(0);
     // A check that has begun may not have seen what a client wrote before it subscribed.
     const after = (subscribing.length === 0 && (watch.next ?? watch.current)?.latest) || Infinity;
-    const ticket = this.endpoint.readChecks.request(reader, watch.uri, after);
+    const ticket = this.endpoint.readChecks.request(reader, watch.uri, after, this.clock);
     this.#running.set(watch, ticket);
     this.#takeNext(watch);
     const checked = (outcome: Outcome): void => {
@@ -173,7 +175,8 @@ export class UpdateQueue {
     if (current && next) this.#outbox.join(current, next);
   }
 
-  #checked(watch: Watch, reader: Reader, { verdict, position }: Outcome): void {
+  #checked(watch: Watch, reader: Reader, outcome: Outcome): void {
+    const { verdict, [this.clock]: position } = outcome;
     const { uri } = watch;
     const failed = verdict === 'failed' || verdict === 'threw';
     if (watch.next && watch.next.latest <= position) this.#takeNext(watch);

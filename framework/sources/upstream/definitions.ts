@@ -5,6 +5,7 @@ import { firstFew, printable, shortened } from '../../runtime/text.ts';
 import { selections } from '../expose/selections.ts';
 import { winnersOf, type Holders } from './clashes.ts';
 import type { Exposure } from './exposure.ts';
+import { resourceDefinitions } from './resources.ts';
 import { promptDefinition, toolDefinition } from './tools.ts';
 
 /** A tool that cannot be listed takes no name from another. */
@@ -26,7 +27,8 @@ export function definitionsOf(exposures: readonly Exposure[], holders: Holders):
       ...(lists === undefined && { unchecked: true }),
     });
   }
-  return [...made].flatMap(([chosen, definition]) => (winners.has(chosen) ? definition! : []));
+  const named = [...made].flatMap(([chosen, definition]) => (winners.has(chosen) ? definition! : []));
+  return [...named, ...resourceDefinitions(exposures)];
 }
 
 /** One warning of each sort for an entry, whose upstream may have thousands of faults. */

@@ -11,6 +11,7 @@ import { FailedResult, RelayedPrompt } from '../../method/returned.ts';
 import { invalidParams, McpError } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { ASSUMED, REVISIONS, type Revision } from '../../transport/mcp/revisions.ts';
+import { withOwnUris } from './resources-links.ts';
 
 const MISSING_CAPABILITY = -32021;
 /** About the message, headers, version, session or token that we sent. A client would take them to be about its own. */
@@ -56,8 +57,9 @@ export async function relay(
     throw new TypeError(
       `A client filter of ${upstream.name} returned an input_required result of an earlier request.`,
     );
+  if (method !== 'tools/call' && method !== 'prompts/get') return result;
+  result = withOwnUris(result, upstream.name, ctx);
   if (method === 'tools/call') return toolResult(result, upstream);
-  if (method !== 'prompts/get') return result;
   if (!Array.isArray(result['messages']) || !result['messages'].every(isMessage))
     throw malformed(upstream, 'messages must be a list of { role, content }');
   return new RelayedPrompt(result);

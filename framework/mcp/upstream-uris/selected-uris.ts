@@ -1,0 +1,146 @@
+// Which URIs of one upstream may be read, and under which entry of `mcp.expose`. The upstream is sent a URI as the
+// client wrote it, so one is refused if the upstream could take it for something that is not selected.
+import type { UpstreamLists } from '../../client/mcp/upstream.ts';
+import { messageOf } from '../../errors/rpc-error.ts';
+import type { ExposeEntry } from '../../sources/expose/offers.ts';
+import { matches } from '../../sources/expose/select.ts';
+import type { Selected } from '../../sources/upstream/resources-links.ts';
+import { underOnePolicy, type Offered } from '../../sources/upstream/resources.ts';
+import { MAX_URI_LENGTH } from '../catalog.ts';
+import { UriTemplate } from '../uri-template.ts';
+import { asClientsSend, hasDots, loose, originsOf, readingsOf } from './spellings.ts';
+
+/** Matching takes time and memory for each. */
+const MAX_VARIABLES = 64;
+/** What an upstream lists and no entry selects. */
+const UNSELECTED = null;
+
+type Owner = Offered | typeof UNSELECTED;
+
+interface Template {
+  readonly template: UriTemplate;
+  readonly owner: Owner;
+}
+
+function templateOf(text: string): UriTemplate {
+  if (text.length > MAX_URI_LENGTH) throw new Error(`it has over ${MAX_URI_LENGTH} characters`);
+  if ((text.match(/[{,]/g)?.length ?? 0) > MAX_VARIABLES)
+    throw new Error(`it has over ${MAX_VARIABLES} variables`);
+  return new UriTemplate(text);
+}
+
+/** One that cannot be read is taken to match all that begins as it does. */
+function widened(text: string): UriTemplate {
+  try {
+    return templateOf(text);
+  } catch {
+    return new UriTemplate(`${text.slice(0, MAX_URI_LENGTH).split('{')[0]!}{+rest}`);
+  }
+}
+
+export class SelectedUris implements Selected {
+  /** Those of the selected templates that can be matched. */
+  readonly templates = new Map<Offered, UriTemplate>();
+  /** Why some of what is selected cannot be served. */
+  readonly faults = new Map<Offered, string>();
+  /** Those of all that it lists, selected or not. */
+  readonly origins = new Set<string>();
+
+  readonly #exact = new Map<string, Owner>();
+  readonly #loose = new Map<string, Owner[]>();
+  readonly #templates: Template[] = [];
+  readonly #looseTemplates: Template[] = [];
+  readonly #rest: Offered[];
+  readonly #excluded = new Map<ExposeEntry, string[]>();
+  /** Whether one entry takes all that the upstream has or may have. */
+  readonly #isWhole: boolean;
+
+  constructor(offered: readonly Offered[], lists: UpstreamLists | undefined) {
+    const fixed = new Map<string, Owner>(lists?.resources.map(({ uri }) => [uri, UNSELECTED]));
+    const templates = new Map<string, Owner>();
+    for (const { uriTemplate } of lists?.resourceTemplates ?? [])
+      if (typeof uriTemplate === 'string') templates.set(uriTemplate, UNSELECTED);
+    for (const each of offered) {
+      if (each.form !== 'rest') (each.form === 'template' ? templates : fixed).set(each.uri, each);
+      const { entry } = each.exposure;
+      if (!this.#excluded.has(entry)) this.#excluded.set(entry, entry.exclude?.map(loose) ?? []);
+    }
+    this.#rest = offered.filter(({ form }) => form === 'rest');
+    for (const [uri, owner] of fixed) this.#addFixed(uri, owner);
+    // Of two that are as narrow as each other, the earlier is taken.
+    for (const [text, owner] of [...templates].sort(([, a], [, b]) => Number(!!a) - Number(!!b)))
+      this.#addTemplate(text, owner);
+    for (const uri of [...fixed.keys(), ...templates.keys()])
+      for (const origin of originsOf(uri)) this.origins.add(origin);
+
+    const [entry, other] = this.#excluded.keys();
+    this.#isWhole =
+      other === undefined &&
+      entry?.exclude === undefined &&
+      this.#rest[0]?.exposure.includes('') === true &&
+      ![...fixed.values(), ...templates.values()].includes(UNSELECTED);
+  }
+
+  find(uri: string): Offered | undefined {
+    const listed = this.#exact.get(uri);
+    if (listed !== undefined) return listed ?? undefined;
+    const best = UriTemplate.best(this.#templates, uri)?.candidate;
+    const owner = best
+      ? best.owner
+      : underOnePolicy(this.#rest.filter(({ exposure }) => exposure.includes(uri)));
+    if (!owner || this.#isWhole) return owner ?? undefined;
+    const { entry } = owner.exposure;
+    const readings = readingsOf(uri, /\?|\{&/.test(owner.uri));
+    if (hasDots(uri) || owner.exposure.excludes(uri) || this.#isAnothers(readings, entry)) return undefined;
+    for (const reading of readings) {
+      const other = UriTemplate.best(this.#looseTemplates, reading)?.candidate.owner;
+      if (other !== undefined && other?.exposure.entry !== entry) return undefined;
+    }
+    return owner;
+  }
+
+  withholds(uri: string, entry: ExposeEntry): boolean {
+    if (this.#isWhole) return false;
+    if (uri.length > MAX_URI_LENGTH) return true;
+    const owner = this.#exact.has(uri)
+      ? this.#exact.get(uri)
+      : UriTemplate.best(this.#templates, uri)?.candidate.owner;
+    if (owner !== undefined && owner?.exposure.entry !== entry) return true;
+    return !this.#exact.has(uri) && this.#isAnothers(readingsOf(uri, false), entry);
+  }
+
+  /** Whether one of them is excluded from the entry, or is a listed resource that it does not select. */
+  #isAnothers(readings: ReadonlySet<string>, entry: ExposeEntry): boolean {
+    const globs = this.#excluded.get(entry) ?? [];
+    return [...readings].some(
+      (reading) =>
+        globs.some((glob) => matches(glob, reading)) ||
+        this.#loose.get(reading)?.some((owner) => owner?.exposure.entry !== entry),
+    );
+  }
+
+  #addFixed(uri: string, owner: Owner): void {
+    if (uri.length > MAX_URI_LENGTH) {
+      if (owner) this.faults.set(owner, `it has over ${MAX_URI_LENGTH} characters`);
+      return;
+    }
+    const forms = new Set<string>();
+    for (const spelling of asClientsSend(uri)) {
+      if (spelling === uri || !this.#exact.has(spelling)) this.#exact.set(spelling, owner);
+      forms.add(loose(spelling).replace(/\/$/, ''));
+    }
+    for (const form of forms) if (!this.#loose.get(form)?.push(owner)) this.#loose.set(form, [owner]);
+  }
+
+  #addTemplate(text: string, owner: Owner): void {
+    let template: UriTemplate;
+    try {
+      template = owner ? templateOf(text) : widened(text);
+    } catch (error) {
+      return void this.faults.set(owner!, `it cannot be matched: ${messageOf(error)}`);
+    }
+    if (owner) this.templates.set(owner, template);
+    this.#templates.push({ template, owner });
+    this.#looseTemplates.push({ template: widened(loose(text)), owner });
+  }
+}

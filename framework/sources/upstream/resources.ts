@@ -1,0 +1,190 @@
+// An upstream's resources and templates as definitions. Which of them a URI belongs to is for `mcp/upstream-uris/`.
+import type { Resource, ResourceTemplateType } from '@modelcontextprotocol/server';
+import type { Context } from '../../call/context.ts';
+import { isObject } from '../../codec/json.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import type { MethodDefinition } from '../../method/definition.ts';
+import { RELAYED, relayedOf, type Relayed } from '../../method/relayed.ts';
+import { start } from '../../runtime/text.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
+import { hasPatterns } from '../expose/select.ts';
+import { readable, shownOf, textOf } from './entries.ts';
+import type { Exposure } from './exposure.ts';
+import { relay } from './relay.ts';
+import { routerOf, viewsOf } from './resources-links.ts';
+
+const MEMBERS = ['uri', 'uriTemplate', 'mimeType', 'annotations', 'size'];
+const MAX_NAME = 200;
+
+/** What one entry of `mcp.expose` makes readable. */
+export interface Offered {
+  readonly exposure: Exposure;
+  /** A `view` is the App view of a selected tool, and is not listed. `rest` stands for all other URIs that are not. */
+  readonly form: 'resource' | 'template' | 'view' | 'rest';
+  /** The upstream's own URI or template. Empty for `rest`. */
+  readonly uri: string;
+  readonly listed?: Resource | ResourceTemplateType | undefined;
+  /** What the file says of it. */
+  readonly name?: string | undefined;
+  readonly description?: string | undefined;
+}
+
+const offers = new WeakMap<Relayed, Offered>();
+
+export const offeredAs = (definition: object): Offered | undefined => offers.get(relayedOf(definition)!);
+
+export function resourceDefinitions(exposures: readonly Exposure[]): MethodDefinition<'resource'>[] {
+  const names = new Set<string>();
+  return offeredBy(exposures).map((offered) => {
+    const { exposure, form, uri, listed } = offered;
+    // Resources may share a name, and a method's is its own.
+    const named = (own: string): string => `${exposure.backend}/${start(own, MAX_NAME)}`;
+    let name = named(form === 'rest' ? '*' : (listed?.name ?? uri));
+    if (names.has(name) && uri) name = named(uri);
+    if (names.has(name)) name += `#${names.size}`;
+    names.add(name);
+    return definitionOf(offered, name);
+  });
+}
+
+/** Of entries that all take something, the one whose policy it gets. With two policies, neither may be passed over. */
+export function underOnePolicy<T extends Offered>(rivals: readonly T[]): T | undefined {
+  const guarded = rivals.filter(({ exposure }) => exposure.entry.policy !== undefined);
+  return guarded.every(({ exposure }) => exposure === guarded[0]!.exposure)
+    ? (guarded[0] ?? rivals[0])
+    : undefined;
+}
+
+export function offeredBy(exposures: readonly Exposure[]): Offered[] {
+  const rivals = new Map<string, Offered[]>();
+  const idOf = ({ exposure, form, uri }: Offered): string =>
+    `${exposure.upstream.name}\n${form === 'template'}\n${uri}`;
+  for (const offered of exposures.flatMap(selectedBy))
+    if (!rivals.get(idOf(offered))?.push(offered)) rivals.set(idOf(offered), [offered]);
+  const selected = [...rivals.values()].flatMap((all) => {
+    const one = underOnePolicy(all);
+    if (one === undefined)
+      all.at(-1)!.exposure.warn(`resource ${all[0]!.uri}`, 'two policies select it, so it is left out');
+    return one ?? [];
+  });
+  // Whoever may call one of the tools needs its view, so one with no policy comes first.
+  const views = exposures.flatMap(viewsFor).sort((a, b) => policies(a) - policies(b));
+  for (const view of views) {
+    if (!rivals.has(idOf(view))) selected.push(view);
+    rivals.set(idOf(view), [view]);
+  }
+  const rest = exposures
+    .filter(mayHaveResources)
+    .map((exposure) => ({ exposure, form: 'rest', uri: '' }) as const);
+  return [...selected, ...rest];
+}
+
+const policies = ({ exposure }: Offered): number => Number(exposure.entry.policy !== undefined);
+
+function mayHaveResources({ lists, entry }: Exposure): boolean {
+  if (lists) return lists.capabilities['resources'] !== undefined || lists.resources.length > 0;
+  return entry.kinds?.includes('resources') ?? hasPatterns(entry);
+}
+
+function selectedBy(exposure: Exposure): Offered[] {
+  return [...exposure.resources, ...exposure.templates].flatMap((chosen): Offered | [] => {
+    const { offer, method, description } = chosen;
+    const form = offer.list === 'resources' ? 'resource' : 'template';
+    const warn = (fault: string): void => exposure.warn(`${form} ${offer.listed.name}`, fault);
+    const listed = readable(offer.listed, warn);
+    if (listed === undefined) return [];
+    const uri = (listed as Params)[form === 'resource' ? 'uri' : 'uriTemplate'];
+    if (typeof uri !== 'string') return (warn('it has no URI, and is left out'), []);
+    const name = exposure.entry.methods?.find((each) => each.method === method)?.name;
+    return { exposure, form, uri, listed, name, description };
+  });
+}
+
+function viewsFor(exposure: Exposure): Offered[] {
+  return exposure.tools.flatMap(({ offer: { listed: tool } }) =>
+    viewsOf(tool._meta).flatMap((uri): Offered | [] => {
+      if (!exposure.excludes(uri)) return { exposure, form: 'view', uri };
+      exposure.warn(`tool ${tool.name}`, `its view ${uri} is excluded`);
+      return [];
+    }),
+  );
+}
+
+function definitionOf(offered: Offered, name: string): MethodDefinition<'resource'> {
+  const { exposure, form, uri, listed = { name }, description } = offered;
+  const { upstream, backend, key, lists } = exposure;
+  const warn = (fault: string): void => exposure.warn(`${form} ${uri}`, fault);
+  const { unknown, ...options } = shownOf(listed, MEMBERS, warn);
+  const { mimeType, annotations, size } = listed as Resource;
+  const relayed: Relayed = {
+    backend,
+    name: listed.name,
+    listed: {
+      ...unknown,
+      name: offered.name ?? listed.name,
+      uri: form === 'template' ? undefined : uri,
+      uriTemplate: form === 'template' ? uri : undefined,
+      mimeType: textOf(mimeType, 'mimeType', warn),
+      size: Number.isSafeInteger(size) ? size : undefined,
+    },
+    complete: async ({ ref, argument, context }, ctx) =>
+      lists && lists.capabilities['completions'] === undefined
+        ? {}
+        : ((await relay(upstream, ctx, 'completion/complete', {
+            ref: { type: 'ref/resource', uri: uri || (ref as Params)['uri'] },
+            argument,
+            context,
+          })) as Params),
+  };
+  offers.set(relayed, offered);
+  return {
+    ...options,
+    ...(description !== undefined && { description }),
+    ...(annotations !== undefined && annotations !== null && { annotations }),
+    ...{ [RELAYED]: relayed },
+    kind: 'resource',
+    name,
+    uri: uri || '*',
+    group: backend,
+    origin: backend,
+    key,
+    run: (asked: Asked, ctx) => read(offered, asked, ctx),
+  };
+}
+
+/** The arguments of a read: the URI for the upstream, and the one that the client wrote. */
+export type Asked = Record<'uri' | 'written', string>;
+
+/** Returns nothing if there is no such resource. */
+async function read(
+  { exposure }: Offered,
+  { uri, written }: Asked,
+  ctx: Context,
+): Promise<Params | undefined> {
+  const { upstream, lists } = exposure;
+  const router = routerOf(ctx)!;
+  // Without its lists it is not known what the URI belongs to, nor whether that is selected.
+  if (lists === undefined && !upstream.isPersonal)
+    throw frameworkError(Code.ClientConnect, `${upstream.name} has not been reached yet.`);
+  const selected = await router.selectedFor(upstream, ctx);
+  if (lists === undefined && selected.find(uri)?.exposure.entry !== exposure.entry) return undefined;
+
+  const result = (await relay(upstream, ctx, 'resources/read', { uri })) as Params;
+  const { contents, cacheScope } = result;
+  if (
+    !Array.isArray(contents) ||
+    !contents.every((item) => isObject(item) && typeof item['uri'] === 'string')
+  ) {
+    const problem = 'contents must be a list of objects with a uri';
+    throw frameworkError(Code.ClientDecode, `${upstream.name} sent a malformed reply: ${problem}.`);
+  }
+  // One read may bring several resources, as that of a folder does.
+  const sent = (contents as { uri: string }[]).flatMap((item) => {
+    if (item.uri === uri) return { ...item, uri: written };
+    if (selected.withholds(item.uri, exposure.entry)) return [];
+    return { ...item, uri: router.uriFor(upstream.name, item.uri, false) };
+  });
+  if (sent.length === 0 && contents.length > 0) return undefined;
+  const isCommon = cacheScope === 'public' && !upstream.isPersonal && upstream.connectionKey(ctx) === '';
+  return { ...result, contents: sent, cacheScope: isCommon ? 'public' : 'private' };
+}
