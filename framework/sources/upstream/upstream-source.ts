@@ -64,11 +64,11 @@ export class UpstreamSource {
       await this.#firstLists(entries, reading);
     }
     const stored = isRunning && this.#mayClash(entries) ? await this.#shared.read() : [];
-    const exposures = entries.map((entry) => exposureOf(entry, entry.upstream.lists, report));
+    const exposures = all.map((entry) => exposureOf(entry, entry.upstream.lists, report));
     const definitions = definitionsOf(exposures, new Map([...stored, ...holdersOf(service)]));
     reportFaults(exposures, report);
-    for (const { lists, key, backend } of exposures) {
-      if (lists || !isRunning) continue;
+    for (const { lists, key, backend, upstream } of exposures) {
+      if (lists || !isRunning || upstream.isPersonal) continue;
       const fix = 'They appear once it answers. The log says why it has not.';
       report(key, `${backend} has not given its lists, so none of its tools is served yet`, fix, 'warning');
     }
