@@ -2,10 +2,11 @@
 import type { InputRequired } from '../call/mcp-calls.ts';
 import { toJsonText } from '../codec/json-value.ts';
 import { Code, type RpcError } from '../errors/rpc-error.ts';
+import { relayedMembers } from '../method/content.ts';
 import { encodeError, FailedResult } from '../method/returned.ts';
 import { within } from './content-blocks.ts';
 import { allowedIn, errorMember, McpError } from '../transport/mcp/errors.ts';
-import { errorText, resultText } from '../transport/mcp/messages.ts';
+import { errorText, exactJson, resultText } from '../transport/mcp/messages.ts';
 import type { Handler } from './methods/handler.ts';
 import { callTool, toolResult } from './methods/tools.ts';
 import type { Operation } from './operation.ts';
@@ -44,7 +45,10 @@ function toolError(operation: Operation, error: RpcError): string {
   const own = { 'mcp-berth/error': { code, retryAfterMs: retryAfter } };
   if (error instanceof FailedResult) {
     try {
-      return complete(operation, toolResult(operation, error.result, true), { ...error.result.meta, ...own });
+      const { result } = error;
+      // An upstream that is another of these servers knows the code better.
+      const meta = relayedMembers(result) ? { ...own, ...result.meta } : { ...result.meta, ...own };
+      return complete(operation, toolResult(operation, result, true), meta);
     } catch (thrown) {
       operation.call.logger.warn('an error result was sent as its text alone', {
         error: encodeError(thrown),
@@ -76,7 +80,7 @@ export function encode(operation: Operation, handler: Handler, returned: unknown
 export function questionsResult(operation: Operation, questions: InputRequired, meta?: object): string {
   const { inputRequests, requestState } = questions;
   const asks = Object.keys(inputRequests).length > 0;
-  return complete(operation, JSON.stringify(asks ? questions : { requestState }), meta, 'input_required');
+  return complete(operation, exactJson(asks ? questions : { requestState }), meta, 'input_required');
 }
 
 /** Adds what each result of the revision carries. */

@@ -75,7 +75,7 @@ export class Round {
     this.#carried = carried;
     this.meta = meta;
     this.#suspended = true;
-    this.operation.suspend!(this.#result());
+    this.#stopMethod();
     return abandon();
   }
 
@@ -131,6 +131,11 @@ export class Round {
     // Nobody will be asked, but what waits for the method must learn that it has stopped.
     if (operation.call.aborted) return operation.suspend!(Promise.reject(operation.call.aborted));
     operation.endpoint.leakHint.abandoned(operation.call.name!);
+    this.#stopMethod();
+  }
+
+  #stopMethod(): void {
+    const { operation } = this;
     operation.suspend!(this.#result());
     operation.call.abortSignal(
       frameworkError(Code.Cancelled, 'The method will run again when the client has answered.'),

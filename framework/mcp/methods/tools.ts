@@ -7,6 +7,7 @@ import type { ServedMethod } from '../../method/served-method.ts';
 import type { JsonSchema } from '../../schema/schema.ts';
 import { blockFor, eachWithin } from '../content-blocks.ts';
 import { unknownName } from '../../transport/mcp/errors.ts';
+import { exactJson } from '../../transport/mcp/messages.ts';
 import { fit } from '../fit-result.ts';
 import type { Operation } from '../operation.ts';
 import type { Revision } from '../../transport/mcp/revisions.ts';
@@ -56,7 +57,8 @@ export function toolResult({ call, revision }: Operation, returned: unknown, fai
     throw new TypeError('A tool returned bytes. Wrap them in Content.image, .audio or .resource.');
   // The text is that of what JSON holds: a bigint is its digits, with no quotes.
   const sent = toJsonValue(data);
-  const json = sent === undefined ? undefined : wellFormed(JSON.stringify(sent));
+  const json =
+    sent === undefined ? undefined : wellFormed(relayed ? exactJson(sent as object) : JSON.stringify(sent));
   const copied = json !== undefined && !(rich && value.copy === false);
 
   let blocks = rich
@@ -96,7 +98,7 @@ export function toolResult({ call, revision }: Operation, returned: unknown, fai
 }
 
 function membersText(members: object): string {
-  const json = JSON.stringify(members);
+  const json = exactJson(members);
   return json === '{}' ? '' : `,${json.slice(1, -1)}`;
 }
 

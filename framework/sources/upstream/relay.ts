@@ -29,11 +29,13 @@ export async function relay(
   method: string,
   params: Params,
 ): Promise<unknown> {
-  const conversation = servedBy(ctx)?.conversation;
+  const call = servedBy(ctx);
+  const conversation = call?.conversation;
   const revision = REVISIONS.get(ctx.client?.revision ?? '') ?? ASSUMED;
   const passage: Passage = { brought: undefined, needs: undefined };
   if (revision.stateless && conversation?.inMethod) {
     passage.brought = broughtFor(upstream, conversation);
+    if (passage.brought) call!.hideMarked(passage.brought['inputResponses']);
     conversation.preventReplay();
   }
   let result: Params;
@@ -88,10 +90,8 @@ function toolResult(result: Params, upstream: Upstream): unknown {
   if (!Array.isArray(blocks) || !blocks.every(isBlock))
     throw malformed(upstream, 'content must be a list of content blocks');
   if (typeof (isError ?? false) !== 'boolean') throw malformed(upstream, 'isError must be true or false');
-  const meta = _meta ?? undefined;
-  if (meta !== undefined && !isObject(meta)) throw malformed(upstream, '_meta must be an object');
   if (isError === false) others['isError'] = false;
-  const relayed = relayedContent(blocks, structuredContent, meta, others);
+  const relayed = relayedContent(blocks, structuredContent, isObject(_meta) ? _meta : undefined, others);
   if (isError) throw new FailedResult(relayed);
   return relayed;
 }

@@ -226,7 +226,9 @@ export class ParkedCall {
     if (this.#open.get(key) !== open) return;
     const given = answerIn(answers, key);
     try {
-      const reading = given && (await open.question.read(structuredClone(given)));
+      const { question } = open;
+      // A copy would forget which strings were wide numbers.
+      const reading = given && (await question.read(question.isRelayed ? given : structuredClone(given)));
       if (reading === undefined || reading.problem !== undefined) return;
       open.resolve(reading.value);
     } catch (error) {
