@@ -10,6 +10,8 @@ const SLACK = 5;
 /** The least time between looks at a clock that has stopped for a question. */
 const WHILE_ASKING = 50;
 
+type Note = Pick<Waiting, 'heldUp'>;
+
 /** How long one backend call may take: its own timeout, or what is left of the call being served. */
 export class Limit {
   /** Milliseconds, or undefined for no limit. */
@@ -33,7 +35,7 @@ export class Limit {
   }
 
   /** Settles as `work` does, or with error 101, 102 or 161, and then tells `onStop`. `request` words a timeout. */
-  race<T>(work: () => Promise<T>, onStop: (error: RpcError) => void, request?: Waiting): Promise<T> {
+  race<T>(work: () => Promise<T>, onStop: (error: RpcError) => void, request?: Note): Promise<T> {
     // Making the signal of a served call, and listening to it, would add a tenth to the cost of an exposed call.
     const served = servedBy(this.parent);
     const signal = served ? undefined : this.parent?.signal;
@@ -78,7 +80,7 @@ export class Limit {
     });
   }
 
-  #timedOut(request?: Waiting, inherited = this.#inherited): RpcError {
+  #timedOut(request?: Note, inherited = this.#inherited): RpcError {
     const { backend, length } = this;
     const note = request?.heldUp ? ` ${request.heldUp}` : '';
     return inherited
@@ -86,7 +88,7 @@ export class Limit {
       : frameworkError(Code.ClientTimeout, `${backend} did not answer within ${length} ms.${note}`);
   }
 
-  #aborted(reason: unknown, request?: Waiting): RpcError {
+  #aborted(reason: unknown, request?: Note): RpcError {
     const late =
       reason instanceof RpcError && (reason.code === Code.Timeout || reason.code === Code.FullLinkTimeout);
     return late

@@ -5,6 +5,7 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { expect, test } from '@jest/globals';
+import { postConstruct } from 'inversify';
 import { Backend, Context, defineFilter, Service, Tool } from 'mcp-berth';
 import { z } from 'zod';
 import { all, caller } from '../support/backend.ts';
@@ -64,6 +65,7 @@ test('a result with unknown members stays a result, and a class may call as it s
   @Service()
   class Early {
     constructor(private readonly remote: Up) {}
+    @postConstruct()
     async start() {
       first = await this.remote.call(undefined, 'echo');
     }
@@ -119,6 +121,7 @@ test("a timeout cancels the upstream's work, and waiting for a person does not c
   expect(said(await via(client, 'elicit'))).toContain('Ada');
   await expect(backend.call(undefined, 'wait', {}, undefined, { timeout: 50 })).rejects.toMatchObject({
     code: 101,
+    message: expect.stringContaining('may have taken effect'),
   });
   await until(() => up.catalog.cancelled.length === 1);
 });

@@ -123,7 +123,9 @@ test("callers' own credentials never share a session, and need no connection eac
   for (const client of [ann, bob, ann, bob]) await call(client);
   const calls = old.requests.filter(({ body }) => body?.method === 'tools/call');
   const pairs = calls.map(({ headers }) => `${headers['x-user']} ${headers['mcp-session-id']}`);
-  expect(pairs).toEqual(['a s1', 'b s2', 'a s1', 'b s2']);
+  const [first, second] = pairs;
+  expect(pairs).toEqual([first, second, first, second]);
+  expect([first[0], second[0], first.slice(1) === second.slice(1)]).toEqual(['a', 'b', false]);
 
   const modern = await numbered({}, { over: 'http', revision: '2026-07-28' });
   const small = await guarded(modern, { max_isolated: 1 }, { credentials });
@@ -177,7 +179,7 @@ test('a required upstream governs readiness, and while it is down its calls fail
   await until(async () => (await gw.status('/is_healthy')) === 200);
   expect(await gw.state()).toMatchObject({ state: 'up', revision: '2025-11-25', connections: { shared: 1 } });
   await gw.server.close();
-  const told = gw.lines().flatMap(({ msg }) => /^an upstream is (\w+)/.exec(msg)?.[1] ?? []);
+  const told = gw.logText().match(/(?<=an upstream is )\w+/g);
   expect(told).toEqual(['down', 'back']);
 });
 
@@ -194,8 +196,23 @@ test('a connection that answers nothing is replaced', async () => {
   const gw = await direct(up, { connect_timeout: 500 });
   await gw.call();
   await expect(gw.call('hold', 20)).rejects.toMatchObject({ code: 101 });
-  await until(async () => (await gw.call()) === '2');
-  expect(await gw.metric('berth_upstream_ends_total', { reason: 'lost' })).toBe(1);
+  await until(() => gw.metric('berth_upstream_ends_total', { reason: 'lost' }));
+  expect(await gw.call()).toBe('2');
+});
+
+test('an upstream is down while its proxy answers for it, and keeps its session', async () => {
+  let isAway = false;
+  const answer = (result: (peer: Peer) => object) => (_, peer: Peer) =>
+    isAway ? void peer.res.writeHead(502).end() : result(peer);
+  const script = { ping: answer(() => ({})), 'tools/call': answer((peer) => text(peer.instance)) };
+  const gw = await direct(await numbered(script, { over: 'http' }));
+  await gw.call();
+  isAway = true;
+  await expect(gw.call()).rejects.toMatchObject({ code: 502 });
+  await until(async () => (await gw.state()).state === 'down');
+  isAway = false;
+  await until(async () => (await gw.state()).state === 'up');
+  expect(await gw.call()).toBe('1');
 });
 
 test('a stop ends a child that is still starting', async () => {
@@ -222,7 +239,10 @@ test('a reload keeps a child unless its entry changes, and then lets its calls f
   expect(await running).toBe('1');
   await until(() => !isAlive(up.pids[0]));
 
-  const refused = fronting(up, { upstream: { required: true }, entry: { include: ['*'], filter: ['nope'] } });
+  const refused = fronting(up, {
+    upstream: { required: true },
+    entry: { include: ['*'], policy: { filter: ['nope'] } },
+  });
   await expect(gw.reload(refused)).rejects.toThrow('nope');
   await until(() => up.alive().length === 1);
   expect(await call(client)).toBe('2');

@@ -10,9 +10,11 @@ import { every } from '../../runtime/timers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { Opened } from '../backends.ts';
 import type { Origin } from '../client-call.ts';
-import type { Connection, ConnectionSetup, Dialect } from './connection.ts';
+import { NotDelivered } from './channel.ts';
+import type { Connection, ConnectionSetup, Dialect, UpstreamRequest } from './connection.ts';
 import { Lists } from './lists.ts';
 import { identityOf, Owner, type Identity } from './owner.ts';
+import { withRounds } from './rounds.ts';
 import { Slot, type EndReason } from './slot.ts';
 import { Status } from './status.ts';
 import { Subscriptions } from './subscriptions.ts';
@@ -66,7 +68,7 @@ export class Connections {
   ) {
     const { name, config, logger } = setup;
     this.isPersonal = isPersonal(backend.credentials);
-    this.status = new Status(name, logger, around.metrics);
+    this.status = new Status(name, logger, around.metrics, () => this.witness);
     this.setup = { ...setup, refused: (method) => this.status.refusedQuestion(method) };
     this.#logEviction = throttled(
       logger,
@@ -90,19 +92,40 @@ export class Connections {
     return this.#scope.runInAsyncScope(work);
   }
 
-  /** The slot for a request of `ctx`. Throws if it cannot have one. Give it back with `release`. */
-  take(ctx: Context | undefined): Slot {
-    const slot = ctx && this.#stateless?.connection ? this.#stateless : this.#slotOf(ctx);
-    slot.users++;
-    return slot;
+  /** The slot that tells how the upstream is for everyone. None does if each caller has its own credentials. */
+  get witness(): Slot | undefined {
+    return this.isPersonal ? undefined : this.#own;
   }
 
-  release(slot: Slot): void {
-    slot.users--;
-    slot.lastUsed = performance.now();
+  /** Sends a request with all its rounds, which keep their connection from being closed. */
+  async request(ctx: Context | undefined, request: UpstreamRequest, sending: () => void): Promise<Params> {
+    const taken: Slot[] = [];
+    const take = (slot: Slot): Slot => (slot.users++, taken.push(slot), slot);
+    let own: Slot | undefined;
+    const sendOnOwn = (round: UpstreamRequest): Promise<Params> =>
+      (own ??= take(this.#slotOf(ctx))).send(round, sending);
+    try {
+      return await withRounds(request, (round) => {
+        if (own || !ctx || !this.#stateless?.connection) return sendOnOwn(round);
+        sending();
+        // Its next connection would be made as its owner, and might have a session.
+        return take(this.#stateless)
+          .connection!.request(round)
+          .catch((error: unknown) => {
+            if (error instanceof NotDelivered && !error.refusal) return sendOnOwn(round);
+            throw error;
+          });
+      });
+    } finally {
+      for (const slot of taken) {
+        slot.users--;
+        slot.lastUsed = performance.now();
+      }
+    }
   }
 
   followLists(changed: () => void): () => void {
+    this.#counted = this.lists.current;
     return this.inScope(() =>
       this.lists.follow(() => {
         const { current } = this.lists;
@@ -130,7 +153,7 @@ export class Connections {
   /** Connects, and from now on finds out by itself if the upstream goes silent. It never rejects. */
   keepUp(): Promise<unknown> {
     return this.inScope(async () => {
-      this.#prober ??= every(PROBE_INTERVAL, () => this.#own?.ping());
+      this.#prober ??= every(PROBE_INTERVAL, () => void this.#own?.ping());
       return this.#ownSlot().connected();
     }).catch(() => undefined);
   }
@@ -166,7 +189,7 @@ export class Connections {
 
   /** Whether a slot reconnects with no call waiting for it. */
   isKeptUp(slot: Slot): boolean {
-    return !this.#isRetired && (slot === this.#own || this.subscriptions.has(slot.key));
+    return !this.#isRetired && (slot === this.witness || this.subscriptions.has(slot.key));
   }
 
   connected(slot: Slot, connection: Connection, isBack: boolean): void {

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { answersTo } from '../../config/backend-keys.ts';
 import type { BackendConfig, Report, ServiceConfig } from '../../config/config.ts';
 import { isPersonal } from '../../config/credential-values.ts';
-import { upstreamConfigOf } from '../../config/schema/upstream.ts';
+import { upstreamSchema } from '../../config/schema/upstream.ts';
 import { chooseFrom } from '../../errors/suggest.ts';
 import type { Logger } from '../../log/logger.ts';
 import { REVISIONS } from '../../transport/mcp/revisions.ts';
@@ -84,7 +84,7 @@ export async function createMcpClient(
   before: Client | undefined,
 ): Promise<Client> {
   const { name, command } = entry;
-  const config = { ...entry, mcp: upstreamConfigOf(entry.mcp, !!command) };
+  const config = { ...entry, mcp: entry.mcp ?? upstreamSchema.parse({}) };
   const previous = before instanceof McpClient ? before : undefined;
   const logger = reading.logger.child({ backend: name });
   warnOfAnonymous(config, services, report);

@@ -17,8 +17,6 @@ import { Limit } from '../limit.ts';
 import type { UpstreamRequest } from './connection.ts';
 import type { Connections } from './connections.ts';
 import { partyOf } from './party.ts';
-import { withRounds } from './rounds.ts';
-import type { Slot } from './slot.ts';
 import type { Subscription } from './subscriptions.ts';
 import type { Upstream, UpstreamLists, UpstreamState } from './upstream.ts';
 
@@ -37,6 +35,7 @@ const METHODS = new Set([
 const RESULT_KEYS = new Set(['content', 'structuredContent', 'isError', '_meta']);
 const OF_OTHER_PROTOCOLS = ['oneWay', 'attachment', 'query', 'headers', 'body'] as const;
 const LISTS = ['tools', 'prompts', 'resources', 'resourceTemplates'] as const;
+const WAS_SENT = 'The call was sent, and may have taken effect.';
 const NO_OPTIONS: BackendCallOptions = {};
 
 /** What the clients of one entry have in common, over reloads that change only how its calls are made. */
@@ -193,7 +192,7 @@ export class McpClient extends Client implements Upstream {
   async #send(call: ClientCall, params: unknown, limit: Limit, tool: Tool | undefined): Promise<Params> {
     if (!isObject(params)) throw this.unsendable(call, 'a filter gave params that are not an object');
     const connections = this.#connections;
-    const { method, parent } = call;
+    const { method, parent, served } = call;
     const isTool = method === CALL_TOOL;
     const request: UpstreamRequest = {
       method,
@@ -204,23 +203,20 @@ export class McpClient extends Client implements Upstream {
       abandoned: false,
       onAbandon: undefined,
     };
-    let slot: Slot | undefined;
-    const run = async (): Promise<Params> => {
-      const taken = (slot = connections.take(parent));
-      return withRounds(request, (round) => taken.send(round));
+    const waiting = { heldUp: 'The call was waiting for a connection.' };
+    const sending = (): void => {
+      const mayWrite = isTool && request.tool?.annotations?.readOnlyHint !== true;
+      waiting.heldUp = mayWrite ? WAS_SENT : '';
+      if (mayWrite && served) served.timeoutNote = ` ${WAS_SENT}`;
     };
     const stop = (): void => {
       request.abandoned = true;
       request.onAbandon?.();
     };
-    try {
-      const result = await limit.race(run, stop);
-      call.served?.hideMarked(result);
-      if (isTool && result['isError'] === true) throw new ToolFailure(result);
-      return result;
-    } finally {
-      if (slot) connections.release(slot);
-    }
+    const result = await limit.race(() => connections.request(parent, request, sending), stop, waiting);
+    served?.hideMarked(result);
+    if (isTool && result['isError'] === true) throw new ToolFailure(result);
+    return result;
   }
 }
 

@@ -1,7 +1,9 @@
 // The connection of one key, through its losses and restarts.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
 import { MAX_DELAY, within } from '../../runtime/timers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
+import { HttpStatusError } from '../http-status-error.ts';
 import { NotDelivered } from './channel.ts';
 import { connect } from './connect.ts';
 import type { Connection, UpstreamRequest } from './connection.ts';
@@ -12,11 +14,15 @@ import type { Owner } from './owner.ts';
 const RESTART_WAIT = 5000;
 /** A connection that has lasted this long is no part of a crash loop. */
 const STABLE = 10_000;
+/** Losses in a row after which calls wait for the next start, even if none of them can be the cause. */
+const QUICK_RESTARTS = 3;
 /** The delays between starts. `waited` is the longest while calls wait. */
 const BACKOFF = { first: 100, waited: 1000, http: 5000, child: 30_000 };
 /** How long a new connection may take to restore its subscriptions before calls go ahead. */
 const WATCH_WAIT = 2000;
 const MAX_SENDS = 4;
+/** A proxy answers with the last three in place of a server that is down. */
+const UNUSABLE = new Set([401, 403, 502, 503, 504]);
 
 export type StartReason = 'first' | 'restart';
 export type EndReason =
@@ -33,6 +39,7 @@ interface Held {
   readonly since: number;
   /** Whether a caller's request was sent on it. */
   wasCalled: boolean;
+  isPinged: boolean;
 }
 
 export class Slot {
@@ -77,12 +84,19 @@ export class Slot {
     return this.users === 0 && !this.pool.subscriptions.has(this.key);
   }
 
+  get #isDown(): boolean {
+    return this.#failure !== undefined && this.#patience === undefined;
+  }
+
   /** Starts it if need be. Rejects if the upstream is down, and if `request` is abandoned. */
   async connected(request?: UpstreamRequest): Promise<Connection> {
     if (this.#held) return this.#held.connection;
     if (this.#closing) throw this.pool.stopped();
+    // What the server cannot start for itself, it need not try for each caller.
+    const { witness } = this.pool;
+    if (witness && witness !== this && witness.#isDown) throw witness.#unavailable();
     if (!this.#retry) this.pool.inScope(() => this.#start());
-    if (this.#failure && !this.#patience && !(this.owner && this.#starting)) throw this.#unavailable();
+    if (this.#isDown) throw this.#unavailable();
     return new Promise((resolve, reject) => {
       const waiter = { resolve, reject };
       this.#waiters.add(waiter);
@@ -91,15 +105,17 @@ export class Slot {
   }
 
   /** Sends one round. It is sent again only if the upstream has certainly not run it. */
-  async send(request: UpstreamRequest): Promise<Params> {
+  async send(request: UpstreamRequest, sending?: () => void): Promise<Params> {
     for (let sends = 1; ; sends++) {
       while (!this.#held && !request.abandoned) await this.connected(request);
       if (request.abandoned) throw abandoned();
       const held = this.#held!;
       if (request.call) held.wasCalled = true;
+      sending?.();
       try {
         return await held.connection.request(request);
       } catch (error) {
+        if (isUnusable(error) && this === this.pool.witness) this.pool.inScope(() => void this.ping());
         // The same connection would refuse it again.
         const mayGetThrough = error instanceof NotDelivered && (!error.refusal || this.#held !== held);
         if (!mayGetThrough || sends === MAX_SENDS) throw error;
@@ -107,11 +123,26 @@ export class Slot {
     }
   }
 
-  /** A connection that leaves a request unanswered finds out by itself whether the upstream hangs. */
-  ping(): void {
-    const { connection } = this;
-    if (connection?.running !== 0) return;
-    this.ask(connection.revision.stateless ? 'server/discover' : 'ping', {}).catch(() => undefined);
+  /**
+   * A connection finds out by itself that its upstream hangs, once this goes unanswered. One that gets only refusals is
+   * kept, since its session may outlast them, and is reported as down until they end.
+   */
+  async ping(): Promise<void> {
+    const held = this.#held;
+    if (!held || held.isPinged) return;
+    held.isPinged = true;
+    const { connection } = held;
+    const { status } = this.pool;
+    while (this.#held === held) {
+      const method = connection.revision.stateless ? 'server/discover' : 'ping';
+      const outcome = await this.ask(method, {}).catch((error: unknown) => error);
+      if (this.#held !== held) return;
+      if (isUnusable(outcome)) status.down(this, outcome);
+      else status.up(this, connection);
+      await sleep(BACKOFF.waited, undefined, { ref: false });
+      if (!isUnusable(outcome)) break;
+    }
+    held.isPinged = false;
   }
 
   /** A request of the server's own, within `connect_timeout` once it is connected. */
@@ -192,7 +223,7 @@ export class Slot {
       return this.#failedToStart(error, connection?.close());
     }
     const since = performance.now();
-    held = { connection, since, wasCalled: false };
+    held = { connection, since, wasCalled: false, isPinged: false };
     this.#held = held;
     this.#starting = this.#vacated = this.#failure = undefined;
     this.#startTime = since - began;
@@ -215,7 +246,7 @@ export class Slot {
     this.#failure = error;
     pool.status.ended('failed_start');
     // A caller's own credentials may be what was refused, and waiting does not mend those.
-    const isCallers = this.owner !== undefined && !pool.setup.isChild && !isOutage(error);
+    const isCallers = pool.isPersonal && !isOutage(error);
     // A caller who comes while a server restarts waits as the others do.
     if (isNew && !pool.setup.isChild) this.#bePatient(pool.restartEnds - performance.now());
     if (isCallers) this.#giveUp(false);
@@ -248,7 +279,7 @@ export class Slot {
     if (pool.setup.isChild) this.#vacated = held.connection.closed;
     if (now - held.since >= STABLE) this.#failures = 0;
     // One caller's call may be what kills it, so a connection that was called is never left down for long.
-    const isWaitedFor = this.#failures === 0 || held.wasCalled;
+    const isWaitedFor = this.#failures < QUICK_RESTARTS || held.wasCalled;
     pool.status.lost(this, error);
     if (isWaitedFor) {
       const wait = Math.min(RESTART_WAIT + 2 * this.#startTime, pool.setup.config.connect_timeout);
@@ -280,7 +311,10 @@ export class Slot {
     const delay = full * (0.5 + Math.random() / 2);
     const timer = after(delay, () => {
       this.#retry = undefined;
-      if (this.#waiters.size > 0 || this.pool.isKeptUp(this)) this.#start();
+      if (this.#waiters.size > 0 || this.pool.isKeptUp(this)) return this.#start();
+      // The next call starts it, as if for the first time.
+      clearTimeout(this.#patience);
+      this.#failure = this.#patience = undefined;
     });
     this.#retry = { timer: isWaitedFor ? timer : timer.unref(), at: performance.now() + delay };
   }
@@ -294,8 +328,7 @@ export class Slot {
   #unavailable(): RpcError {
     const failure = this.#failure!;
     const { code, type, grpcStatus, message } = failure;
-    if (this.owner && !isOutage(failure) && !this.pool.setup.isChild)
-      return new RpcError(code, message, { type, grpcStatus });
+    if (this.pool.isPersonal && !isOutage(failure)) return new RpcError(code, message, { type, grpcStatus });
     const seconds = Math.max(1, Math.ceil(((this.#retry?.at ?? 0) - performance.now()) / 1000));
     const text = `${this.pool.setup.name} is down, so nothing was sent. Retry in ${seconds} s.`;
     return frameworkError(Code.ClientConnect, `${text} Its last failure: ${messageOf(failure)}`, {
@@ -307,9 +340,13 @@ export class Slot {
 /** Whether it says that the upstream cannot be reached, not that it refuses one request or one caller. */
 function isOutage(error: RpcError): boolean {
   if (error instanceof NotDelivered) return error.refusal === undefined || error.refusal >= 502;
+  if (error instanceof HttpStatusError) return error.code >= 500;
   const codes: number[] = [Code.ClientConnect, Code.ClientNetwork, Code.ClientTimeout, Code.ClientRoute];
   return codes.includes(error.code);
 }
+
+const isUnusable = (error: unknown): error is HttpStatusError =>
+  error instanceof HttpStatusError && UNUSABLE.has(error.code);
 
 const after = (delay: number, fire: () => void): NodeJS.Timeout =>
   setTimeout(fire, Math.min(delay, MAX_DELAY));

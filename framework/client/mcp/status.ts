@@ -13,8 +13,6 @@ export class Status {
   since = Date.now();
   /** The last failure, while it is not up. */
   reason: string | undefined;
-  /** Once the server's own connection is in use, it alone decides. */
-  #hasOwn = false;
   readonly #logLoss: ReturnType<typeof throttled>;
   readonly #logFailure: ReturnType<typeof throttled>;
 
@@ -22,6 +20,8 @@ export class Status {
     private readonly backend: string,
     private readonly logger: Logger,
     private readonly metrics: Metrics,
+    /** The slot that alone decides, if there is one. */
+    private readonly witness: () => Slot | undefined,
   ) {
     this.#logLoss = throttled(logger, 'warn', 'a connection to an upstream was lost');
     this.#logFailure = throttled(logger, 'warn', "a caller's connection to an upstream cannot be made");
@@ -60,7 +60,7 @@ export class Status {
 
   lost(slot: Slot, error: RpcError): void {
     this.#logLoss({ caller: slot.owner?.call.caller?.id, reason: error.message });
-    if (slot.owner === undefined) this.#become('restarting', error);
+    if (slot === this.witness()) this.#become('restarting', error);
   }
 
   down(slot: Slot, error: RpcError): void {
@@ -72,9 +72,8 @@ export class Status {
     }
   }
 
-  #decides({ owner }: Slot): boolean {
-    this.#hasOwn ||= owner === undefined;
-    return owner === undefined || !this.#hasOwn;
+  #decides(slot: Slot): boolean {
+    return (this.witness() ?? slot) === slot;
   }
 
   #become(state: UpstreamState['state'], error?: RpcError): void {

@@ -30,25 +30,12 @@ export const upstreamSchema = z
     required: flag('The server is not ready while this upstream is down.').default(false),
     relay: z
       .array(z.enum(['elicitation', 'sampling', 'roots']))
-      .optional()
-      .meta({
-        description: 'The questions that it may ask callers. Defaults to all, but for a child not `roots`.',
-        critical: true,
-        whenEmpty: [],
-      }),
+      .default(['elicitation', 'sampling', 'roots'])
+      .meta({ description: 'The questions that it may ask callers.', critical: true, whenEmpty: [] }),
     poll_interval: duration('Between fetches of a list whose changes it does not announce.', 1).default(
       60_000,
     ),
   })
   .meta({ description: 'How an `mcp` backend is connected to.', closed: true });
 
-type Declared = z.output<typeof upstreamSchema>;
-
-export type UpstreamConfig = Declared & { relay: NonNullable<Declared['relay']> };
-
-/** With its defaults. A child would take a caller's roots for folders of this machine, and open them to that caller. */
-export function upstreamConfigOf(declared: Declared | undefined, isChild: boolean): UpstreamConfig {
-  const config = declared ?? upstreamSchema.parse({});
-  const relay = config.relay ?? ['elicitation', 'sampling', ...(isChild ? [] : (['roots'] as const))];
-  return { ...config, relay };
-}
+export type UpstreamConfig = z.output<typeof upstreamSchema>;
