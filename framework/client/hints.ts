@@ -38,7 +38,7 @@ export function silenceHint(config: BackendConfig, cause: unknown): string {
   else if (ca_cert !== undefined)
     tls = 'if it asks for a TLS client certificate, give the backend "tls_cert" and "tls_key"';
   const others =
-    protocol === 'restful'
+    protocol === 'restful' || protocol === 'mcp'
       ? ''
       : `; if it serves ${other} or ${third}, give the backend "protocol: ${other}" or "protocol: ${third}"`;
   return certificateHint(config, cause) || ` It has not answered over ${protocol} so far: ${tls}${others}.`;

@@ -2,7 +2,6 @@
 import type { Tool } from '@modelcontextprotocol/server';
 import type { Context } from '../../call/context.ts';
 import { ClientCall } from '../../client/client-call.ts';
-import { HttpStatusError } from '../../client/http-status-error.ts';
 import { fetchLists } from '../../client/mcp/lists.ts';
 import type { Upstream, UpstreamLists } from '../../client/mcp/upstream.ts';
 import type { BackendConfig, Report } from '../../config/config.ts';
@@ -36,13 +35,13 @@ export function personalSources(
   });
 }
 
-/** Prompts and resources are listed once for all callers, and no caller's list may serve for that. */
+/** Prompts are listed once for all callers, and no caller's list may serve for that. */
 export function checkPersonalEntries(entries: readonly UpstreamEntry[], report: Report): void {
   for (const { entry, index, backend } of entries) {
-    if (!entry.kinds?.some((kind) => kind !== 'tools')) continue;
+    if (!entry.kinds?.includes('prompts')) continue;
     report(
       ['mcp', 'expose', index, 'kinds'],
-      `${backend} is shown each caller's own credentials, so its prompts and resources are not served`,
+      `${backend} is shown each caller's own credentials, so its prompts are not served`,
       'Expose them from a second backend with the same target, whose credentials are the same for all callers.',
       'warning',
     );
@@ -126,8 +125,7 @@ class CallersTools implements PersonalSource {
 
 /** Whether the upstream or its token endpoint has refused this caller. */
 const isDenial = (error: unknown): error is RpcError =>
-  error instanceof RpcError &&
-  (error.code === 403 || (error.code === 401 && error instanceof HttpStatusError));
+  error instanceof RpcError && (error.code === 403 || (error.code === 401 && error.type !== 'framework'));
 
 /** The upstream, with each call given the caller's own definition of its tool, which `Mcp-Param-*` is built from. */
 function knowing(upstream: Upstream, tools: readonly Tool[]): Upstream {

@@ -53,6 +53,8 @@ export class Fetch implements Waiting {
   onAbandon: (() => void) | undefined = undefined;
   /** Whether the upstream may have it, and has not refused it. */
   isSent = false;
+  /** The upstream has taken it, and will respond on the session's stream. */
+  isAccepted = false;
   onSent: (() => void) | undefined = undefined;
   reply: OpenReply | undefined = undefined;
   shown: Shown | undefined = undefined;
@@ -81,9 +83,7 @@ export class Fetch implements Waiting {
 
   /** Nobody needs the rest of its reply. */
   linger(): void {
-    if (this.reply?.body.complete) return;
-    this.reply?.exempt();
-    this.stopAfter(LINGER);
+    if (!this.reply?.body.complete) this.stopAfter(LINGER);
   }
 
   ended(): void {
@@ -172,14 +172,16 @@ export abstract class HttpChannel implements Channel {
     void this.send({ text, id: undefined, method: undefined, revision: undefined, call: undefined });
   }
 
-  /** Requests that were sent are left to their own replies, which may show that they did not run. */
+  /** A request that waits for its own reply is left to that, which may show that it did not run. */
   protected lose(error: RpcError): void {
     if (this.ended) return;
     this.ended = error;
     this.stopListening();
     this.events.lost(error);
-    for (const [id, { fetch }] of this.open)
-      if (fetch.method === 'POST' && !fetch.isSent) this.fail(id, this.unsent());
+    for (const [id, { fetch }] of this.open) {
+      if (fetch.isAccepted) this.fail(id, this.cutOff());
+      else if (fetch.method === 'POST' && !fetch.isSent) this.fail(id, this.unsent());
+    }
   }
 
   /** Fails what is open, unless the channel was lost before. */
@@ -190,14 +192,14 @@ export abstract class HttpChannel implements Channel {
       `The connection to ${this.setup.config.name} was closed.`,
     );
     this.stopListening();
-    const sent = frameworkError(
-      Code.ClientNetwork,
-      `${this.ended.message} The call may have been delivered.`,
-    );
     this.setup.scope.runInAsyncScope(() => {
       for (const [id, { fetch }] of this.open)
-        this.fail(id, fetch.isSent || fetch.method === 'GET' ? sent : this.unsent());
+        this.fail(id, fetch.isSent || fetch.method === 'GET' ? this.cutOff() : this.unsent());
     });
+  }
+
+  protected cutOff(): RpcError {
+    return frameworkError(Code.ClientNetwork, `${this.ended!.message} The call may have been delivered.`);
   }
 
   protected unsent(): NotDelivered {

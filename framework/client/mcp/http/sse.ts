@@ -2,7 +2,7 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { Code, frameworkError, RpcError } from '../../../errors/rpc-error.ts';
 import type { ClientCall } from '../../client-call.ts';
-import { connectionLost, unreadableReply } from '../../link.ts';
+import { unreadableReply } from '../../link.ts';
 import { NotDelivered, type ChannelEvents, type Outbound } from '../channel.ts';
 import { discard, Fetch, HttpChannel, type HttpSetup } from './http-channel.ts';
 import {
@@ -56,9 +56,10 @@ export class SseChannel extends HttpChannel {
     if (this.ended) throw this.unsent();
     const reply = await this.fetch(fetch);
     if (reply.status < 300) {
-      // `#broke` has left it to this reply.
-      if (this.ended) throw connectionLost(reply.node, this.ended);
-      return discard(reply);
+      fetch.isAccepted = true;
+      discard(reply);
+      if (this.ended) throw this.cutOff();
+      return;
     }
     const { error, response, isSessionGone } = await readRefusal(reply, id);
     if (isSessionGone) {
@@ -125,10 +126,5 @@ export class SseChannel extends HttpChannel {
         ? thrown
         : frameworkError(Code.ClientNetwork, `The stream of ${name} failed.`, { cause: thrown });
     this.lose(error);
-    const { node } = this;
-    // A request whose POST has had no reply yet may still be refused, which would show that it did not run.
-    for (const [id, { fetch }] of this.open)
-      if (node && fetch.isSent && fetch.reply && fetch.reply.status < 300)
-        this.fail(id, connectionLost(node, error));
   }
 }

@@ -32,11 +32,13 @@ const ECHOABLE = /^[ -~]{1,4096}$/;
 interface Cursor {
   lastId: string | undefined;
   retry: number | undefined;
+  /** Whether it had an event with an id and no data, by which an upstream offers to resume it. */
+  isPrimed: boolean;
   /** Attempts in a row that brought nothing. */
   failures: number;
 }
 
-const newCursor = (): Cursor => ({ lastId: undefined, retry: undefined, failures: 0 });
+const newCursor = (): Cursor => ({ lastId: undefined, retry: undefined, isPrimed: false, failures: 0 });
 
 export class StreamableChannel extends HttpChannel {
   readonly transport = 'streamable';
@@ -86,7 +88,7 @@ export class StreamableChannel extends HttpChannel {
     }
     if (id === undefined) return discard(reply);
     if (method === 'initialize') this.#adopt(reply);
-    if (!isEventStream(reply)) return this.#readJson(reply, id);
+    if (!isEventStream(reply)) return this.#readJson(reply, id, fetch);
     const cursor = newCursor();
     await this.#readStream(reply, id, cursor);
     if (!this.open.has(id)) return;
@@ -112,7 +114,7 @@ export class StreamableChannel extends HttpChannel {
     return error;
   }
 
-  async #readJson(reply: Reply, id: number): Promise<void> {
+  async #readJson(reply: Reply, id: number, fetch: Fetch): Promise<void> {
     const text = await readText(reply);
     for (const message of messagesIn(text, reply)) {
       if (message.type === 'invalid') continue;
@@ -121,11 +123,12 @@ export class StreamableChannel extends HttpChannel {
       this.receive(isNameless ? { ...message, id } : message, id);
     }
     // Some servers accept a request, and respond on the GET stream.
-    const isPromised = reply.status === 202 && this.#listening?.abandoned === false;
-    if (this.open.has(id) && !isPromised) throw notMcp(reply, text, 'the JSON-RPC response to the request');
+    fetch.isAccepted = reply.status === 202 && this.#listening?.abandoned === false;
+    if (this.open.has(id) && !fetch.isAccepted)
+      throw notMcp(reply, text, 'the JSON-RPC response to the request');
   }
 
-  /** `id` is undefined for the GET stream. */
+  /** `id` is that of the request whose own stream it is, if it is one. */
   async #readStream(reply: Reply, id: number | undefined, cursor: Cursor): Promise<void> {
     const began = performance.now();
     const { node } = reply;
@@ -135,6 +138,7 @@ export class StreamableChannel extends HttpChannel {
           cursor.lastId = ECHOABLE.test(eventId) ? eventId : undefined;
           // Each new stream may open with an id and no data.
           if (data) cursor.failures = 0;
+          else cursor.isPrimed = true;
         }
         cursor.retry = retry ?? cursor.retry;
         if (!data || (event && event !== 'message')) return;
@@ -167,6 +171,8 @@ export class StreamableChannel extends HttpChannel {
   /** Reads on until the request has ended, or its stream cannot be had. The request itself is never sent again. */
   async #resume(id: number, node: Node, cursor: Cursor): Promise<void> {
     const request = this.open.get(id)!;
+    // An upstream that only numbers its events may ignore Last-Event-ID, and send what is for any request.
+    const own = cursor.isPrimed ? id : undefined;
     let refused = 0;
     // An upstream that names a `retry` may be polled for as long as the request takes.
     while ((cursor.retry === undefined ? cursor.failures : refused) < MAX_RESUMPTIONS) {
@@ -175,7 +181,7 @@ export class StreamableChannel extends HttpChannel {
       const reply = await this.fetch(fetch, node).catch(() => undefined);
       if (reply?.status === 200 && isEventStream(reply)) {
         refused = 0;
-        await this.#readStream(reply, id, cursor);
+        await this.#readStream(reply, own, cursor);
       } else if (reply) {
         refused++;
         const { namesSession } = await readRefusal(reply, undefined);

@@ -1,0 +1,79 @@
+import { expect, test } from '@jest/globals';
+import { Backend, Context, Prompt, Service, Tool } from 'mcp-berth';
+import { freePort } from '../support/berth.ts';
+import { connect } from '../support/clients.ts';
+import { start } from '../support/server.ts';
+import { until } from '../support/until.ts';
+import { gateway, raw, said, tool } from './support.ts';
+
+const LOOP = 'leads back to this server in a loop';
+
+class Next extends Backend('next') {}
+
+let calls = 0;
+
+@Service()
+class Own {
+  constructor(private readonly next: Next) {}
+
+  @Tool()
+  again(_: object, ctx: Context) {
+    calls++;
+    return this.next.call(ctx, 'again');
+  }
+  @Prompt()
+  greet() {
+    return 'Hello';
+  }
+}
+
+/** A gateway that exposes nothing until `expose` is called, when whatever it leads to is up. */
+async function leadingTo(target: number, port: number, prefix: string, upstream?: object) {
+  const client = {
+    service: [{ name: 'next', protocol: 'mcp', target: `http://127.0.0.1:${target}/mcp`, mcp: upstream }],
+  };
+  const running = await start({ onDisk: true, classes: [Own], client, service: { port } });
+  const mcp = { expose: [{ backend: 'next', prefix, include: ['*'] }] };
+  return { ...running, expose: () => running.reload({ service: { port, mcp } }) };
+}
+
+const namesOf = (entries) => entries.map(({ name }) => name).sort();
+
+test.each([undefined, '2025-03-26'])('a gateway that lists itself in %s does so once', async (revision) => {
+  const port = await freePort();
+  const self = await leadingTo(port, port, 'self_', { revision });
+  await self.expose();
+  await until(() => self.logText().includes(LOOP));
+  const client = await connect('2025', self.mcp);
+  const { tools } = await client.listTools();
+  expect(namesOf(tools)).toEqual(['again', 'self_again']);
+  expect(JSON.stringify(tools)).not.toContain('mcp-berth/');
+  expect(namesOf((await client.listPrompts()).prompts)).toEqual(['greet', 'self_greet']);
+});
+
+test('two gateways that list each other stop after one round', async () => {
+  const ports = [await freePort(), await freePort()];
+  const [a, b] = [await leadingTo(ports[1], ports[0], 'b_'), await leadingTo(ports[0], ports[1], 'a_')];
+  await Promise.all([a.expose(), b.expose()]);
+  await until(() => a.logText().includes(LOOP) && b.logText().includes(LOOP));
+  const client = await connect('2026', a.mcp);
+  expect(namesOf((await client.listTools()).tools)).toEqual(['again', 'b_a_again', 'b_again']);
+});
+
+test('names stop growing behind a gateway that drops their marks', async () => {
+  const tools = ['x', 'b_a_x', 'b_a_b_a_x', 'b_a_b_a_b_a_x'].map((name) => tool(name));
+  const gw = await gateway(await raw({}, { over: 'http', tools }), {
+    entry: { include: ['*'], prefix: 'a_' },
+  });
+  expect(namesOf((await (await gw.join()).listTools()).tools)).toEqual(['a_b_a_b_a_x', 'a_b_a_x', 'a_x']);
+  await until(() => gw.logText().includes(LOOP));
+});
+
+test('a call that goes round fails after eight gateways', async () => {
+  const port = await freePort();
+  const self = await leadingTo(port, port, 'self_');
+  calls = 0;
+  const result = await (await connect('2025', self.mcp)).callTool({ name: 'again' });
+  expect([result.isError, calls]).toEqual([true, 9]);
+  expect(said(result)).toContain('calling each other in a loop');
+});
