@@ -6,6 +6,7 @@ import { wasNumber } from '../../../schema/numbers.ts';
 import type { Params } from '../../../transport/mcp/messages.ts';
 import { META, type Revision } from '../../../transport/mcp/revisions.ts';
 import type { UpstreamRequest } from '../connection.ts';
+import { passages } from '../rounds.ts';
 
 type Relay = UpstreamConfig['relay'];
 
@@ -44,9 +45,13 @@ export function paramsOf(
 ): Params {
   const { params, call, party } = request;
   let meta: Params | undefined;
-  if (call)
+  // The `_meta` of a class's own caller is not meant for the upstream.
+  if (call?.parent && passages.has(call.parent))
     meta = passedOn(call.meta, meta, call.served?.incoming.generation.config.auth?.header?.toLowerCase());
   if (isObject(params['_meta'])) meta = passedOn(params['_meta'], meta);
+  // The trace context, and what a class or a client filter has added.
+  for (const key in call?.metadata)
+    if (typeof call.metadata[key] === 'string') (meta ??= {})[key] = call.metadata[key];
   if (party?.wantsProgress) (meta ??= {})['progressToken'] = progressToken;
   if (revision.stateless) {
     meta ??= {};
