@@ -87,7 +87,7 @@ export async function fetchList(
   }
 }
 
-function entryOf(value: unknown, key: string): Entry | undefined {
+export function entryOf(value: unknown, key: string): Entry | undefined {
   if (!isObject(value) || typeof value['name'] !== 'string') return undefined;
   if (typeof value[key] !== 'string' || value[key] === '') return undefined;
   try {

@@ -7,7 +7,7 @@ import type { Logger } from '../../log/logger.ts';
 import { start } from '../../runtime/text.ts';
 import { MAX_DELAY } from '../../runtime/timers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
-import { canonical, digestOf, fetchList, LISTS, MAX_BYTES, MAX_ENTRIES } from './fetch-list.ts';
+import { canonical, digestOf, entryOf, fetchList, LISTS, MAX_BYTES, MAX_ENTRIES } from './fetch-list.ts';
 import type { Entry, Fetched, ListName, ListRequest } from './fetch-list.ts';
 import type { UpstreamLists } from './upstream.ts';
 
@@ -15,9 +15,9 @@ export type { ListName, ListRequest };
 
 const NAMES = Object.keys(LISTS) as ListName[];
 const DEBOUNCE = 50;
-/** A notification that comes sooner than this after a fetch may be part of a flood, or caused by the fetch. */
+/** A notification that comes sooner than this after another, or after a fetch, may be part of a flood, or caused by the fetch. */
 const QUIET = 1000;
-const MAX_PAUSE = 30_000;
+const MAX_PAUSE = 10_000;
 const FIRST_RETRY = 1000;
 const MIN_TTL = 5000;
 /** Many servers declare `listChanged` and have no stream to say it on, so they too are polled, this much less often. */
@@ -44,7 +44,8 @@ class List {
   /** When it is to be fetched, on the clock of `performance.now()`. */
   due = 0;
   isFetching = false;
-  fetchedAt = -Infinity;
+  /** When it was last fetched, or said to have changed. */
+  stirredAt = -Infinity;
   failures = 0;
   /** Grows with each fetch that is asked for on the heels of the last. */
   streak = 0;
@@ -66,6 +67,17 @@ export class Lists {
   #isClosed = false;
 
   constructor(private readonly setup: ListsSetup) {}
+
+  /** Begins with the lists from before a reload, so that they stay if a fetch fails, and what differs is logged. */
+  inherit(lists: UpstreamLists): void {
+    this.current = lists;
+    this.#capabilities = lists.capabilities;
+    for (const list of this.#lists) {
+      const { key } = LISTS[list.name];
+      list.values = lists[list.name];
+      list.entries = new Map(list.values.map((value) => [value[key] as string, entryOf(value, key)!]));
+    }
+  }
 
   /** The lists are kept up to date while anybody follows them. */
   follow(changed: () => void): () => void {
@@ -99,8 +111,9 @@ export class Lists {
   stale(name?: ListName): void {
     const now = performance.now();
     for (const list of this.#lists) {
-      if ((name && name !== list.name) || list.due <= now + DEBOUNCE) continue;
-      const isCalm = !list.isFetching && now - list.fetchedAt > QUIET;
+      if (name && name !== list.name) continue;
+      const isCalm = !list.isFetching && now - list.stirredAt > QUIET;
+      list.stirredAt = now;
       const pause = isCalm ? DEBOUNCE : Math.min(DEBOUNCE * 2 ** Math.max(0, list.streak - 2), MAX_PAUSE);
       if (list.due <= now + pause) continue;
       list.streak = isCalm ? 0 : list.streak + 1;
@@ -134,7 +147,7 @@ export class Lists {
     if (this.#isClosed) return;
     if (fetched) {
       this.#capabilities = capabilities;
-      list.fetchedAt = performance.now();
+      list.stirredAt = performance.now();
       this.#take(list, fetched);
     }
     list.failures = fetched && !fetched.failure ? 0 : list.failures + 1;
@@ -230,13 +243,20 @@ function faultOf({ failure, cut, leftOut }: Fetched): string | undefined {
   return leftOut > 0 ? `entries that are malformed or listed twice: ${leftOut}` : undefined;
 }
 
-/** Known entries keep their places, and their objects if they are unchanged. Only a whole list removes any. */
+/**
+ * Only a whole list removes entries. Known ones keep their order among themselves, and their objects if they are
+ * unchanged. New ones stand where the upstream put them, as they do on a replica that starts later.
+ */
 function merge(before: ReadonlyMap<string, Entry>, { entries, cut, failure }: Fetched): Map<string, Entry> {
   const merged = new Map<string, Entry>();
   let bytes = 0;
-  for (const key of new Set([...before.keys(), ...entries.keys()])) {
+  const staying = [...before.keys()].filter((key) => entries.has(key)).values();
+  const keys =
+    cut || failure
+      ? new Set([...before.keys(), ...entries.keys()])
+      : [...entries.keys()].map((key) => (before.has(key) ? staying.next().value! : key));
+  for (const key of keys) {
     const [known, fresh] = [before.get(key), entries.get(key)];
-    if (!fresh && !cut && !failure) continue;
     const entry = !fresh || fresh.digest === known?.digest ? known! : fresh;
     // Parts of a list that differ each time would otherwise add up.
     if (merged.size === MAX_ENTRIES || (bytes += entry.size) > MAX_BYTES) break;

@@ -5,8 +5,8 @@ import type { Logger } from '../../../log/logger.ts';
 import type { Program } from './program.ts';
 import { guard } from './watchdog.ts';
 
-/** After the end of its input, and again after TERM. */
-const GRACE = 2000;
+const AFTER_INPUT = 1000;
+const AFTER_TERM = 2000;
 /** What KILL leaves is a zombie that nobody reaps, or is stuck in the kernel. */
 const AFTER_KILL = 500;
 const POLL = 20;
@@ -48,11 +48,14 @@ export class ProcessGroup {
     const isEmpty = (): boolean => !this.#signal(0);
     // It may never read what is still to be written.
     stdin?.destroy();
-    await until(() => this.#isEmpty || this.#hasExited, GRACE);
-    if (this.#signal('SIGTERM') && !(await until(isEmpty, GRACE))) {
+    await until(() => this.#isEmpty || this.#hasExited, AFTER_INPUT);
+    if (this.#signal('SIGTERM') && !(await until(isEmpty, AFTER_TERM))) {
       this.logger.debug('the process group outlasted SIGTERM, and is killed');
       this.#signal('SIGKILL');
-      await until(isEmpty, AFTER_KILL);
+      if (!(await until(isEmpty, AFTER_KILL)) && process.pid === 1)
+        this.logger.warn('as process 1, the server cannot reap what a child leaves behind', {
+          fix: 'Run it under an init, as with docker run --init.',
+        });
     }
     this.#isEmpty = true;
     this.#release?.();
