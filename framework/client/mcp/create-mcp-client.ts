@@ -104,8 +104,8 @@ export async function createMcpClient(
   const setup = { name, config: config.mcp, logger, isChild: !!command, open };
   const { outsideAnyCall } = parts;
   const connections = new Connections(config, setup, { metrics, open: opened, outsideAnyCall });
-  const inherited = connections.isPersonal ? undefined : previous?.lists;
-  return new McpClient(config, parts, { connections, clients: 0, inherited });
+  if (previous?.lists && !connections.isPersonal) connections.lists.inherit(previous.lists);
+  return new McpClient(config, parts, { connections, clients: 0 });
 }
 
 function warnOfAnonymous(config: BackendConfig, services: readonly ServiceConfig[], report: Report): void {

@@ -43,8 +43,6 @@ interface Shared {
   readonly connections: Connections;
   /** How many have not been retired. */
   clients: number;
-  /** The lists from before a reload, until it has its own. */
-  inherited: UpstreamLists | undefined;
 }
 
 /** A result with `isError`, which filters see as a failure. */
@@ -84,9 +82,7 @@ export class McpClient extends Client implements Upstream {
   }
 
   get lists(): UpstreamLists | undefined {
-    const { current } = this.#connections.lists;
-    if (current) this.#shared.inherited = undefined;
-    return current ?? this.#shared.inherited;
+    return this.#connections.lists.current;
   }
 
   get state(): UpstreamState {
