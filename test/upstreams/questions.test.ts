@@ -52,7 +52,7 @@ async function asking(
         });
       return run(ask, at, params);
     },
-    response: ({ id, result, error }) => void waiting.get(id)({ result, error }),
+    response: ({ id, result, error }) => waiting.get(id)({ result, error }),
   };
   const up = await raw(script, { over: 'http', capabilities: { tools: {}, logging: {} } });
   return { ...up, runs: () => runs };
@@ -208,11 +208,12 @@ describe('a 2025 upstream and a 2025 client', () => {
   });
 
   test('a client of 2025-06-18 gets a form in its own terms', async () => {
+    const code = { type: 'string', pattern: '^x', default: 'x' };
     const size = { type: 'string', oneOf: [{ const: 's', title: 'Small' }] };
     const form = {
       mode: 'form',
       message: 'Size?',
-      requestedSchema: { type: 'object', properties: { size } },
+      requestedSchema: { type: 'object', properties: { size, code } },
     };
     const gw = await gateway(await asking(async (ask) => text(await ask(form))));
     const client = await peer(gw.mcp, '2025-06-18', { elicitation: {} });
@@ -222,7 +223,7 @@ describe('a 2025 upstream and a 2025 client', () => {
       message: 'Size?',
       requestedSchema: {
         type: 'object',
-        properties: { size: { type: 'string', enum: ['s'], enumNames: ['Small'] } },
+        properties: { size: { type: 'string', enum: ['s'], enumNames: ['Small'] }, code },
       },
     });
     await client.answer(question, { action: 'cancel' });

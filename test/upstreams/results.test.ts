@@ -182,7 +182,7 @@ test('an error about our connection, or an upstream that is down, is a tool erro
       `up failed this server's request with error ${code}: No.`,
     ]);
   }
-  await up.stop();
+  up.stop();
   const reply = await get(MODERN, {});
   expect([reply.status, reply.result.isError]).toEqual([200, true]);
   expect(reply.said).toMatch(/\bup\b/);

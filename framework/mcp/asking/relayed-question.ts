@@ -6,6 +6,7 @@ import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError, messageOf, type RpcError } from '../../errors/rpc-error.ts';
 import { methodNotFound } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
+import type { Revision } from '../../transport/mcp/revisions.ts';
 import type { Operation } from '../operation.ts';
 import { elicitationSchema } from '../schemas/elicitation-schema.ts';
 import { needForms, needRoots, needUrls, samplingFor, type Question } from './questions.ts';
@@ -56,11 +57,21 @@ function elicitation(params: Params, operation: Operation): object {
   if (!isObject(requestedSchema)) throw malformed('requestedSchema must be an object');
   needForms(operation);
   if (revision.richForms) return params;
+  return { ...params, mode: undefined, requestedSchema: plainForm(requestedSchema, revision) };
+}
+
+/** Rewrites the fields that only later revisions can show. */
+function plainForm(schema: Params, revision: Revision): Params {
+  const fields = isObject(schema['properties']) ? schema['properties'] : {};
+  const rich = Object.entries(fields).filter(
+    ([, field]) => isObject(field) && (field['type'] === 'array' || field['oneOf'] !== undefined),
+  );
+  if (rich.length === 0) return schema;
   try {
-    return { ...params, mode: undefined, requestedSchema: elicitationSchema(requestedSchema, revision) };
+    const plain = elicitationSchema({ type: 'object', properties: Object.fromEntries(rich) }, revision);
+    return { ...schema, properties: { ...fields, ...(plain['properties'] as Params) } };
   } catch (error) {
-    const problem = `A client of revision ${revision.name} cannot show this form: ${messageOf(error)}`;
-    throw frameworkError(Code.Validation, problem);
+    throw frameworkError(Code.Validation, `The client cannot show this form: ${messageOf(error)}`);
   }
 }
 
