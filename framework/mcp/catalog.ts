@@ -183,6 +183,7 @@ export class Catalog {
     call: Pick<RunningCall, 'caller' | 'incoming' | 'signal'>,
   ): Promise<{ tools: ServedMethod<'tool'>[]; complete: boolean }> {
     const { tools = [], complete = true } = (await this.toolSources?.list(call)) ?? {};
+    for (const tool of this.upstreams ? tools : []) this.upstreams!.qualifyViews(tool);
     return {
       tools: tools.filter((tool) => tool.existsFor(call.caller) && tool.allows(call.caller)),
       complete,
@@ -206,10 +207,7 @@ export class Catalog {
   async #addUpstreams(relayed: ServedMethod<'resource'>[], previous: UriRouter | undefined): Promise<void> {
     const { UriRouter } = await import('./upstream-uris/uri-router.ts');
     const own = { uris: this.#resources.keys(), serves: (uri: string) => this.#matchOwn(uri) !== undefined };
-    // Until the service serves, the order of the file decides a clash, and not which upstream answered sooner.
-    const hasServed = previous !== undefined && (previous.hasServed || this.service.url !== undefined);
-    this.upstreams = new UriRouter(this.generation, relayed, own, hasServed ? previous : undefined);
-    this.upstreams.hasServed = hasServed;
+    this.upstreams = await UriRouter.of(this.service, this.generation, relayed, own, previous);
     for (const resource of this.upstreams.listed.keys()) {
       const isTemplate = (relayedOf(resource.definition)!.listed as { uri?: string }).uri === undefined;
       this.#members[isTemplate ? 'resourceTemplates' : 'resources'].push(resource);

@@ -1,8 +1,11 @@
 import { AsyncResource } from 'node:async_hooks';
+import { messageOf } from '../errors/rpc-error.ts';
+import { throttled } from '../log/throttle.ts';
 import { relayedOf } from '../method/relayed.ts';
 import { UNNUMBERED, type Change } from '../method/changes.ts';
 import { shareOfHeap } from '../runtime/heap.ts';
 import { endOfTurn } from '../runtime/timers.ts';
+import { noRoomToSubscribe } from '../transport/mcp/errors.ts';
 import type { Endpoint } from './endpoint.ts';
 import { subjectOf } from './notices.ts';
 import type { Reader } from './updates/reader.ts';
@@ -53,6 +56,7 @@ export class FanOut {
   readonly #reads = new Set<Promise<unknown>>();
   readonly #waiting = new Map<string | number, Change>();
   #room = shareOfHeap(1 / 8);
+  readonly #warn: ReturnType<typeof throttled>;
   #running = false;
   #sentThisTurn = 0;
   /** Undefined until a generation has upstreams' resources. */
@@ -60,6 +64,7 @@ export class FanOut {
 
   constructor(endpoint: Endpoint) {
     const { service } = endpoint;
+    this.#warn = throttled(service.logger, 'warn', 'a subscription could not be moved to its new upstream');
     let isServing = false;
     service.changes.listen((change) => {
       if (isServing && 'list' in change) this.#topics?.reroute();
@@ -90,9 +95,10 @@ export class FanOut {
     const rewatch = (): void => {
       for (const uri of uris) {
         try {
-          watch(uri);
-        } catch {
+          if (!watch(uri)) throw noRoomToSubscribe();
+        } catch (error) {
           watcher?.unwatch(uri);
+          this.#warn({ error: messageOf(error) });
         }
       }
       watcher?.renew();

@@ -68,7 +68,10 @@ export function list(name: ListName): Handler {
         return client && hopOf(generation.config.name, client.config);
       };
       // A forwarded header tells callers apart where nothing authenticates them.
-      const isPersonal = name === 'tools' && catalog.toolSources?.hasPersonal(generation);
+      const isPersonal =
+        name === 'tools'
+          ? catalog.toolSources?.hasPersonal(generation)
+          : name !== 'prompts' && catalog.upstreams?.hasPersonal;
       const hints = isPersonal && cache ? { ttl: cache.ttl } : cache;
       const page = (all: readonly object[], complete = true): object => {
         const entries = call.client?.name === GATEWAY ? withVia(all, hopTo) : all;
@@ -79,6 +82,13 @@ export function list(name: ListName): Handler {
           ...(!complete && { _meta: { 'mcp-berth/incomplete': true } }),
         });
       };
+      if (isPersonal && name !== 'tools') {
+        return catalog
+          .upstreams!.personalEntries(call, name === 'resources' ? 'resource' : 'template', revision)
+          .then(({ entries, complete }) =>
+            page([...catalog.list(name, revision, caller), ...entries], complete),
+          );
+      }
       const { search, toolSources } = catalog;
       if (name !== 'tools' || !(search ?? toolSources)) return page(catalog.list(name, revision, caller));
       return catalog.ownTools(call).then(({ tools: own, complete }) => {

@@ -150,6 +150,8 @@ export class UpstreamTopics {
       this.#hold(topic);
     });
     former?.end();
+    // Another server may have other contents.
+    if (former && upstream) this.#hold(topic);
     if (key === '') void upstream?.open(undefined);
   }
 

@@ -46,6 +46,9 @@ export class SelectedUris implements Selected {
   /** Those of all that it lists, selected or not. */
   readonly origins = new Set<string>();
 
+  /** How many resources and templates it knows. */
+  readonly size: number;
+
   readonly #exact = new Map<string, Owner>();
   readonly #loose = new Map<string, Owner[]>();
   readonly #templates: Template[] = [];
@@ -54,8 +57,13 @@ export class SelectedUris implements Selected {
   readonly #excluded = new Map<ExposeEntry, string[]>();
   /** Whether one entry takes all that the upstream has or may have. */
   readonly #isWhole: boolean;
+  /** Whether it stands for all callers, of whom each has other lists. */
+  readonly #isPersonal: boolean;
 
-  constructor(offered: readonly Offered[], lists: UpstreamLists | undefined) {
+  constructor(
+    readonly offered: readonly Offered[],
+    lists: UpstreamLists | undefined,
+  ) {
     const fixed = new Map<string, Owner>(lists?.resources.map(({ uri }) => [uri, UNSELECTED]));
     const templates = new Map<string, Owner>();
     for (const { uriTemplate } of lists?.resourceTemplates ?? [])
@@ -65,6 +73,7 @@ export class SelectedUris implements Selected {
       const { entry } = each.exposure;
       if (!this.#excluded.has(entry)) this.#excluded.set(entry, entry.exclude?.map(loose) ?? []);
     }
+    this.#isPersonal = lists === undefined && offered[0]!.exposure.upstream.isPersonal;
     this.#rest = offered.filter(({ form }) => form === 'rest');
     for (const [uri, owner] of fixed) this.#addFixed(uri, owner);
     // Of two that are as narrow as each other, the earlier is taken.
@@ -73,6 +82,7 @@ export class SelectedUris implements Selected {
     for (const uri of [...fixed.keys(), ...templates.keys()])
       for (const origin of originsOf(uri)) this.origins.add(origin);
 
+    this.size = fixed.size + templates.size;
     const [entry, other] = this.#excluded.keys();
     this.#isWhole =
       other === undefined &&
@@ -82,6 +92,7 @@ export class SelectedUris implements Selected {
   }
 
   find(uri: string): Offered | undefined {
+    if (this.#isPersonal) return this.#guess(uri);
     const listed = this.#exact.get(uri);
     if (listed !== undefined) return listed ?? undefined;
     const best = UriTemplate.best(this.#templates, uri)?.candidate;
@@ -97,6 +108,13 @@ export class SelectedUris implements Selected {
       if (other !== undefined && other?.exposure.entry !== entry) return undefined;
     }
     return owner;
+  }
+
+  /** The entry that is likeliest to select it. The read asks the caller's own lists. */
+  #guess(uri: string): Offered | undefined {
+    const open = this.#rest.filter(({ exposure }) => !exposure.excludes(uri));
+    const taking = open.filter(({ exposure }) => exposure.includes(uri));
+    return underOnePolicy(taking.length > 0 ? taking : open);
   }
 
   withholds(uri: string, entry: ExposeEntry): boolean {

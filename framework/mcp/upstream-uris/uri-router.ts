@@ -1,19 +1,36 @@
 // Which upstream of a service a URI is read from. URIs are kept, unless they would lead elsewhere: those are qualified
 // with their upstream's name. It goes by the file and the upstreams' lists alone, so every replica can route any URI.
+import type { RunningCall } from '../../call/call.ts';
 import type { Context } from '../../call/context.ts';
 import type { Upstream } from '../../client/mcp/upstream.ts';
+import { RpcError } from '../../errors/rpc-error.ts';
 import { relayedOf } from '../../method/relayed.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { firstFew, printable, shortened } from '../../runtime/text.ts';
+import { withTimeout } from '../../runtime/timers.ts';
 import type { Generation } from '../../service/generation.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import type { ExposeEntry } from '../../sources/expose/offers.ts';
 import type { Exposure } from '../../sources/upstream/exposure.ts';
-import { routers, withViews, type Router } from '../../sources/upstream/resources-links.ts';
-import { offeredAs, type Asked, type Offered } from '../../sources/upstream/resources.ts';
+import { routers, viewsOf, withViews, type Router } from '../../sources/upstream/resources-links.ts';
+import {
+  definitionOf,
+  offeredAs,
+  takesResources,
+  type Asked,
+  type Offered,
+} from '../../sources/upstream/resources.ts';
+import type { Revision } from '../../transport/mcp/revisions.ts';
 import { MAX_URI_LENGTH } from '../catalog.ts';
-import { shownOptions } from '../listing.ts';
+import { describe, shownOptions } from '../listing.ts';
 import { UriTemplate } from '../uri-template.ts';
+import { PersonalUris } from './personal-uris.ts';
 import { SelectedUris } from './selected-uris.ts';
+import { digestOf, readLosers, writeLosers } from './shared-clashes.ts';
 import { asClientsSend, originsOf, qualified, tagOf, unqualified } from './spellings.ts';
+
+/** A caller's first list may take a token exchange and a handshake too. */
+const TIME_TO_LIST = 5000;
 
 type Resource = ServedMethod<'resource'>;
 
@@ -22,6 +39,9 @@ interface Member {
   readonly upstream: Upstream;
   readonly tag: string;
   readonly selected: SelectedUris;
+  readonly personal: PersonalUris | undefined;
+  /** Whether this replica has yet to get its lists. */
+  readonly isAway: boolean;
 }
 
 export interface UpstreamMatch {
@@ -40,7 +60,7 @@ const idOf = ({ exposure, form, uri }: Offered): string =>
   `${exposure.upstream.name}\n${form === 'template'}\n${uri}`;
 
 /** A URI that a template stands for, and that a narrower one is unlikely to. */
-const sampleOf = ({ form, uri }: Offered): string =>
+const sampleOf = ({ form, uri }: Pick<Offered, 'form' | 'uri'>): string =>
   form === 'template'
     ? uri.replace(/\{(?:([#./])|([?&;]))?[^}]*}/g, (_, lead = '', named) => (named ? '' : `${lead}~`))
     : uri;
@@ -59,15 +79,18 @@ export class UriRouter implements Router {
   readonly #ownOrigins: ReadonlySet<string>;
   /** What is served under its own URI, by `idOf`. */
   readonly #kept = new Set<string>();
+  /** The digests of the rest. */
+  readonly #losers = new Set<string>();
   readonly #fixed = new Map<string, Member>();
   readonly #templates: { template: UriTemplate; member: Member }[] = [];
   readonly #signatures = new Map<string, Member>();
 
-  constructor(
+  private constructor(
     generation: Generation,
     resources: readonly Resource[],
     private readonly own: Own,
     previous: UriRouter | undefined,
+    losers: ReadonlySet<string>,
   ) {
     this.#ownOrigins = new Set([...own.uris].flatMap(originsOf));
     for (const resource of resources) this.#methods.set(offeredAs(resource.definition)!, resource);
@@ -75,7 +98,10 @@ export class UriRouter implements Router {
     for (const upstream of new Set(all.map(({ exposure }) => exposure.upstream))) {
       const offered = all.filter(({ exposure }) => exposure.upstream === upstream);
       const selected = new SelectedUris(offered, offered[0]!.exposure.lists);
-      const member = { upstream, tag: tagOf(upstream.name), selected };
+      const exposures = offered.map(({ exposure }) => exposure);
+      const personal = upstream.isPersonal ? new PersonalUris(upstream, exposures) : undefined;
+      const isAway = !personal && exposures[0]!.lists === undefined;
+      const member = { upstream, tag: tagOf(upstream.name), selected, personal, isAway };
       this.#members.set(member.tag, member);
       this.#byName.set(upstream.name, member);
     }
@@ -83,31 +109,102 @@ export class UriRouter implements Router {
     const usable = all.filter(
       (each) => each.form !== 'rest' && !this.#memberOf(each).selected.faults.has(each),
     );
-    const served = previous ? previous.#kept : new Set();
-    for (const each of usable) if (served.has(idOf(each))) this.#keep(each);
-    // What is new takes nothing from a template that serves. Among the new, the narrower has its URIs.
-    const serving = [...this.#templates];
-    for (const each of usable) {
-      const taker = served.has(idOf(each))
-        ? undefined
-        : UriTemplate.best(serving, sampleOf(each))?.candidate.member;
-      if (!served.has(idOf(each)) && (!taker || taker === this.#memberOf(each))) this.#keep(each);
-    }
+    this.#settle(usable, previous ? previous.#kept : new Set(), losers);
     for (const each of usable) {
       const uri = this.#kept.has(idOf(each)) ? each.uri : qualified(this.#memberOf(each).tag, each.uri);
+      if (uri !== each.uri) this.#losers.add(digestOf(idOf(each)));
       if (each.form !== 'view') this.listed.set(this.#methods.get(each)!, uri);
       this.#declared.set(uri, this.#methods.get(each)!);
     }
 
-    for (const tool of generation.methods.ofKind('tool')) {
-      const backend = relayedOf(tool.definition)?.backend;
-      const upstream = backend && generation.backends.get(backend)?.upstream?.name;
-      const shown = shownOptions(tool);
-      if (upstream && shown.meta)
-        shown.meta = withViews(shown.meta, (uri) => this.uriFor(upstream, uri, true)) as object;
-    }
+    for (const tool of generation.methods.ofKind('tool')) this.qualifyViews(tool);
     this.#report(generation, all);
     routers.set(generation, this);
+  }
+
+  static async of(
+    service: HostedService,
+    generation: Generation,
+    resources: readonly Resource[],
+    own: Own,
+    previous: UriRouter | undefined,
+  ): Promise<UriRouter> {
+    const exposures = resources.map(({ definition }) => offeredAs(definition)!.exposure);
+    const mayClash = exposures.some(({ upstream }) => upstream !== exposures[0]!.upstream);
+    const shares = mayClash && service.app.hasSharedStore && exposures.some(({ lists }) => lists);
+    const stored = shares ? await readLosers(service) : new Set<string>();
+    // Until the service serves, the order of the file decides a clash, and not which upstream answered sooner.
+    const serving = previous?.hasServed || service.url !== undefined ? previous : undefined;
+    const known = new Set([...stored, ...(serving ? serving.#losers : [])]);
+    const router = new UriRouter(generation, resources, own, serving, known);
+    router.hasServed = serving !== undefined;
+    const losers = router.#losers;
+    const differs = losers.size !== stored.size || [...losers].some((each) => !stored.has(each));
+    if (shares && differs && !router.#lacksLists) writeLosers(service, losers).catch(() => undefined);
+    return router;
+  }
+
+  get #lacksLists(): boolean {
+    return [...this.#members.values()].some(({ isAway }) => isAway);
+  }
+
+  /** Whether some lists differ by caller. */
+  get hasPersonal(): boolean {
+    return [...this.#members.values()].some(({ personal }) => personal);
+  }
+
+  isPersonal(resource: Resource): boolean {
+    return offeredAs(resource.definition)?.exposure.upstream.isPersonal === true;
+  }
+
+  /** Has an upstream's tool name its App view by the URI that leads there. */
+  qualifyViews(tool: ServedMethod<'tool'>): void {
+    const upstream = relayedOf(tool.definition)?.backend;
+    if (upstream === undefined) return;
+    const { meta } = tool.definition;
+    const shown = shownOptions(tool);
+    if (shown.meta && viewsOf(meta).length > 0)
+      shown.meta = withViews(meta, (uri) => this.uriFor(upstream, uri, true)) as object;
+  }
+
+  /** What the upstreams that go by the caller's credentials list for it, and whether each of them answered. */
+  async personalEntries(
+    call: RunningCall,
+    form: 'resource' | 'template',
+    revision: Revision,
+  ): Promise<{ entries: object[]; complete: boolean }> {
+    const open = new Map<ExposeEntry, Resource>();
+    for (const [{ form: own, exposure }, rest] of this.#methods) {
+      if (own !== 'rest' || !exposure.upstream.isPersonal || !takesResources(exposure.entry)) continue;
+      if (rest.existsFor(call.caller) && rest.allows(call.caller)) open.set(exposure.entry, rest);
+    }
+    let complete = true;
+    const entriesOf = async (member: Member): Promise<object[]> => {
+      const selected = await withTimeout(TIME_TO_LIST, member.personal!.fetch(call));
+      return selected.offered.flatMap((each): object | [] => {
+        const rest = open.get(each.exposure.entry);
+        if (each.form !== form || !rest || selected.faults.has(each)) return [];
+        const sample = sampleOf(each);
+        const isKept = !this.#isTaken(sample) && this.#ownerOf(sample) === member;
+        const method = Object.create(rest, {
+          definition: { value: definitionOf(each, rest.name) },
+        }) as Resource;
+        const uri = isKept ? each.uri : qualified(member.tag, each.uri);
+        return { ...describe(method, revision), [form === 'template' ? 'uriTemplate' : 'uri']: uri };
+      });
+    };
+    const members = new Set(
+      [...open.values()].map(({ definition }) => this.#memberOf(offeredAs(definition)!)),
+    );
+    const lists = [...members].map((member) =>
+      entriesOf(member).catch((error: unknown) => {
+        // To ask again would not help one whom it has refused.
+        complete &&= error instanceof RpcError && (error.code === 401 || error.code === 403);
+        call.logger.debug('an upstream gave a caller no resources', { backend: member.upstream.name, error });
+        return [];
+      }),
+    );
+    return { entries: (await Promise.all(lists)).flat(), complete };
   }
 
   upstreamNamed(name: string): Upstream | undefined {
@@ -116,7 +213,10 @@ export class UriRouter implements Router {
 
   /** By its URI or template as clients have it. */
   declared(uri: string): Resource | undefined {
-    return this.#declared.get(uri);
+    const known = this.#declared.get(uri);
+    if (known || !this.hasPersonal || typeof uri !== 'string' || uri.length > MAX_URI_LENGTH) return known;
+    const match = this.match(sampleOf({ form: 'template', uri }));
+    return match?.upstream.isPersonal ? match.resource : undefined;
   }
 
   /** Whether the URI names one of these upstreams, and so is nobody else's. */
@@ -142,7 +242,7 @@ export class UriRouter implements Router {
   uriFor(upstream: string, uri: string, isLink: boolean): string {
     const member = this.#byName.get(upstream);
     if (member === undefined || uri.length > MAX_URI_LENGTH) return uri;
-    const isTaken = this.isQualified(uri) || this.own.serves(uri);
+    const isTaken = this.#isTaken(uri);
     const owner = isTaken ? undefined : this.#ownerOf(uri);
     if (owner === member) return uri;
     const offered = member.selected.find(uri);
@@ -152,8 +252,40 @@ export class UriRouter implements Router {
     return leadsAstray || (isLink && offered) ? qualified(member.tag, uri) : uri;
   }
 
-  selectedFor(upstream: Upstream, _ctx: Context): SelectedUris {
-    return this.#byName.get(upstream.name)!.selected;
+  selectedFor(upstream: Upstream, ctx: Context): SelectedUris | Promise<SelectedUris> {
+    const { personal, selected } = this.#byName.get(upstream.name)!;
+    return personal?.selectedFor(ctx) ?? selected;
+  }
+
+  ownUri(written: string): string {
+    return this.isQualified(written) ? unqualified(written)!.uri : written;
+  }
+
+  #isTaken(uri: string): boolean {
+    return this.isQualified(uri) || this.own.serves(uri);
+  }
+
+  /**
+   * What is `served` already comes first, and what has lost before comes last. A later round takes nothing from a
+   * template of an earlier one. Within a round the narrower has its URIs, and of equals the earlier in the file.
+   */
+  #settle(usable: readonly Offered[], served: ReadonlySet<string>, losers: ReadonlySet<string>): void {
+    const rounds: Offered[][] = [[], [], []];
+    for (const each of usable) {
+      const id = idOf(each);
+      rounds[served.has(id) ? 0 : losers.size > 0 && losers.has(digestOf(id)) ? 2 : 1]!.push(each);
+    }
+    // The winner may be one that is away.
+    if (this.#lacksLists) rounds.pop();
+    for (const round of rounds) {
+      const earlier = [...this.#templates];
+      for (const each of round) {
+        const member = this.#memberOf(each);
+        const isRivalled = earlier.some((other) => other.member !== member);
+        const taker = isRivalled && UriTemplate.best(earlier, sampleOf(each))?.candidate.member;
+        if (!taker || taker === member) this.#keep(each);
+      }
+    }
   }
 
   #memberOf({ exposure }: Offered): Member {
@@ -166,7 +298,7 @@ export class UriRouter implements Router {
     const template = member.selected.templates.get(offered);
     const sample = sampleOf(offered);
     const holder = template ? this.#signatures.get(template.signature) : this.#fixed.get(sample);
-    if ((holder && holder !== member) || this.isQualified(sample) || this.own.serves(sample)) return;
+    if ((holder && holder !== member) || this.#isTaken(sample)) return;
     this.#kept.add(idOf(offered));
     if (template === undefined) {
       for (const spelling of asClientsSend(sample))

@@ -9,6 +9,7 @@ import type { Offered } from './resources.ts';
 
 /** What is selected of one upstream's URIs. */
 export interface Selected {
+  readonly offered: readonly Offered[];
   find(uri: string): Offered | undefined;
   /** Whether a read under `entry` must not bring this along. */
   withholds(uri: string, entry: ExposeEntry): boolean;
@@ -18,6 +19,8 @@ export interface Selected {
 export interface Router {
   /** The URI as it is, unless that would be read elsewhere or, for a link, nowhere. */
   uriFor(upstream: string, uri: string, isLink: boolean): string;
+  /** A URI or template without the name of its upstream. */
+  ownUri(written: string): string;
   selectedFor(upstream: Upstream, ctx: Context): Selected | Promise<Selected>;
 }
 

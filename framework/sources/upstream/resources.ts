@@ -6,7 +6,9 @@ import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { MethodDefinition } from '../../method/definition.ts';
 import { RELAYED, relayedOf, type Relayed } from '../../method/relayed.ts';
 import { start } from '../../runtime/text.ts';
+import { unknownName } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
+import type { ExposeEntry } from '../expose/offers.ts';
 import { hasPatterns } from '../expose/select.ts';
 import { readable, shownOf, textOf } from './entries.ts';
 import type { Exposure } from './exposure.ts';
@@ -81,10 +83,15 @@ export function offeredBy(exposures: readonly Exposure[]): Offered[] {
 
 const policies = ({ exposure }: Offered): number => Number(exposure.entry.policy !== undefined);
 
-function mayHaveResources({ lists, entry }: Exposure): boolean {
+function mayHaveResources({ lists, entry, upstream }: Exposure): boolean {
+  // Even one that selects tools alone has their views.
+  if (lists === undefined && upstream.isPersonal) return true;
   if (lists) return lists.capabilities['resources'] !== undefined || lists.resources.length > 0;
-  return entry.kinds?.includes('resources') ?? hasPatterns(entry);
+  return takesResources(entry);
 }
+
+export const takesResources = (entry: ExposeEntry): boolean =>
+  entry.kinds?.includes('resources') ?? hasPatterns(entry);
 
 function selectedBy(exposure: Exposure): Offered[] {
   return [...exposure.resources, ...exposure.templates].flatMap((chosen): Offered | [] => {
@@ -110,9 +117,9 @@ function viewsFor(exposure: Exposure): Offered[] {
   );
 }
 
-function definitionOf(offered: Offered, name: string): MethodDefinition<'resource'> {
+export function definitionOf(offered: Offered, name: string): MethodDefinition<'resource'> {
   const { exposure, form, uri, listed = { name }, description } = offered;
-  const { upstream, backend, key, lists } = exposure;
+  const { backend, key } = exposure;
   const warn = (fault: string): void => exposure.warn(`${form} ${uri}`, fault);
   const { unknown, ...options } = shownOf(listed, MEMBERS, warn);
   const { mimeType, annotations, size } = listed as Resource;
@@ -127,14 +134,7 @@ function definitionOf(offered: Offered, name: string): MethodDefinition<'resourc
       mimeType: textOf(mimeType, 'mimeType', warn),
       size: Number.isSafeInteger(size) ? size : undefined,
     },
-    complete: async ({ ref, argument, context }, ctx) =>
-      lists && lists.capabilities['completions'] === undefined
-        ? {}
-        : ((await relay(upstream, ctx, 'completion/complete', {
-            ref: { type: 'ref/resource', uri: uri || (ref as Params)['uri'] },
-            argument,
-            context,
-          })) as Params),
+    complete: (params, ctx) => complete(offered, params, ctx),
   };
   offers.set(relayed, offered);
   return {
@@ -152,6 +152,28 @@ function definitionOf(offered: Offered, name: string): MethodDefinition<'resourc
   };
 }
 
+/** Whether the call has passed the policy of what a caller's own lists say that it is for. */
+const isUnder = ({ entry }: Exposure, found: Offered | undefined): boolean =>
+  found !== undefined && (found.exposure.entry === entry || found.exposure.entry.policy === undefined);
+
+async function complete(offered: Offered, { ref, argument, context }: Params, ctx: Context): Promise<Params> {
+  const { exposure } = offered;
+  const { upstream, lists } = exposure;
+  if (lists && lists.capabilities['completions'] === undefined) return {};
+  let { uri } = offered;
+  if (offered.form === 'rest') {
+    const router = routerOf(ctx)!;
+    const written = (ref as Params)['uri'] as string;
+    uri = router.ownUri(written);
+    const found = (await router.selectedFor(upstream, ctx)).offered.find(
+      (each) => each.uri === uri && each.listed,
+    );
+    if (!isUnder(exposure, found)) throw unknownName('prompt or resource', written);
+  }
+  const params = { ref: { type: 'ref/resource', uri }, argument, context };
+  return (await relay(upstream, ctx, 'completion/complete', params)) as Params;
+}
+
 /** The arguments of a read: the URI for the upstream, and the one that the client wrote. */
 export type Asked = Record<'uri' | 'written', string>;
 
@@ -167,7 +189,7 @@ async function read(
   if (lists === undefined && !upstream.isPersonal)
     throw frameworkError(Code.ClientConnect, `${upstream.name} has not been reached yet.`);
   const selected = await router.selectedFor(upstream, ctx);
-  if (lists === undefined && selected.find(uri)?.exposure.entry !== exposure.entry) return undefined;
+  if (lists === undefined && !isUnder(exposure, selected.find(uri))) return undefined;
 
   const result = (await relay(upstream, ctx, 'resources/read', { uri })) as Params;
   const { contents, cacheScope } = result;
@@ -181,7 +203,7 @@ async function read(
   // One read may bring several resources, as that of a folder does.
   const sent = (contents as { uri: string }[]).flatMap((item) => {
     if (item.uri === uri) return { ...item, uri: written };
-    if (selected.withholds(item.uri, exposure.entry)) return [];
+    if (selected.withholds(item.uri, selected.find(uri)!.exposure.entry)) return [];
     return { ...item, uri: router.uriFor(upstream.name, item.uri, false) };
   });
   if (sent.length === 0 && contents.length > 0) return undefined;

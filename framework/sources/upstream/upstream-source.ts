@@ -12,6 +12,7 @@ import { holdersOf, SharedHolders } from './clashes.ts';
 import { definitionsOf, reportFaults } from './definitions.ts';
 import { exposureOf, type UpstreamEntry } from './exposure.ts';
 import { checkPersonalEntries, personalSources } from './personal.ts';
+import { resourceDefinitions } from './resources.ts';
 
 /** How long a start or a reload waits for first lists, unless `start_wait` says. */
 const WAIT = 5000;
@@ -65,6 +66,7 @@ export class UpstreamSource {
     }
     const stored = isRunning && this.#mayClash(entries) ? await this.#shared.read() : [];
     const exposures = all.map((entry) => exposureOf(entry, entry.upstream.lists, report));
+    const personal = all.filter(isPersonal).map((entry) => exposureOf(entry, undefined, report));
     const definitions = definitionsOf(exposures, new Map([...stored, ...holdersOf(service)]));
     reportFaults(exposures, report);
     for (const { lists, key, backend, upstream } of exposures) {
@@ -72,7 +74,7 @@ export class UpstreamSource {
       const fix = 'They appear once it answers. The log says why it has not.';
       report(key, `${backend} has not given its lists, so none of its tools is served yet`, fix, 'warning');
     }
-    return definitions;
+    return [...definitions, ...resourceDefinitions(personal)];
   }
 
   personalUnder(reading: Reading): PersonalSource[] {
