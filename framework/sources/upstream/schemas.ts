@@ -1,7 +1,7 @@
 // An upstream's schemas are listed as written, but for what would make a client refuse the whole list. None is compiled
 // and no pattern is run: the upstream checks its own arguments and results.
 import { messageOf } from '../../errors/rpc-error.ts';
-import { resolveReferences } from '../../schema/references.ts';
+import { refuseLoops, resolveReferences } from '../../schema/references.ts';
 import type { JsonSchema } from '../../schema/schema.ts';
 import {
   eachSchema,
@@ -55,6 +55,11 @@ const each =
   (value: unknown): boolean =>
     Array.isArray(value) && value.every(test);
 
+const mapOf =
+  (test: (member: unknown) => boolean) =>
+  (value: unknown): boolean =>
+    isNode(value) && Object.values(value).every(test);
+
 /** MCP's own schema says what these three are, and that each property is an object. */
 function withPlainRoot(given: JsonSchema, member: string, warn: Warn): SchemaNode {
   const schema: SchemaNode = { ...given };
@@ -88,31 +93,50 @@ function isPattern(value: unknown): boolean {
 
 const FORMS: [keywords: string, fits: (value: unknown, node: JsonSchema) => boolean][] = [
   ['type', (_, node) => typesOf(node).every((type) => TYPES.includes(type))],
-  ['$id $ref $anchor format', isText],
-  ['id', () => false],
+  ['$ref format', isText],
+  ['$id', (value) => typeof value === 'string' && URL.canParse(value, 'schema://document/')],
+  ['$anchor $dynamicAnchor', (value) => typeof value === 'string' && /^[a-z_][\w.-]*$/i.test(value)],
+  ['id $async', () => false],
   ['pattern', isPattern],
   ['required', each(isText)],
   ['enum', (value) => Array.isArray(value) && value.length > 0],
   ['uniqueItems', (value) => typeof value === 'boolean'],
-  ['nullable', (value, node) => 'type' in node && (value === true || !typesOf(node).includes('null'))],
+  ['nullable', (value, node) => typesOf(node).length > 0 && (value === true || (value === false && !typesOf(node).includes('null')))],
   ['minimum maximum exclusiveMinimum exclusiveMaximum multipleOf', Number.isFinite],
   ['minLength maxLength minItems maxItems minProperties maxProperties', Number.isFinite],
   ['not if then else contains propertyNames additionalProperties additionalItems', isSchema],
   ['unevaluatedProperties unevaluatedItems', isSchema],
   ['items', (value) => [value].flat().every(isSchema)],
   ['allOf anyOf oneOf prefixItems', each(isSchema)],
-  ['dependencies dependentRequired dependentSchemas', isNode],
-  ['properties $defs definitions', (value) => isNode(value) && Object.values(value).every(isSchema)],
-  ['patternProperties', (value) => isNode(value) && Object.keys(value).every(isPattern)],
+  ['dependencies dependentRequired', mapOf((value) => isSchema(value) || each(isText)(value))],
+  ['properties dependentSchemas $defs definitions', mapOf(isSchema)],
+  ['patternProperties', (value) => mapOf(isSchema)(value) && Object.keys(value!).every(isPattern)],
 ];
 const FORM_OF = new Map(FORMS.flatMap(([keywords, fits]) => keywords.split(' ').map((one) => [one, fits])));
 
 /** Throws for what Ajv, which those clients use, would throw for. */
 function mustCompile(schema: JsonSchema): void {
-  eachSchema(schema, (node, steps) => {
-    for (const [keyword, value] of Object.entries(node))
-      if (FORM_OF.get(keyword)?.(value, node) === false)
-        throw fieldError(fieldOf(steps), `has a "${keyword}" that clients cannot compile`);
-  });
-  resolveReferences(schema);
+  const resolve = resolveReferences(schema);
+  const seen = new Set<JsonSchema>();
+  const addresses = new Set<string>();
+  // A `$ref` may point to where no keyword leads, such as into `components`.
+  const roots = [schema];
+  for (const root of roots) {
+    if (seen.has(root)) continue;
+    eachSchema(root, (node, steps) => {
+      if (seen.has(node)) return;
+      seen.add(node);
+      const refuse = (cause: string): Error => fieldError(fieldOf(steps), cause);
+      for (const [keyword, value] of Object.entries(node))
+        if (FORM_OF.get(keyword)?.(value, node) === false)
+          throw refuse(`has a "${keyword}" that clients cannot compile`);
+      for (const address of [node.$id, node.$anchor] as (string | undefined)[]) {
+        if (address === undefined) continue;
+        if (addresses.has(address) || /^#?$/.test(address)) throw refuse(`has no address of its own in "${address}"`);
+        addresses.add(address);
+      }
+      if (node.$ref !== undefined) roots.push(resolve(node));
+    });
+  }
+  refuseLoops(schema, resolve);
 }
