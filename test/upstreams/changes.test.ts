@@ -97,7 +97,7 @@ test('clients are told of a change in what is selected, and of no other; other s
   const client = await gw.join('sse', {
     prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => void told++),
   });
-  const rebuilds = () => gw.lines().filter(({ message }) => message === 'methods changed').length;
+  const rebuilds = () => gw.lines().filter(({ M }) => M === 'methods changed').length;
   await until(() => gw.logText().includes('is listening'));
   const before = rebuilds();
   up.tools.push(tool('hidden'));

@@ -195,8 +195,8 @@ describe('a faulty definition', () => {
       title: odd,
     };
     const samples = fc.sample(fc.record(members, { requiredKeys: ['outputSchema'] }), {
-      seed: Number(process.env.SEED ?? 1),
-      numRuns: Number(process.env.RUNS ?? 300),
+      seed: 1,
+      numRuns: 300,
     });
     const up = await serving(samples.map((sample, i) => ({ name: `t${i}`, ...sample })));
     const gw = await gateway(up, {
@@ -209,7 +209,8 @@ describe('a faulty definition', () => {
       expect(tools.filter(({ outputSchema }) => outputSchema).length).toBeGreaterThan(samples.length * 0.2);
     }
     await until(() => gw.logText().includes('is listening'));
-    expect(gw.lines().filter(({ level }) => /warn/i.test(level)).length).toBeLessThan(30);
+    expect(gw.lines().filter(({ M }) => M.includes('not shown'))).toHaveLength(1);
+    expect(gw.lines().filter(({ L }) => L === 'WARN').length).toBeLessThan(30);
   });
 });
 

@@ -95,8 +95,7 @@ const FORMS: [keywords: string, fits: (value: unknown, node: JsonSchema) => bool
   ['type', (_, node) => typesOf(node).every((type) => TYPES.includes(type))],
   ['$ref format', isText],
   ['$id', (value) => typeof value === 'string' && URL.canParse(value, 'schema://document/')],
-  ['$anchor $dynamicAnchor', (value) => typeof value === 'string' && /^[a-z_][\w.-]*$/i.test(value)],
-  ['id $async', () => false],
+  ['id $async formatMinimum formatMaximum formatExclusiveMinimum formatExclusiveMaximum', () => false],
   ['pattern', isPattern],
   ['required', each(isText)],
   ['enum', (value) => Array.isArray(value) && value.length > 0],
@@ -114,8 +113,12 @@ const FORMS: [keywords: string, fits: (value: unknown, node: JsonSchema) => bool
 ];
 const FORM_OF = new Map(FORMS.flatMap(([keywords, fits]) => keywords.split(' ').map((one) => [one, fits])));
 
+const BAD_ANCHOR = /"\$(?:anchor|dynamicAnchor)":"(?![A-Za-z_][\w.-]*")/;
+
 /** Throws for what Ajv, which those clients use, would throw for. */
 function mustCompile(schema: JsonSchema): void {
+  // It looks for anchors below unknown keywords too.
+  if (BAD_ANCHOR.test(JSON.stringify(schema))) throw fieldError('', 'has an anchor that is no name');
   const resolve = resolveReferences(schema);
   const seen = new Set<JsonSchema>();
   const addresses = new Set<string>();
@@ -132,7 +135,8 @@ function mustCompile(schema: JsonSchema): void {
           throw refuse(`has a "${keyword}" that clients cannot compile`);
       for (const address of [node.$id, node.$anchor] as (string | undefined)[]) {
         if (address === undefined) continue;
-        if (addresses.has(address) || /^#?$/.test(address)) throw refuse(`has no address of its own in "${address}"`);
+        const isEmpty = /^#?\/?$/.test(address) || (node === schema && address.startsWith('#'));
+        if (isEmpty || addresses.has(address)) throw refuse(`has no address of its own in "${address}"`);
         addresses.add(address);
       }
       if (node.$ref !== undefined) roots.push(resolve(node));
