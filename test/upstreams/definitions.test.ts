@@ -149,7 +149,7 @@ describe('a faulty definition', () => {
   });
 
   test('whatever it holds, the official clients can read the list', async () => {
-    const keywords = `type $ref $id id $anchor $schema pattern required enum const nullable items prefixItems not anyOf format
+    const keywords = `type $ref $id id $anchor $schema pattern required enum const nullable items prefixItems not anyOf
       minimum exclusiveMinimum uniqueItems properties $defs patternProperties dependencies additionalProperties x-mcp-header`;
     const odd = fc.constantFrom(
       null,

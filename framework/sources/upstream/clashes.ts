@@ -1,5 +1,6 @@
 // Which upstream has a name that several want. A name stays with whoever has it, or calls meant for one server would
 // go to another.
+import { isDeepStrictEqual } from 'node:util';
 import { relayedOf } from '../../method/relayed.ts';
 import { within } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
@@ -108,8 +109,11 @@ export class SharedHolders {
 
   /** Records the names that it serves. Those of the backends that are `away` stay as other replicas wrote them. */
   async write(away: ReadonlySet<string>): Promise<void> {
-    const kept = [...(await this.read())].filter(([, [backend]]) => away.has(backend));
-    const fields = { v: '1', names: JSON.stringify([...new Map([...kept, ...holdersOf(this.service)])]) };
+    const stored = await this.read();
+    const kept = [...stored].filter(([, [backend]]) => away.has(backend));
+    const names = new Map([...kept, ...holdersOf(this.service)]);
+    if (isDeepStrictEqual(names, stored)) return;
+    const fields = { v: '1', names: JSON.stringify([...names]) };
     const { name } = this.service;
     if (await this.#table.create(name, fields)) await this.#table.update(name, fields);
   }

@@ -7,6 +7,7 @@ import { within } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { Reading, SourceHost } from '../../service/source.ts';
 import { hopOf } from '../../transport/mcp/hops.ts';
+import { selections } from '../expose/selections.ts';
 import { checkEntries } from './check-entry.ts';
 import { holdersOf, SharedHolders } from './clashes.ts';
 import { definitionsOf, reportFaults } from './definitions.ts';
@@ -59,12 +60,15 @@ export class UpstreamSource {
     checkEntries(all, has, report);
     checkPersonalEntries(all.filter(isPersonal), report);
 
+    for (const { entry, backend } of all.filter(isPersonal))
+      selections.set(entry, { backend, offered: 0, tools: [], left_out: [], unchecked: true });
+
     const isRunning = this.changed() !== undefined;
     if (isRunning) {
       this.follow(entries);
       await this.#firstLists(entries, reading);
     }
-    const stored = isRunning && this.#mayClash(entries) ? await this.#shared.read() : [];
+    const stored = isRunning && this.#sharesNames(entries) ? await this.#shared.read() : [];
     const exposures = all.map((entry) => exposureOf(entry, entry.upstream.lists, report));
     const personal = all.filter(isPersonal).map((entry) => exposureOf(entry, undefined, report));
     const definitions = definitionsOf(exposures, new Map([...stored, ...holdersOf(service)]));
@@ -103,13 +107,14 @@ export class UpstreamSource {
   /** Tells other replicas which upstream has each name here. */
   shareNames(): void {
     const entries = entriesOf(this.service.generation);
-    if (!this.#mayClash(entries) || this.changed() === undefined) return;
+    if (!this.#sharesNames(entries) || this.changed() === undefined) return;
     const away = entries.filter(({ upstream }) => !upstream.lists).map(({ backend }) => backend);
     this.#shared.write(new Set(away)).catch(() => undefined);
   }
 
-  #mayClash(entries: readonly UpstreamEntry[]): boolean {
-    return this.service.app.hasSharedStore && entries.some(({ backend }) => backend !== entries[0]!.backend);
+  /** Even one upstream may have two tools that want one name, such as `a.b` and `a_b`. */
+  #sharesNames(entries: readonly UpstreamEntry[]): boolean {
+    return this.service.app.hasSharedStore && entries.length > 0;
   }
 
   /** Services start one after another, so the first begins the wait for the upstreams of all. */
