@@ -214,6 +214,20 @@ describe('a faulty definition', () => {
   });
 });
 
+test('a prompt is completed by its own name, and has no values if its upstream completes nothing', async () => {
+  const complete = ({ params }, peer) =>
+    params.argument.name === 'a' ? { completion: { values: [params.ref.name] } } : peer.refuse(-32601);
+  const up = await raw(
+    { 'prompts/list': () => ({ prompts: [{ name: 'own' }] }), 'completion/complete': complete },
+    { over: 'http', revision: '2024-11-05', capabilities: { prompts: {} } },
+  );
+  const client = await (await gateway(up, { entry: { include: ['*'], prefix: 'p_' } })).join();
+  const valuesOf = async (name: string) =>
+    (await client.complete({ ref: { type: 'ref/prompt', name: 'p_own' }, argument: { name, value: '' } }))
+      .completion.values;
+  expect([await valuesOf('a'), await valuesOf('b')]).toEqual([['own'], []]);
+});
+
 test('names are portable, and each reaches its own tool', async () => {
   const own = [
     'a.b',

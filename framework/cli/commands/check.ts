@@ -1,6 +1,7 @@
 import { requireService } from '../../config/checks.ts';
 import type { Config } from '../../config/config.ts';
 import { formatProblem, StartupError, type Problem } from '../../errors/startup-error.ts';
+import { relayedOf } from '../../method/relayed.ts';
 import { RunningServer } from '../../server/server.ts';
 import { checkBinding, checkLogFiles, ON_THIS_MACHINE } from '../check/machine.ts';
 import { linesOf, toolListsOf, type ToolLists } from '../check/tool-lists.ts';
@@ -63,7 +64,9 @@ async function inspect(files: FileOptions): Promise<Report> {
     const shown = (file.masked() as Config).server.service;
     const services = shown.map(({ name, protocol, address }, i) => {
       const service = server.assembly.services[i]!;
-      const methods = service.generation.methods.all.map((method) => ({
+      // No upstream has been asked, so what is there of one only stands for its lists.
+      const known = service.generation.methods.all.filter(({ definition }) => !relayedOf(definition));
+      const methods = known.map((method) => ({
         kind: method.kind,
         name: method.name,
       }));

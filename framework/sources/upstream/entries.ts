@@ -33,18 +33,23 @@ export function textOf(value: unknown, member: string, warn: (fault: string) => 
 }
 
 /**
- * A copy that every client can parse, or undefined if it is nested too deep. A lone surrogate is replaced. A number that
+ * The entry in a form that every client can parse, or undefined if it is nested too deep. A lone surrogate is replaced. A number that
  * was read as text for its many digits, such as the `maximum` of a 64-bit integer, is a number again.
  */
 export function readable<T extends object>(listed: T, warn: (fault: string) => void): T | undefined {
+  // Only what changes is copied, which is nearly always nothing.
   const copy = (value: unknown, depth: number): unknown => {
     if (typeof value === 'string') return value.replace(LONE_SURROGATE, '\ufffd');
     if (typeof value !== 'object' || value === null) return value;
     if (depth === MAX_DEPTH) throw new RangeError();
-    const members = Object.entries(value).map(([key, member]) => [
-      copy(key, 0),
-      wasNumber(value, key) ? finite(Number(member)) : copy(member, depth + 1),
-    ]);
+    let changed = false;
+    const members = Object.keys(value).map((key) => {
+      const given = (value as Record<string, unknown>)[key];
+      const pair = [copy(key, 0), wasNumber(value, key) ? finite(Number(given)) : copy(given, depth + 1)];
+      changed ||= pair[0] !== key || pair[1] !== given;
+      return pair;
+    });
+    if (!changed) return value;
     return Array.isArray(value) ? members.map(([, member]) => member) : Object.fromEntries(members);
   };
   try {

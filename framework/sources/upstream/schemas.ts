@@ -100,7 +100,11 @@ const FORMS: [keywords: string, fits: (value: unknown, node: JsonSchema) => bool
   ['required', each(isText)],
   ['enum', (value) => Array.isArray(value) && value.length > 0],
   ['uniqueItems', (value) => typeof value === 'boolean'],
-  ['nullable', (value, node) => typesOf(node).length > 0 && (value === true || (value === false && !typesOf(node).includes('null')))],
+  [
+    'nullable',
+    (value, node) =>
+      typesOf(node).length > 0 && (value === true || (value === false && !typesOf(node).includes('null'))),
+  ],
   ['minimum maximum exclusiveMinimum exclusiveMaximum multipleOf', Number.isFinite],
   ['minLength maxLength minItems maxItems minProperties maxProperties', Number.isFinite],
   ['not if then else contains propertyNames additionalProperties additionalItems', isSchema],
@@ -117,9 +121,10 @@ const BAD_ANCHOR = /"\$(?:anchor|dynamicAnchor)":"(?![A-Za-z_][\w.-]*")/;
 
 /** Throws for what Ajv, which those clients use, would throw for. */
 function mustCompile(schema: JsonSchema): void {
+  const text = JSON.stringify(schema);
   // It looks for anchors below unknown keywords too.
-  if (BAD_ANCHOR.test(JSON.stringify(schema))) throw fieldError('', 'has an anchor that is no name');
-  const resolve = resolveReferences(schema);
+  if (BAD_ANCHOR.test(text)) throw fieldError('', 'has an anchor that is no name');
+  const resolve = /"\$(?:ref|dynamicRef)"/.test(text) ? resolveReferences(schema) : undefined;
   const seen = new Set<JsonSchema>();
   const addresses = new Set<string>();
   // A `$ref` may point to where no keyword leads, such as into `components`.
@@ -139,8 +144,8 @@ function mustCompile(schema: JsonSchema): void {
         if (isEmpty || addresses.has(address)) throw refuse(`has no address of its own in "${address}"`);
         addresses.add(address);
       }
-      if (node.$ref !== undefined) roots.push(resolve(node));
+      if (node.$ref !== undefined) roots.push(resolve!(node));
     });
   }
-  refuseLoops(schema, resolve);
+  if (resolve) refuseLoops(schema, resolve);
 }

@@ -6,6 +6,7 @@ import { RELAYED, type Relayed } from '../../method/relayed.ts';
 import { checkedBy } from '../../schema/compile.ts';
 import { failure } from '../../schema/issues.ts';
 import type { Checked, JsonSchema } from '../../schema/schema.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
 import type { Chosen } from '../expose/offers.ts';
 import { readable, shownOf, textOf } from './entries.ts';
 import type { Exposure, UpstreamOffer } from './exposure.ts';
@@ -108,12 +109,13 @@ export function promptDefinition(
     backend,
     name: own,
     listed: { ...unknown, arguments: listed.arguments ? args : undefined },
+    // Whatever it declares, since 2024-11-05 has the method and no capability for it.
     complete: ({ argument, context }, ctx) =>
-      upstream.request(ctx, 'completion/complete', {
+      relay(upstream, ctx, 'completion/complete', {
         ref: { type: 'ref/prompt', name: own },
         argument,
         context,
-      }),
+      }) as Promise<Params>,
   };
   return {
     ...options,
