@@ -56,7 +56,7 @@ describe('starting', () => {
   test('a client that connects while it is down is told when it is up, and keeps the list when it is down again', async () => {
     const up = await upstream('2025-http');
     up.stop();
-    const gw = await gateway(up, { entry: { include: ['echo', 'greet'] } });
+    const gw = await gateway(up, { entry: { include: ['echo', 'greet'] }, upstream: { poll_interval: 20 } });
     let told = 0;
     const client = await gw.join('sse', {
       prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => void told++),

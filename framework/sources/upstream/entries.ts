@@ -55,7 +55,8 @@ export function readable<T extends object>(listed: T, warn: (fault: string) => v
   try {
     return copy(listed, 0) as T;
   } catch {
-    return void warn(`it is nested over ${MAX_DEPTH} deep, and is left out`);
+    warn(`it is nested over ${MAX_DEPTH} deep, and is left out`);
+    return undefined;
   }
 }
 

@@ -42,8 +42,10 @@ function partsOf(listed: Tool, warn: (fault: string) => void) {
 
 /** One that is malformed does not cost the others. */
 function hintsOf(given: unknown, warn: (fault: string) => void): Tool['annotations'] {
-  if (given === undefined || given === null) return undefined;
-  if (!isObject(given)) return void warn('its annotations are not an object, and are left out');
+  if (!isObject(given)) {
+    if (given !== undefined && given !== null) warn('its annotations are not an object, and are left out');
+    return undefined;
+  }
   const fits = ([name, value]: [string, unknown]): boolean => {
     const type = name === 'title' ? 'string' : HINTS.includes(name) ? 'boolean' : typeof value;
     if (typeof value !== type && value !== null)
@@ -90,12 +92,14 @@ export function promptDefinition(
 ): MethodDefinition<'prompt'> | undefined {
   const { upstream, backend } = exposure;
   const own = listed.name;
-  const warn = (fault: string): undefined => void exposure.warn(`prompt ${own}`, fault);
+  const warn = (fault: string): void => exposure.warn(`prompt ${own}`, fault);
   const prompt = readable(listed, warn);
   if (prompt === undefined) return undefined;
   const given: unknown = prompt.arguments ?? [];
-  if (!Array.isArray(given) || !given.every((each) => isObject(each) && typeof each['name'] === 'string'))
-    return warn('its arguments are not a list of objects with names, so it is left out');
+  if (!Array.isArray(given) || !given.every((each) => isObject(each) && typeof each['name'] === 'string')) {
+    warn('its arguments are not a list of objects with names, so it is left out');
+    return undefined;
+  }
 
   // A list, since a schema's properties would put names that are numbers first.
   const args = given.map(({ title, description: about, required, ...rest }: Record<string, unknown>) => ({

@@ -125,6 +125,6 @@ export class UpstreamSource {
         backends.get(entry.backend)!.config.mcp?.start_wait ?? (this.isPatient ? PATIENT_WAIT : WAIT);
       if (!waits.has(upstream)) waits.set(upstream, within(wait, upstream.firstFetch()));
     }
-    return Promise.all(entries.map(({ upstream }) => waits.get(upstream)));
+    return Promise.all(entries.map(({ upstream }) => waits.get(upstream)!));
   }
 }
