@@ -22,6 +22,8 @@ export interface PersonalSource {
   shownOf(incoming: IncomingRequest): unknown;
   /** False if no tool of it can have this name. */
   mayHave(name: string): boolean;
+  /** Whether the request is the source's own, which has come back to this service. It is logged. */
+  isLoop(lister: Lister): boolean;
   list(lister: Lister, signal: AbortSignal): Promise<PersonalTools>;
 }
 

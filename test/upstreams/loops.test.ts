@@ -1,7 +1,9 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { Backend, Context, Prompt, Service, Tool } from 'mcp-berth';
-import { freePort } from '../support/berth.ts';
-import { connect } from '../support/clients.ts';
+import { BERTH, freePort, project } from '../support/berth.ts';
+import { connect, launch } from '../support/clients.ts';
 import { start } from '../support/server.ts';
 import { until } from '../support/until.ts';
 import { gateway, raw, said, tool } from './support.ts';
@@ -28,9 +30,9 @@ class Own {
 }
 
 /** A gateway that exposes nothing until `expose` is called, when whatever it leads to is up. */
-async function leadingTo(target: number, port: number, prefix: string, upstream?: object) {
+async function leadingTo(target: number, port: number, prefix: string, entry?: object) {
   const client = {
-    service: [{ name: 'next', protocol: 'mcp', target: `http://127.0.0.1:${target}/mcp`, mcp: upstream }],
+    service: [{ name: 'next', protocol: 'mcp', target: `http://127.0.0.1:${target}/mcp`, ...entry }],
   };
   const running = await start({ onDisk: true, classes: [Own], client, service: { port } });
   const mcp = { expose: [{ backend: 'next', prefix, include: ['*'] }] };
@@ -41,7 +43,7 @@ const namesOf = (entries) => entries.map(({ name }) => name).sort();
 
 test.each([undefined, '2025-03-26'])('a gateway that lists itself in %s does so once', async (revision) => {
   const port = await freePort();
-  const self = await leadingTo(port, port, 'self_', { revision });
+  const self = await leadingTo(port, port, 'self_', { mcp: { revision } });
   await self.expose();
   await until(() => self.logText().includes(LOOP));
   const client = await connect('2025', self.mcp);
@@ -49,6 +51,15 @@ test.each([undefined, '2025-03-26'])('a gateway that lists itself in %s does so 
   expect(namesOf(tools)).toEqual(['again', 'self_again']);
   expect(JSON.stringify(tools)).not.toContain('mcp-berth/');
   expect(namesOf((await client.listPrompts()).prompts)).toEqual(['greet', 'self_greet']);
+});
+
+test('a gateway that lists itself as each caller does so once', async () => {
+  const port = await freePort();
+  const self = await leadingTo(port, port, 'self_', { credentials: { forward_headers: ['X-User'] } });
+  await self.expose();
+  const client = await connect('2025', self.mcp, { headers: { 'x-user': 'ann' } });
+  expect(namesOf((await client.listTools()).tools)).toEqual(['again', 'self_again']);
+  await until(() => self.logText().includes(LOOP));
 });
 
 test('two gateways that list each other stop after one round', async () => {
@@ -67,6 +78,25 @@ test('names stop growing behind a gateway that drops their marks', async () => {
   });
   expect(namesOf((await (await gw.join()).listTools()).tools)).toEqual(['a_b_a_b_a_x', 'a_b_a_x', 'a_x']);
   await until(() => gw.logText().includes(LOOP));
+});
+
+test('a gateway that is its own child starts one child', async () => {
+  const mcp = { expose: [{ backend: 'self', prefix: 'self_', include: ['*'] }] };
+  const log = { default: [{ writer: 'file', formatter: 'json', writer_config: { filename: 'all.log' } }] };
+  const self = { name: 'self', protocol: 'mcp', command: [process.execPath, BERTH, 'stdio'] };
+  const file = {
+    server: { service: [{ name: 'trpc.a.b.C', protocol: 'http_no_protocol', port: 0, mcp }] },
+    client: { service: [self] },
+    plugins: { log },
+  };
+  const folder = project({ 'mcp_config.yaml': JSON.stringify(file) });
+  const client = await launch('2025', [BERTH, 'stdio'], folder);
+  expect((await client.listTools()).tools).toEqual([]);
+  const logged = () => readFileSync(join(folder, 'all.log'), 'utf8');
+  await until(
+    () => logged().includes('started by the same command') && logged().includes('started the child'),
+  );
+  expect(logged().match(/started the child/g)).toHaveLength(1);
 });
 
 test('a call that goes round fails after eight gateways', async () => {

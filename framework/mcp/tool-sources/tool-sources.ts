@@ -106,8 +106,9 @@ export class ToolSources {
     const { name } = request.params;
     if (typeof name !== 'string') return {};
     const outcomes: Outcome[] = [];
-    for (const loader of this.#loadersFor(incoming, name)) {
-      const outcome = loader.peek({ caller: incoming.caller, incoming });
+    const lister = { caller: incoming.caller, incoming, meta: request.meta };
+    for (const loader of this.#loadersFor(lister, name)) {
+      const outcome = loader.peek(lister);
       if (outcome === undefined || (outcome && outcome.config !== incoming.generation.config))
         return undefined;
       outcomes.push(outcome);
@@ -241,7 +242,7 @@ export class ToolSources {
     const aborted = new Promise<null>((resolve) => signal.addEventListener('abort', () => resolve(null)));
     for (let attempt = 1; !signal.aborted; attempt++) {
       const version = this.#version;
-      const loaders = this.#loadersFor(incoming, name);
+      const loaders = this.#loadersFor(lister, name);
       const joined = loaders.map((loader) => loader.join(lister));
       const outcomes: Outcome[] = [];
       for (const each of joined) {
@@ -270,10 +271,10 @@ export class ToolSources {
   }
 
   /** With a `name`, it leaves out the upstreams that cannot have it, so that their outages do not cost its call. */
-  #loadersFor({ generation }: IncomingRequest, name: unknown): ToolLoader[] {
+  #loadersFor(lister: Lister, name: string | undefined): ToolLoader[] {
     const personal = this.service
-      .personalSourcesUnder(generation as Generation)
-      .filter((source) => name === undefined || (typeof name === 'string' && source.mayHave(name)));
+      .personalSourcesUnder(lister.incoming.generation as Generation)
+      .filter((source) => (name === undefined || source.mayHave(name)) && !source.isLoop(lister));
     if (personal.length === 0) return this.#loaders;
     for (const source of personal)
       if (!this.#personal.has(source)) this.#personal.set(source, this.#newLoader(source));

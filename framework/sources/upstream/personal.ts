@@ -8,11 +8,12 @@ import type { BackendConfig, Report } from '../../config/config.ts';
 import { personalHeaders } from '../../config/credential-values.ts';
 import { upstreamSchema } from '../../config/schema/upstream.ts';
 import { RpcError } from '../../errors/rpc-error.ts';
+import { throttled } from '../../log/throttle.ts';
 import type { Lister, PersonalSource, PersonalTools } from '../../method/personal-source.ts';
 import { firstFew } from '../../runtime/text.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { Reading } from '../../service/source.ts';
-import { HOPS } from '../../transport/mcp/hops.ts';
+import { isListingOf, listingMeta } from '../../transport/mcp/hops.ts';
 import { winnersOf } from './clashes.ts';
 import { exposureOf, type UpstreamEntry } from './exposure.ts';
 import { toolDefinition } from './tools.ts';
@@ -54,6 +55,7 @@ class CallersTools implements PersonalSource {
   readonly timeout = TIMEOUT;
   readonly settings: unknown;
   readonly #headers: readonly string[];
+  readonly #logLoop: ReturnType<typeof throttled>;
 
   constructor(
     private readonly upstream: Upstream,
@@ -65,6 +67,7 @@ class CallersTools implements PersonalSource {
     this.ttl = (backend.mcp ?? upstreamSchema.parse({})).poll_interval;
     this.settings = [backend, entries.map(({ entry }) => entry)];
     this.#headers = personalHeaders(backend.credentials!);
+    this.#logLoop = throttled(service.logger, 'warn', 'an upstream leads back to this server in a loop');
   }
 
   shownOf({ headers }: Lister['incoming']): unknown {
@@ -76,6 +79,12 @@ class CallersTools implements PersonalSource {
       ({ entry: { prefix = '', methods = [] } }) =>
         name.startsWith(prefix.slice(0, KEPT_PREFIX)) || methods.some((method) => method.name === name),
     );
+  }
+
+  isLoop({ meta }: Lister): boolean {
+    const isLoop = isListingOf(meta, this.entries[0]!.hop);
+    if (isLoop) this.#logLoop({ backend: this.name });
+    return isLoop;
   }
 
   async list(lister: Lister, signal: AbortSignal): Promise<PersonalTools> {
@@ -99,7 +108,7 @@ class CallersTools implements PersonalSource {
     const parent = {
       caller,
       headers,
-      meta: { [HOPS]: meta?.[HOPS] },
+      meta: listingMeta(meta, this.entries[0]!.hop),
       signal,
       metadata: {},
       values: new Map(),

@@ -5,8 +5,9 @@ import { frameworkError } from '../../errors/rpc-error.ts';
 import type { Params } from './messages.ts';
 
 /** In a request's `_meta`: how many gateways it has passed. */
-export const HOPS = 'mcp-berth/hops';
-/** In the `_meta` of a list's entry: the hops that it has come by. Other gateways alone are told. */
+const HOPS = 'mcp-berth/hops';
+/** In the `_meta` of a list's entry: the hops that it has come by. Other gateways alone are told. In
+ * that of a request for a caller's list: the hops whose lists wait for it. */
 const VIA = 'mcp-berth/via';
 const MAX_HOPS = 8;
 const LOOP_DETECTED = 508;
@@ -59,6 +60,15 @@ export function hasLooped(entry: { name: string }, hop: string | undefined): boo
   const via = viaOf(entry);
   return via.includes(hop) || via.length >= MAX_HOPS || GROWN.test(entry.name);
 }
+
+/** The `_meta` of a request for a caller's list, given that of the request which waits for it. */
+export function listingMeta(served: Params | undefined, hop: string | undefined): Params {
+  return { [HOPS]: served?.[HOPS], [VIA]: [...viaOf({ _meta: served }).slice(0, MAX_HOPS), hop] };
+}
+
+/** Whether a request was sent for the very list that it would wait for. */
+export const isListingOf = (meta: Params | undefined, hop: string | undefined): boolean =>
+  viaOf({ _meta: meta }).includes(hop);
 
 function viaOf(entry: object): unknown[] {
   const via = (entry as { _meta?: Params | null })._meta?.[VIA];
