@@ -36,7 +36,7 @@ const backendSchema = z
     proto_paths: names('Folders in which their imports are looked for.').default([]),
     openapi: critical('The Swagger or OpenAPI document of a `restful` backend: a file or a URL.').optional(),
     base_path: critical(
-      "What each path of a `restful` backend starts with, in place of the path of its URL or its document's.",
+      "What each path of a `restful` backend starts with, in place of the path of its URL or its document's. For `mcp`, the path of the endpoint.",
     ).optional(),
     slashes: names('Path parameters whose values may have slashes.').optional(),
     reply_headers: names(
@@ -59,7 +59,7 @@ const backendSchema = z
     credentials: credentialsSchema.optional(),
     max_body_size: bytes('Largest reply.').default(10 * 1024 * 1024),
     max_connections: count(
-      'Pooled `trpc`, `http` or `restful` connections to each node. Further calls wait.',
+      'Pooled `trpc`, `http`, `restful` or `mcp` connections to each node. Further calls wait.',
       1,
     ).default(1024),
     multiplexed: flag(
