@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { byPosition, hasErrors, StartupError, type Problem } from '../errors/startup-error.ts';
 import { FileStamps } from '../runtime/file-stamps.ts';
 import { checkConfig } from './checks.ts';
-import type { ConfigFile } from './config.ts';
+import type { Config, ConfigFile } from './config.ts';
 import { Decoder, type VariableUse } from './decoder.ts';
 import { effectiveConfig } from './effective.ts';
 import { parseEnvFile } from './env-file.ts';
@@ -76,6 +76,7 @@ export function readConfig(
   for (const [i, problem] of problems.entries())
     if (!takesLocalIp && problem.key === 'global.local_ip' && problem.message.endsWith('is not set'))
       problems[i] = { ...problem, severity: 'warning' };
+  softenUnusedKeys(config, root, problems);
 
   return {
     path: main.path,
@@ -104,6 +105,17 @@ export function readConfig(
     fromEnvFiles,
     variables: decoder.variables,
   };
+}
+
+/** Over another protocol the keys of `mcp` backends are ignored, and another program may have its own `env` there. */
+function softenUnusedKeys({ client }: Config, root: Place, problems: Problem[]): void {
+  const others = client.service.flatMap(({ protocol }, i) =>
+    protocol === 'mcp' ? [] : root.at('client', 'service', i).key,
+  );
+  for (const [i, problem] of problems.entries()) {
+    const entry = /^(client\.service\[\d+])\.(?:command|env|cwd|mcp)(?:$|[.[])/.exec(problem.key ?? '')?.[1];
+    if (entry && others.includes(entry)) problems[i] = { ...problem, severity: 'warning' };
+  }
 }
 
 const BLANK = {
