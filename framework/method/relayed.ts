@@ -1,5 +1,6 @@
 // The mark on a definition that is another MCP server's. Nothing that such a server says may refuse a method set.
 import type { Context } from '../call/context.ts';
+import type { Kind, MethodDefinition } from './definition.ts';
 
 export interface Relayed {
   readonly backend: string;
@@ -14,6 +15,8 @@ export interface Relayed {
 
 /** A spread copies it, and the check of options does not see it. */
 export const RELAYED = Symbol('relayed');
+
+export type RelayedDefinition<K extends Kind> = MethodDefinition<K> & { readonly [RELAYED]: Relayed };
 
 export const relayedOf = (definition: object): Relayed | undefined =>
   (definition as { [RELAYED]?: Relayed })[RELAYED];

@@ -59,7 +59,7 @@ describe('starting', () => {
     const gw = await gateway(up, { entry: { include: ['echo', 'greet'] }, upstream: { poll_interval: 20 } });
     let told = 0;
     const client = await gw.join('sse', {
-      prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => void told++),
+      prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => told++),
     });
     expect(client.getServerCapabilities()).toMatchObject({
       tools: { listChanged: true },
@@ -95,7 +95,7 @@ test('clients are told of a change in what is selected, and of no other; other s
     classes: [defineSource('other', () => ({ load: () => (loads++, []) }))],
   });
   const client = await gw.join('sse', {
-    prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => void told++),
+    prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => told++),
   });
   const rebuilds = () => gw.lines().filter(({ M }) => M === 'methods changed').length;
   await until(() => gw.logText().includes('is listening'));

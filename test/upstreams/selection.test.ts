@@ -99,7 +99,8 @@ describe('selecting', () => {
     const gw = await gateway(await upstream('2025-http'), {
       entry: { include: ['*'], check_arguments: true },
     });
-    await until(() => /check_arguments.*does nothing for the MCP server up/.test(gw.logText()));
+    await until(() => gw.logText().includes('is listening'));
+    expect(gw.logText()).toMatch(/check_arguments.*does nothing for the MCP server up/);
   });
 });
 

@@ -30,7 +30,7 @@ export function inputSchemaOf(given: unknown, warn: Warn): JsonSchema | undefine
     return schema;
   } catch (error) {
     warn(`x-mcp-header is taken out of its inputSchema, since ${messageOf(error)}`);
-    return mapSchema(schema, ({ 'x-mcp-header': _, ...node }) => node);
+    return mapSchema(schema, (copy) => (delete copy['x-mcp-header'], copy));
   }
 }
 

@@ -1,8 +1,7 @@
 // An upstream's tools and prompts as definitions.
 import type { Prompt, Tool } from '@modelcontextprotocol/server';
 import { isObject } from '../../codec/json.ts';
-import type { MethodDefinition } from '../../method/definition.ts';
-import { RELAYED, type Relayed } from '../../method/relayed.ts';
+import { RELAYED, type Relayed, type RelayedDefinition } from '../../method/relayed.ts';
 import { checkedBy } from '../../schema/compile.ts';
 import { failure } from '../../schema/issues.ts';
 import type { Checked, JsonSchema } from '../../schema/schema.ts';
@@ -59,7 +58,7 @@ function hintsOf(given: unknown, warn: (fault: string) => void): Tool['annotatio
 export function toolDefinition(
   exposure: Exposure,
   { offer: { listed }, name, description, annotations, key }: Chosen<UpstreamOffer<Tool>>,
-): MethodDefinition<'tool'> | undefined {
+): RelayedDefinition<'tool'> | undefined {
   if (!read.has(listed)) {
     const faults: string[] = [];
     read.set(listed, { faults, parts: partsOf(listed, (fault) => faults.push(fault)) });
@@ -75,7 +74,7 @@ export function toolDefinition(
     ...options,
     ...(description !== undefined && { description }),
     ...((hints ?? annotations) && { annotations: { ...hints, ...annotations } }),
-    ...{ [RELAYED]: relayed },
+    [RELAYED]: relayed,
     kind: 'tool',
     name,
     group: backend,
@@ -89,7 +88,7 @@ export function toolDefinition(
 export function promptDefinition(
   exposure: Exposure,
   { offer: { listed }, name, description, key }: Chosen<UpstreamOffer<Prompt>>,
-): MethodDefinition<'prompt'> | undefined {
+): RelayedDefinition<'prompt'> | undefined {
   const { upstream, backend } = exposure;
   const own = listed.name;
   const warn = (fault: string): void => exposure.warn(`prompt ${own}`, fault);
@@ -124,7 +123,7 @@ export function promptDefinition(
   return {
     ...options,
     ...(description !== undefined && { description }),
-    ...{ [RELAYED]: relayed },
+    [RELAYED]: relayed,
     kind: 'prompt',
     name,
     input: PROMPT_INPUT,
