@@ -2,7 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import { messageOf } from '../errors/rpc-error.ts';
 import { throttled } from '../log/throttle.ts';
 import { relayedOf } from '../method/relayed.ts';
-import { UNNUMBERED, type Change } from '../method/changes.ts';
+import { concerns, UNNUMBERED, type Change } from '../method/changes.ts';
 import { shareOfHeap } from '../runtime/heap.ts';
 import { endOfTurn } from '../runtime/timers.ts';
 import { noRoomToSubscribe } from '../transport/mcp/errors.ts';
@@ -68,7 +68,7 @@ export class FanOut {
     let isServing = false;
     service.changes.listen((change) => {
       if (isServing && 'list' in change) this.#topics?.reroute();
-      this.#enqueue(change);
+      if (concerns(change, service.name)) this.#enqueue(change);
     });
     service.view(async ({ methods }) => {
       if (this.#topics || !methods.ofKind('resource').some(({ definition }) => relayedOf(definition))) return;

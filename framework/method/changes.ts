@@ -20,10 +20,14 @@ export abstract class Changes {
 }
 
 /** A stored format: `v` is its version. */
-type StoredChange = { v: 1; uri: string } | { v: 1; list: ListKind; name?: string; enabled?: boolean };
+type StoredChange =
+  { v: 1; uri: string } | { v: 1; list: ListKind; name?: string; enabled?: boolean; service?: string };
 export type Change = StoredChange & { seq: number };
 /** The `seq` of a list's change that is not in the feed, and reaches this replica's clients alone. */
 export const UNNUMBERED = 0;
+
+export const concerns = (change: Change, service: string): boolean =>
+  'uri' in change || (change.service ?? service) === service;
 
 const FEED = 'changes';
 const FEED_LIMITS = { ttl: 300_000, max: 1000 };
@@ -92,11 +96,11 @@ export class ChangeFeed extends Changes {
 
   /**
    * `listChanged` for a change that has already happened. It is tried again until the store takes it, and this
-   * replica's clients do not wait for that.
+   * replica's clients do not wait for that. With `service`, the clients of other services need not hear of it.
    */
-  listChangedInBackground(list: ListKind): void {
+  listChangedInBackground(list: ListKind, service?: string): void {
     if (list === 'tool') this.#refreshTools();
-    this.#keepAnnouncing(list);
+    this.#keepAnnouncing(list, service);
   }
 
   /** A switch can be cleared after what it turned off has been removed. */
@@ -131,13 +135,13 @@ export class ChangeFeed extends Changes {
     if (this.#closed) await this.#unfollow();
   }
 
-  #keepAnnouncing(list: ListKind, isRetry = false): void {
-    this.#announce({ v: 1, list }).catch(() => {
+  #keepAnnouncing(list: ListKind, service: string | undefined, isRetry = false): void {
+    this.#announce({ v: 1, list, ...(service !== undefined && { service }) }).catch(() => {
       if (!isRetry) this.#tell({ v: 1, list, seq: UNNUMBERED });
       if (this.#closed || this.#retries.has(list)) return;
       const retry = (): void => {
         this.#retries.delete(list);
-        this.#keepAnnouncing(list, true);
+        this.#keepAnnouncing(list, undefined, true);
       };
       this.#retries.set(list, setTimeout(retry, RETRY_DELAY).unref());
     });

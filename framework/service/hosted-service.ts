@@ -338,10 +338,10 @@ export class HostedService implements MethodService {
     reload.afterCommit(() => this.announceLists(before, next));
   }
 
-  /** Tells clients of the lists that differ between two generations. */
-  announceLists(before: Generation, next: Generation): void {
+  /** Tells clients of the lists that differ between two generations: those of every service, unless this one `isAlone`. */
+  announceLists(before: Generation, next: Generation, isAlone = false): void {
     for (const kind of changedLists(before, next, this.hasOwnToolsUnder(next)))
-      this.changes.listChangedInBackground(kind);
+      this.changes.listChangedInBackground(kind, isAlone ? this.name : undefined);
   }
 
   #authenticator(

@@ -279,7 +279,7 @@ export class SourceLoader implements Part {
     }
     service.logger.info('methods changed', { source, methods: methods.all.length });
     if (fresh.length > 0) service.logger.warn('new methods have warnings', { source, problems: fresh });
-    service.announceLists(before, next);
+    service.announceLists(before, next, this.isOfMcpKey);
     return problems;
   }
 }

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { IncomingRequest } from '../../call/request.ts';
 import { messageOf } from '../../errors/rpc-error.ts';
-import { UNNUMBERED, type Change } from '../../method/changes.ts';
+import { concerns, UNNUMBERED, type Change } from '../../method/changes.ts';
 import { within } from '../../runtime/timers.ts';
 import type { Fields } from '../../store/store.ts';
 import type { Exchange } from '../../transport/http/exchange.ts';
@@ -197,7 +197,8 @@ export class PushStreams {
     const missed = await service.changes.since(position).catch(() => events.end());
     stream.held = undefined;
     for (const change of [...(missed ?? []), ...held.values()].sort((a, b) => a.seq - b.seq)) {
-      if (!('uri' in change) || holder.subscriber.uris.has(change.uri)) this.#deliver(holder, change);
+      if ('uri' in change ? holder.subscriber.uris.has(change.uri) : concerns(change, service.name))
+        this.#deliver(holder, change);
     }
   }
 
