@@ -234,7 +234,7 @@ describe('its stdout', () => {
     const slow = gw.call('echo', { text: 'slow' });
     const { id: other } = await until(() => up.received.find(({ method }) => method === 'tools/call'));
     const members = fc
-      .tuple(fc.jsonValue({ maxDepth: 2 }), fc.string({ unit: fc.constantFrom(...'"\\{}[]:,é') }))
+      .tuple(fc.jsonValue({ maxDepth: 2 }), fc.string({ unit: fc.constantFrom(...'"\\{}[]:,é'.split('')) }))
       .chain(([value, tricky]) => {
         const all = [
           ['jsonrpc', '2.0'],
@@ -259,8 +259,10 @@ describe('its stdout', () => {
   test('a request of its own that is too large is refused, and is not taken for a reply', async () => {
     let asked;
     const up = await raw({
-      'tools/call': ({ id }, peer) =>
-        void (asked = peer).send({ method: 'ping', params: { pad: 'x'.repeat(5000) }, id }),
+      'tools/call': ({ id }, peer) => {
+        asked = peer;
+        peer.send({ method: 'ping', params: { pad: 'x'.repeat(5000) }, id });
+      },
       response: ({ error }) => asked.reply(text(error.message)),
     });
     const gw = await front({ ...up.backend, max_body_size: 4096 });
@@ -310,8 +312,11 @@ describe('its stderr and its secrets', () => {
     MODE: 'production',
   };
 
-  test('what it was given is in no log line', async () => {
-    const gw = await front({ command: [NODE, CHILD, ...args], env }, { env: { FROM_VARIABLE: secrets[4] } });
+  test('what it was given is in no log line, nor on the admin port', async () => {
+    const gw = await front(
+      { command: [NODE, CHILD, ...args], env },
+      { env: { FROM_VARIABLE: secrets[4] }, server: { admin: { ip: '127.0.0.1', port: 0 } } },
+    );
     const echo = `${[...secrets, 'code 4711', 'production'].join(' and\n')} done\n`;
     await gw.call('stderr', { text: `${'x '.repeat(1020)}${secrets[5]}\n` });
     await gw.call('die', { text: echo });
@@ -321,6 +326,11 @@ describe('its stderr and its secrets', () => {
       .filter((line) => line.child_pid)
       .map((line) => `${line.text} ${line.stderr}`);
     expect(written.join()).not.toMatch(/s3cr|4711|production/);
+    for (const path of ['config', 'upstreams']) {
+      const page = await (await fetch(`${gw.server.urls.admin}/cmds/${path}`)).text();
+      expect(page).toContain('"up"');
+      expect(page).not.toContain('s3cr');
+    }
   });
 
   test('nor in an error that a caller gets', async () => {

@@ -71,6 +71,7 @@ test('only a whole list removes a tool', async () => {
   it.page = () => ({ tools: tools('b'), nextCursor: '' });
   it.announce();
   await it.shows('b');
+  expect(await it.logged(/removed a tool/)).toMatchObject({ tool: 'a' });
 });
 
 test('a list without end is cut', async () => {
@@ -80,6 +81,7 @@ test('a list without end is cut', async () => {
   }));
   await it.logged(/more than 1000 pages/);
   await it.shows('a');
+  expect(it.up.received.filter(({ method }) => method === 'tools/list')).toHaveLength(1000);
 });
 
 test('a list that fails or is unknown loses no other, and is tried again', async () => {

@@ -25,6 +25,8 @@ export interface Entry {
   readonly value: Params;
   /** Equal for equal values, in whatever order their members came. */
   readonly digest: string;
+  /** Of its members as they came, which costs far less to find. */
+  readonly quickDigest: string;
   readonly size: number;
 }
 
@@ -45,6 +47,7 @@ export async function fetchList(
   name: ListName,
   request: ListRequest,
   capabilities: Params | undefined,
+  known?: ReadonlyMap<string, Entry>,
 ): Promise<Fetched> {
   const { method, capability, key } = LISTS[name];
   const fetched: Fetched = { entries: new Map(), leftOut: 0 };
@@ -72,7 +75,7 @@ export async function fetchList(
     const { ttlMs, nextCursor } = page;
     if (typeof ttlMs === 'number') fetched.ttl = Math.min(fetched.ttl ?? Infinity, ttlMs);
     for (const item of items) {
-      const entry = entryOf(item, key);
+      const entry = entryOf(item, key, known);
       const id = entry?.value[key] as string;
       if (!entry || entries.has(id)) fetched.leftOut++;
       else if (entries.size === MAX_ENTRIES) return { ...fetched, cut: `more than ${MAX_ENTRIES} entries` };
@@ -87,12 +90,15 @@ export async function fetchList(
   }
 }
 
-export function entryOf(value: unknown, key: string): Entry | undefined {
+export function entryOf(value: unknown, key: string, known?: ReadonlyMap<string, Entry>): Entry | undefined {
   if (!isObject(value) || typeof value['name'] !== 'string') return undefined;
   if (typeof value[key] !== 'string' || value[key] === '') return undefined;
   try {
-    const text = canonical(value);
-    return { value, digest: digestOf(text), size: Buffer.byteLength(text) };
+    const text = JSON.stringify(value);
+    const quickDigest = digestOf(text);
+    const before = known?.get(value[key]);
+    if (before?.quickDigest === quickDigest) return before;
+    return { value, digest: digestOf(canonical(value)), quickDigest, size: Buffer.byteLength(text) };
   } catch {
     // It is nested too deeply to be written again.
     return undefined;

@@ -142,7 +142,7 @@ export class Lists {
     const capabilities = await this.setup.capabilities().catch(() => undefined);
     // What was said until now, as by the connection that has just been made, is covered by this fetch.
     list.due = Infinity;
-    const fetched = capabilities && (await fetchList(list.name, this.#request, capabilities));
+    const fetched = capabilities && (await fetchList(list.name, this.#request, capabilities, list.entries));
     list.isFetching = false;
     if (this.#isClosed) return;
     if (fetched) {
@@ -273,7 +273,12 @@ function logTools(
 ): void {
   const short = (entry: Entry | undefined): string | undefined => entry?.digest.slice(0, 16);
   if (!before) {
-    const digest = digestOf([...after.values()].map(short).sort().join()).slice(0, 16);
+    const digest = digestOf(
+      [...after.values()]
+        .map((entry) => entry.digest)
+        .sort()
+        .join(),
+    ).slice(0, 16);
     return logger.info('the upstream listed its tools', { tools: after.size, digest });
   }
   const names = [...new Set([...before.keys(), ...after.keys()])].filter(

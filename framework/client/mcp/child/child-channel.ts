@@ -23,8 +23,8 @@ const ENDLESS = 256 * 1024 * 1024;
 const MAX_BATCH = 1000;
 /** How long a child that is going gets for its last output and its exit status. Its descendants may hold the pipes. */
 const LAST_WORDS = 250;
-/** After this many lines in one read that answer nothing, it rests, so that a flood slows only its own child. */
-const FLOOD = { lines: 256, pause: 20 };
+/** A read with this many `lines` that answer nothing is followed by a rest, some `times` as long as it took. */
+const FLOOD = { lines: 256, times: 10, longest: 1000 };
 
 export interface ChildSetup {
   readonly name: string;
@@ -49,7 +49,7 @@ export class ChildChannel implements Channel {
   /** In order. A request is found by its id. */
   readonly #waiting = new Map<number | Line, Line>();
   #waitingSize = 0;
-  #flushing: NodeJS.Immediate | undefined;
+  #willFlush = false;
   #unanswering = 0;
   /** While it is `going`, what it wrote is still read, and nothing is written. */
   #state: 'running' | 'going' | 'gone' = 'running';
@@ -88,7 +88,8 @@ export class ChildChannel implements Channel {
       return this.#going('does not read its stdin');
     this.#waiting.set(line.id ?? line, line);
     this.#waitingSize = size;
-    this.#flushing ??= this.setup.scope.runInAsyncScope(() => setImmediate(this.#flush));
+    if (!this.#willFlush) this.setup.scope.runInAsyncScope(() => setImmediate(this.#flush));
+    this.#willFlush = true;
   }
 
   abandon(id: number): boolean {
@@ -131,10 +132,12 @@ export class ChildChannel implements Channel {
     stdout.on('data', (chunk: Buffer) => {
       if (this.#state === 'gone') return;
       this.#unanswering = 0;
+      const began = performance.now();
       lines.push(chunk);
       if (this.#unanswering < FLOOD.lines || this.#state !== 'running') return;
       stdout.pause();
-      setTimeout(() => stdout.resume(), FLOOD.pause).unref();
+      const rest = Math.min((performance.now() - began) * FLOOD.times, FLOOD.longest);
+      setTimeout(() => stdout.resume(), rest).unref();
     });
     stdout.on('end', () => lines.flush());
     stdout.on('error', () => {}).on('close', () => this.#going('closed its stdout'));
@@ -144,7 +147,7 @@ export class ChildChannel implements Channel {
 
   /** The lines of a turn are joined. The stream gets no more until the system has them, so the rest can be taken back. */
   readonly #flush = (): void => {
-    this.#flushing = undefined;
+    this.#willFlush = false;
     const stdin = this.#group?.leader.stdin;
     while (
       this.#state === 'running' &&
@@ -185,7 +188,8 @@ export class ChildChannel implements Channel {
     // This takes off a byte order mark too.
     const text = line.toString().trim();
     if (text === '') return;
-    if (text[0] !== '{' && !/^\[\s*\{/.test(text)) return this.#skip(line, undefined, 'is not JSON');
+    if (!/^(?:\[\s*)?\{/.test(text) || !text.includes('"jsonrpc"'))
+      return this.#skip(line, undefined, 'is not JSON-RPC');
     const parsed = parseMessages(text, MAX_BATCH);
     for (const message of Array.isArray(parsed) ? parsed : [parsed]) {
       if (message.type !== 'invalid') this.#deliver(message);

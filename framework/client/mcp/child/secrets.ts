@@ -8,6 +8,8 @@ import { isSecretKey } from '../../../redact/secrets.ts';
 /** Hiding these would only garble the child's own log. */
 const SETTING = /^(?:.{0,3}|true|false|none|info|warn|error|debug|trace)$/is;
 const LIKE_A_KEY = /^(?=.*\d)(?=.*[a-z])[\w+=-]{12,}$/i;
+/** Hiding less than this in an answer could break its structure. */
+const MIN_LENGTH = 4;
 const MAX_DEPTH = 16;
 
 export class ChildSecrets {
@@ -26,8 +28,10 @@ export class ChildSecrets {
       if (value === '' || (SETTING.test(value) && (value.length < 2 || !isSecretKey(name)))) continue;
       (isPlainWord(value) && !isSecretKey(name) ? words : secrets).push(...secretsInValue(value));
     }
-    this.#inAnswers = [...new Set([...secrets.filter(({ length }) => length > 1), ...echoesOf(secrets)])];
-    this.#inLog = [...this.#inAnswers, ...words];
+    this.#inAnswers = [
+      ...new Set([...secrets.filter(({ length }) => length >= MIN_LENGTH), ...echoesOf(secrets)]),
+    ];
+    this.#inLog = [...new Set([...this.#inAnswers, ...secrets, ...words])];
   }
 
   readonly hide = (text: string): string => conceal(text, this.#inLog);

@@ -3,16 +3,17 @@ import { stripVTControlCharacters } from 'node:util';
 import type { Logger } from '../../../log/logger.ts';
 import { LineReader } from '../../../transport/mcp/line-reader.ts';
 
+const NEWLINE = 0x0a;
 const PERIOD = 10_000;
 const LINES = 100;
-export const MAX_LINE = 2048;
+const MAX_LINE = 2048;
 const TAIL = 4096;
 /** A child that writes more than this at a stretch is made to wait, so that reading it takes little of our time. */
 const BURST = { bytes: 1024 * 1024, pause: 100 };
 
 /** Drains a child's stderr into the log at a bounded rate, and keeps its end. */
 export class Stderr {
-  #lines = this.#reader();
+  #lines: LineReader | undefined = this.#reader();
   #since = -Infinity;
   #logged = 0;
   #skipped = 0;
@@ -38,6 +39,7 @@ export class Stderr {
   }
 
   #read(chunk: Buffer): void {
+    const wasAtStart = this.#tail.at(-1) === NEWLINE;
     this.#isTailCut ||= this.#tail.length + chunk.length > TAIL;
     this.#tail = Buffer.concat([this.#tail, chunk.subarray(-TAIL)]).subarray(-TAIL);
     if ((this.#burst += chunk.length) > BURST.bytes) {
@@ -47,19 +49,20 @@ export class Stderr {
     }
     const now = performance.now();
     if (now - this.#since >= PERIOD) [this.#since, this.#logged] = [now, 0];
-    if (this.#logged > LINES) this.#lines = undefined;
-    // After a gap it goes on at the start of a line.
-    const from = this.#lines
-      ? 0
-      : this.#logged > LINES
-        ? chunk.length
-        : chunk.indexOf(0x0a) + 1 || chunk.length;
-    this.#skipped += from;
-    if (!this.#lines && this.#logged <= LINES && chunk[from - 1] === 0x0a) this.#lines = this.#reader();
-    this.#lines?.push(chunk.subarray(from));
+    if (this.#logged > LINES) {
+      this.#lines = undefined;
+      this.#skipped += chunk.length;
+    } else if (this.#lines) this.#lines.push(chunk);
+    else {
+      // After a gap it goes on at the start of a line.
+      const from = wasAtStart ? 0 : chunk.indexOf(NEWLINE) + 1;
+      if (!wasAtStart && from === 0) return void (this.#skipped += chunk.length);
+      this.#skipped += from;
+      (this.#lines = this.#reader()).push(chunk.subarray(from));
+    }
   }
 
-  #reader(): LineReader | undefined {
+  #reader(): LineReader {
     const log = (line: Buffer): void => this.#log(line);
     return new LineReader(() => MAX_LINE, log, log);
   }
