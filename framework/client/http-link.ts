@@ -125,12 +125,12 @@ export class HttpLink implements Link {
 
   /** Like `send`, with none of tRPC's conventions. Undefined if it was abandoned before it was sent. */
   exchange(request: HttpRequest, waiting: Waiting): Promise<HttpReply | undefined> {
-    return this.#run(request, waiting, this.#exchangeOn);
+    return this.#run(request, waiting, (...on) => this.#exchangeOn(...on));
   }
 
   /** Like `exchange`, and resolves once the reply's headers have come. Abandoning the request then breaks the body off. */
   stream(request: HttpRequest, waiting: Waiting): Promise<OpenReply | undefined> {
-    return this.#run(request, waiting, this.#streamOn);
+    return this.#run(request, waiting, (...on) => this.#streamOn(...on));
   }
 
   retire(): void {
@@ -149,7 +149,7 @@ export class HttpLink implements Link {
       return undefined;
     }
     try {
-      return await on.call(this, connection, request, waiting);
+      return await on(connection, request, waiting);
     } catch (error) {
       if (error instanceof StaleConnection) {
         // They have all been idle for longer.
@@ -199,7 +199,9 @@ export class HttpLink implements Link {
         const implied = CLOSE_AFTER_5_S.test(String(headers['server'])) ? 'timeout=5' : undefined;
         connection.heed(hasStrayBody(body) ? 'timeout=0' : ((headers['keep-alive'] as string) ?? implied));
         body.on('error', ignore).on('end', () => endUnread(req));
-        const exempt = (): void => void (req.destroyed || this.#pool.exempt(connection));
+        const exempt = (): void => {
+          if (!req.destroyed) this.#pool.exempt(connection);
+        };
         resolve({ status: body.statusCode!, headers, body, exempt });
       });
     });

@@ -10,7 +10,7 @@ import { fronting, gateway, raw, said, text, tool, upstream, type Peer } from '.
 const KEY = 'k3y-0f-the-upstream-9Zq';
 const TRACE = '00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01';
 const echo = { name: 'echo', arguments: { text: 'hi' } };
-const headersOf = (peer: Peer) => peer.res.req.headers;
+const headersOf = (peer: Peer): any => peer.res.req.headers;
 const namesOf = async (client) => (await client.listTools()).tools.map(({ name }) => name);
 
 describe("with the server's own credentials", () => {
@@ -186,7 +186,9 @@ describe('with credentials for each caller', () => {
     const ann = await gw.join('sse', {
       ...as('ann'),
       prepare: (client) =>
-        client.setNotificationHandler(ToolListChangedNotificationSchema, () => void told++),
+        client.setNotificationHandler(ToolListChangedNotificationSchema, () => {
+          told++;
+        }),
     });
     for (const [options, names] of [
       [{ backend: forwarding, entry: { include: ['of_*'] } }, ['of_ann']],

@@ -124,7 +124,9 @@ test('calls of 2026-07-28 are spread over the nodes that are up', async () => {
 test('an upstream is reached over a unix socket', async () => {
   const serve = serving();
   const path = join(tmpdir(), `berth-upstream-${process.pid}.sock`);
-  const server = createServer(async (req, res) => serve(req, res, JSON.parse((await read(req)) || 'null')));
+  const server = createServer(
+    (req, res) => void read(req).then((body) => serve(req, res, JSON.parse(body || 'null'))),
+  );
   server.listen(path);
   try {
     expect(await (await calling({ backend: { target: `unix://${path}` } })).call()).toBe('ok');

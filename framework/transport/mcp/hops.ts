@@ -27,7 +27,9 @@ export function withHop(params: Params, served: Params | undefined, backend: str
     const message = `Cannot call ${backend}: the request has passed ${MAX_HOPS} gateways, which must be calling each other in a loop.`;
     throw frameworkError(LOOP_DETECTED, message, { grpcStatus: 'ABORTED' });
   }
-  return { ...params, _meta: { ...(params['_meta'] as object), [HOPS]: hops + 1 } };
+  const via = served?.[VIA];
+  const marks = via === undefined ? { [HOPS]: hops + 1 } : { [HOPS]: hops + 1, [VIA]: via };
+  return { ...params, _meta: { ...(params['_meta'] as object), ...marks } };
 }
 
 /** Names one service's use of one backend, alike on every replica. A loop of children ends when they are started. */

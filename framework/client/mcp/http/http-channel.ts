@@ -137,7 +137,7 @@ export abstract class HttpChannel implements Channel {
     return fetch.isSent || fetch.method === 'GET';
   }
 
-  abstract listen(): void;
+  abstract listen(): Promise<void> | void;
   abstract close(): Promise<void>;
   protected abstract headersFor(message: Outbound): OutgoingHttpHeaders;
   /** Sends a message and reads the reply. It rejects with why a request will have no response. */

@@ -50,7 +50,10 @@ export function messagesIn(text: string, { shown }: Pick<Reply, 'shown'>): Messa
   let parsed = parseMessages(hidden, MAX_BATCH);
   if (hidden !== text && !Array.isArray(parsed) && parsed.type === 'invalid') {
     // A secret that is all digits has matched a number.
-    parsed = parseMessages(text.replace(JSON_STRING, shown!.conceal), MAX_BATCH);
+    parsed = parseMessages(
+      text.replace(JSON_STRING, (each) => shown!.conceal(each)),
+      MAX_BATCH,
+    );
   }
   return Array.isArray(parsed) ? parsed : [parsed];
 }
