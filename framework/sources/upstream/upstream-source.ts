@@ -69,12 +69,12 @@ export class UpstreamSource {
       await this.#firstLists(entries, reading);
     }
     const stored = isRunning && this.#sharesNames(entries) ? await this.#shared.read() : [];
-    const exposures = all.map((entry) => exposureOf(entry, entry.upstream.lists, report));
+    const exposures = entries.map((entry) => exposureOf(entry, entry.upstream.lists, report));
     const personal = all.filter(isPersonal).map((entry) => exposureOf(entry, undefined, report));
     const definitions = definitionsOf(exposures, new Map([...stored, ...holdersOf(service)]));
     reportFaults(exposures, report);
-    for (const { lists, key, backend, upstream } of exposures) {
-      if (lists || !isRunning || upstream.isPersonal) continue;
+    for (const { lists, key, backend } of exposures) {
+      if (lists || !isRunning) continue;
       const fix = 'They appear once it answers. The log says why it has not.';
       report(key, `${backend} has not given its lists, so none of its tools is served yet`, fix, 'warning');
     }
