@@ -97,7 +97,8 @@ class Search {
         if (rpc.failure) throw rpc.failure;
         return new LiveConnection(this.setup, rpc, greeting);
       } catch (error) {
-        if (this.stopped || !this.#isMismatch(error, attempt)) throw this.#explained(error, attempt);
+        if (this.stopped || !this.#isMismatch(error, attempt))
+          throw this.#explained(rpc.failure ?? error, attempt);
         const step = attempt.stateless
           ? 'server/discover'
           : attempt.transport === 'sse'

@@ -46,9 +46,9 @@ export interface ConnectionSetup {
   /** It takes no more requests, and closes itself once those that run have ended. Called once, and not after `close`. */
   lost(error: RpcError): void;
   /** In place of `lost` when nothing is wrong with the upstream: this connection holds what is one caller's. */
-  spent?(): void;
+  spent(): void;
   /** A question of the upstream was refused, since no one client is known to own it. */
-  refused?(method: string): void;
+  refused(method: string): void;
   /** Stops `connect`. */
   readonly signal?: AbortSignal | undefined;
 }

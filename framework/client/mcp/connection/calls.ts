@@ -89,8 +89,7 @@ export class Calls {
     const related = message.meta?.[META.relatedTask];
     const taskId = isObject(related) ? related['taskId'] : undefined;
     if (within === undefined && typeof taskId !== 'string') return this.ofOneClient();
-    const owner =
-      this.get(within) ?? this.running.find((flight) => flight.taskId === (taskId ?? null));
+    const owner = this.get(within) ?? this.running.find((flight) => flight.taskId === (taskId ?? null));
     return owner ? [owner] : 'none';
   }
 

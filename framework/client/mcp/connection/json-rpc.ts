@@ -27,6 +27,8 @@ export interface Listener {
   message(message: Request, within: number | undefined): void;
   /** A response that nobody waits for. */
   late(id: number): void;
+  /** A request will have no response, though the upstream may be running it. */
+  cutOff(id: number): void;
   gap(): void;
   lost(error: RpcError): void;
 }
@@ -71,7 +73,7 @@ export class JsonRpc {
       {
         message: (message, within) =>
           message.type === 'response' ? this.#settle(message, within) : this.#receive(message, within),
-        failed: (id, error) => this.#take(id)?.reject(error),
+        failed: (id, error) => this.#fail(id, error),
         gap: () => this.listener?.gap(),
         lost: (error) => {
           this.failure ??= error;
@@ -176,6 +178,14 @@ export class JsonRpc {
     const pending = this.#pending.get(id);
     this.#pending.delete(id);
     return pending;
+  }
+
+  #fail(id: number, error: RpcError): void {
+    const pending = this.#take(id);
+    // HTTP statuses below 500 refuse a request. They are the codes of their errors.
+    const isRefused = error instanceof NotDelivered || (error.code >= 400 && error.code < 500);
+    if (pending && !isRefused) this.listener?.cutOff(id);
+    pending?.reject(error);
   }
 
   #settle({ id: given, result, error }: Response, within: number | undefined): void {

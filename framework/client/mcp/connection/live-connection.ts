@@ -1,5 +1,6 @@
 // A connection after its handshake.
 import { AsyncResource } from 'node:async_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { ClientLogLevel } from '../../../call/context.ts';
 import { isObject } from '../../../codec/json.ts';
 import { callerGone, Code, frameworkError, type RpcError } from '../../../errors/rpc-error.ts';
@@ -24,8 +25,10 @@ import { Watch } from './watch.ts';
 
 const CHANGE = /^notifications\/(?:(?:tools|prompts|resources)\/list_changed|resources\/updated)$/;
 const MAX_CHANGES_PER_SECOND = 1000;
-/** How long a call waits for the answer to `logging/setLevel`. */
-const LEVEL_WAIT = 1000;
+/** How long a call waits for the answer to a request that prepares for it. */
+const PREPARING = 1000;
+/** Some servers ask for roots on a timer after the handshake, such as server-everything at 350 ms. */
+const STARTING = 400;
 const ADVICE_INTERVAL = 60_000;
 const OWNER = Symbol('owner');
 
@@ -70,6 +73,10 @@ export class LiveConnection implements Connection, Sender {
   #level: number;
   #levelChange: Promise<unknown> | undefined;
   #changes = 0;
+  readonly #born = performance.now();
+  /** Whether it may still ask for roots as part of its start. */
+  #isStarting: boolean;
+  #start: Promise<void> | undefined;
 
   constructor(
     private readonly setup: ConnectionSetup,
@@ -83,6 +90,7 @@ export class LiveConnection implements Connection, Sender {
     this.closed = new Promise((resolve) => (this.#onClosed = resolve));
     this.#probe = revision.stateless ? 'server/discover' : ignoresPing ? 'tools/list' : 'ping';
     this.#level = !revision.stateless && capabilities['logging'] ? Infinity : 0;
+    this.#isStarting = !revision.stateless && setup.config.relay.includes('roots');
     this.calls = new Calls(setup.owner !== undefined);
     this.#questions = new Questions({
       setup,
@@ -99,6 +107,10 @@ export class LiveConnection implements Connection, Sender {
     rpc.listener = {
       message: (message, within) => this.#receive(message, within),
       late: (id) => this.calls.ended(id),
+      cutOff: (id) => {
+        const flight = this.calls.get(id);
+        if (flight) this.calls.linger(id, flight);
+      },
       gap: () => this.#ended ?? setup.gap(),
       lost: (error) => this.#end(error),
     };
@@ -110,6 +122,8 @@ export class LiveConnection implements Connection, Sender {
     const flight: Flight = { request, client, ids: [], taskId: undefined, questions: undefined };
     this.running++;
     try {
+      if (this.#isStarting && party?.capabilities['roots'])
+        await (this.#start ??= this.#scope.runInAsyncScope(() => this.#outwaitStart()));
       if (party?.logLevel !== undefined && this.#lowerLevel(party.logLevel)) await this.#levelChange;
       if (request.abandoned) throw callerGone();
       // Its answer shows nothing of anyone's roots.
@@ -189,11 +203,19 @@ export class LiveConnection implements Connection, Sender {
     const { setup } = this;
     this.#ended = error?.message ?? `The connection to ${setup.name} is being replaced.`;
     this.#watch.stop();
-    const ended = this.#ended;
-    this.#scope.runInAsyncScope(() =>
-      error || !setup.spent ? setup.lost(error ?? new NotDelivered(ended)) : setup.spent(),
-    );
+    this.#scope.runInAsyncScope(() => (error ? setup.lost(error) : setup.spent()));
     if (this.running === 0) void this.close();
+  }
+
+  /** No call of a client that has roots runs until then, so that such a question cannot be taken for that call's. */
+  async #outwaitStart(): Promise<void> {
+    const left = this.#born + STARTING - performance.now();
+    if (left > 0) await sleep(left);
+    await within(
+      PREPARING,
+      this.rpc.brief(this.#probe).catch(() => undefined),
+    );
+    this.#isStarting = false;
   }
 
   /** A 2025 upstream has one level for all callers. Returns whether a change of it is under way. */
@@ -203,7 +225,7 @@ export class LiveConnection implements Connection, Sender {
       this.#level = rank;
       const set = (): Promise<unknown> =>
         within(
-          LEVEL_WAIT,
+          PREPARING,
           this.rpc.brief('logging/setLevel', { level }).catch(() => undefined),
         );
       const change = this.#scope.runInAsyncScope(() => this.#levelChange?.then(set) ?? set());
@@ -223,7 +245,8 @@ export class LiveConnection implements Connection, Sender {
       const [before, earlier] = [rpc.answered, this.calls.running];
       const check = (this.#check = new Timer(limit, () => {
         // A server with one thread may be busy with a call that someone still waits for.
-        if (rpc.answered > before || earlier.some((flight) => this.calls.isRunning(flight))) return void rpc.cancel(id);
+        if (rpc.answered > before || earlier.some((flight) => this.calls.isRunning(flight)))
+          return void rpc.cancel(id);
         const hung = frameworkError(
           Code.ClientNetwork,
           `${setup.name} has answered nothing for ${limit} ms, and is taken to hang.`,

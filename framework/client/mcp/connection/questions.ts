@@ -1,5 +1,4 @@
 // The requests that a 2025 upstream sends during a call, each put to that call's client or refused.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { RpcError } from '../../../errors/rpc-error.ts';
 import { methodNotFound } from '../../../transport/mcp/errors.ts';
 import type { Id, Params, Request } from '../../../transport/mcp/messages.ts';
@@ -17,9 +16,6 @@ const KINDS = new Map<string, ConnectionSetup['config']['relay'][number]>([
 
 /** On one connection. */
 const MAX_OPEN = 4096;
-/** Some servers ask for roots on a timer. For this long after the handshake, a call has `GRACE` to end without them. */
-const STARTING = 2000;
-const GRACE = 200;
 
 const DOUBTS: Readonly<Record<Doubt, string>> = {
   none: 'No call is running, so there is no client to ask.',
@@ -47,7 +43,6 @@ export class Questions {
   readonly #awaitedRoots: Flight['client'][] = [];
   /** By the upstream's id. Each withdraws its question. */
   readonly #open = new Map<Id, AbortController>();
-  readonly #born = performance.now();
 
   constructor(private readonly parts: QuestionsSetup) {}
 
@@ -103,10 +98,7 @@ export class Questions {
     const { rpc, calls, setup, settledBy } = this.parts;
     const { client, request } = owners[0]!;
     if (within === undefined && rpc.answered < settledBy) throw this.#refusal('none', message);
-    if (!request.party?.capabilities['roots']) return this.#ask(message, owners, withdrawn);
-    if (within === undefined && performance.now() - this.#born < STARTING) await sleep(GRACE);
-    if (setup.owner) return this.#ask(message, owners, withdrawn);
-    if (!owners.some((flight) => calls.isRunning(flight))) throw this.#refusal('none', message);
+    if (setup.owner || !request.party?.capabilities['roots']) return this.#ask(message, owners, withdrawn);
     const all = calls.ofOneClient();
     if (typeof all === 'string') throw this.#refusal(all, message);
     this.#awaitedRoots.push(client);
@@ -146,7 +138,7 @@ export class Questions {
   }
 
   #refusal(doubt: Doubt, { method }: Request): RpcError {
-    this.parts.setup.refused?.(method);
+    this.parts.setup.refused(method);
     this.parts.doubted(doubt);
     return refusal(DOUBTS[doubt]);
   }
