@@ -28,6 +28,15 @@ describe('_meta', () => {
     expect(JSON.stringify(params)).not.toMatch(/modelcontextprotocol|Bearer/);
   });
 
+  test("metadata cannot name another call's progress token or task", async () => {
+    const up = await raw();
+    const metadata = { progressToken: '1', [`${MCP}related-task`]: 't', region: 'eu' };
+    const encoded = Object.entries(metadata).map(([key, value]) => [key, btoa(value)]);
+    const headers = { 'trpc-trans-info': JSON.stringify(Object.fromEntries(encoded)) };
+    await call(await (await gateway(up)).join('2025', { headers }), 'echo');
+    expect(JSON.stringify(sent(up, 'tools/call')[0].params)).not.toMatch(/progressToken|related-task/);
+  });
+
   test('a 2026-07-28 upstream is told what the caller can do, as far as it is relayed', async () => {
     const up = await raw({}, { revision: '2026-07-28' });
     const { join } = await gateway(up, { upstream: { relay: ['elicitation', 'roots'] } });

@@ -10,9 +10,9 @@ import { passages } from '../rounds.ts';
 
 type Relay = UpstreamConfig['relay'];
 
-/** Keys that describe one hop: those under MCP's own prefixes, the progress token, and credentials. */
-const OF_ONE_HOP =
-  /^(?:[^./]+\.(?:modelcontextprotocol|mcp)[./]|(?:progressToken|(?:proxy-)?authorization|cookie)$)/i;
+/** Keys that describe one hop: those under MCP's own prefixes, and the progress token. */
+const OF_ONE_HOP = /^(?:[^./]+\.(?:modelcontextprotocol|mcp)[./]|progressToken$|__proto__$)/i;
+const CREDENTIAL = /^(?:(?:proxy-)?authorization|cookie)$/i;
 const QUESTIONS = ['elicitation', 'sampling', 'roots'] as const;
 const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
 
@@ -51,7 +51,8 @@ export function paramsOf(
   if (isObject(params['_meta'])) meta = passedOn(params['_meta'], meta);
   // The trace context, and what a class or a client filter has added.
   for (const key in call?.metadata)
-    if (typeof call.metadata[key] === 'string') (meta ??= {})[key] = call.metadata[key];
+    if (typeof call.metadata[key] === 'string' && !OF_ONE_HOP.test(key))
+      (meta ??= {})[key] = call.metadata[key];
   if (party?.wantsProgress) (meta ??= {})['progressToken'] = progressToken;
   if (revision.stateless) {
     meta ??= {};
@@ -67,7 +68,7 @@ export function paramsOf(
 
 function passedOn(from: Readonly<Params>, to: Params | undefined, tokenHeader?: string): Params | undefined {
   for (const key in from) {
-    if (OF_ONE_HOP.test(key) || key === '__proto__' || key.toLowerCase() === tokenHeader) continue;
+    if (OF_ONE_HOP.test(key) || CREDENTIAL.test(key) || key.toLowerCase() === tokenHeader) continue;
     (to ??= {})[key] =
       wasNumber(from, key) && /^-?\d+$/.test(from[key] as string) ? BigInt(from[key] as string) : from[key];
   }
