@@ -24,6 +24,18 @@ async function named(who: string, ...names: string[]) {
   return { ...(await raw({ 'tools/call': () => text(who) }, { over: 'http', tools })), tools };
 }
 
+/** Upstreams with a tool of their name each. None lists it until all have been asked. */
+function meeting(...names: string[]) {
+  const asked = new Set<string>();
+  return Promise.all(
+    names.map(async (name) => {
+      const tools = [tool(name)];
+      const list = () => until(() => asked.add(name).size === names.length).then(() => ({ tools }));
+      return { ...(await raw({ 'tools/list': list }, { over: 'http' })), tools };
+    }),
+  );
+}
+
 const exposing = (backends: Record<string, { backend: object }>, mcp: object = {}): Setup => ({
   service: { mcp: { expose: Object.keys(backends).map((backend) => ({ backend, include: ['*'] })) } },
   client: {
@@ -38,15 +50,9 @@ const exposing = (backends: Record<string, { backend: object }>, mcp: object = {
 
 describe('starting', () => {
   test('upstreams are asked together, and one that does not answer is left behind', async () => {
-    const asked = new Set<string>();
-    // Neither answers until the other has been asked.
-    const meeting = (name: string) =>
-      raw(
-        { 'tools/list': () => until(() => asked.add(name).size === 2).then(() => ({ tools: [tool(name)] })) },
-        { over: 'http' },
-      );
+    const [a, b] = await meeting('a', 'b');
     const silent = await raw({ 'tools/list': () => undefined }, { over: 'http' });
-    const setup: any = exposing({ a: await meeting('a'), silent, b: await meeting('b') });
+    const setup: any = exposing({ a, silent, b });
     setup.client.service[1].mcp.start_wait = 50;
     const gw = await start(setup);
     expect(await toolsOf(await connect('2026', gw.mcp))).toEqual(['a', 'b']);
@@ -108,6 +114,31 @@ test('clients are told of a change in what is selected, and of no other; other s
   await until(() => told === 1);
   expect((await client.listTools()).tools).toMatchObject([{ description: 'Reworded' }]);
   expect(loads).toBe(1);
+});
+
+test("services wait for their upstreams together, and a change in one's is not told to another's clients", async () => {
+  const [a, b] = await meeting('a', 'b');
+  const service = (name: string) => ({
+    name,
+    ip: '127.0.0.1',
+    port: 0,
+    protocol: 'http_no_protocol',
+    mcp: { expose: [{ backend: name, include: ['*'] }] },
+  });
+  const gw = await start({ client: exposing({ a, b }).client, server: { service: ['a', 'b'].map(service) } });
+  await until(() => gw.logText().includes('b is listening'));
+  expect(gw.logText()).not.toContain('has not given its lists');
+  const told: string[] = [];
+  const join = (name: string) =>
+    connect('sse', `${gw.server.service(name).url}/mcp`, {
+      prepare: (each) =>
+        each.setNotificationHandler(ToolListChangedNotificationSchema, () => told.push(name)),
+    });
+  const [, ofB] = [await join('a'), await join('b')];
+  a.tools.push(tool('more'));
+  await until(() => told.includes('a'));
+  expect(await toolsOf(ofB)).toEqual(['b']);
+  expect(told).toEqual(['a']);
 });
 
 describe('clashes', () => {

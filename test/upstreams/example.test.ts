@@ -12,6 +12,11 @@ test("berth call reaches the example's upstream through its class", async () => 
   expect({ code, stdout, stderr }).toEqual({ code: 0, stdout: 'welcome: Hello.\n', stderr: '' });
 });
 
+test('berth tools lists what the example selects', async () => {
+  const { stdout } = await berth(['tools', '--conf', conf]).exited;
+  expect(stdout.match(/^\w+/gm)).toEqual(['digest', 'notes_list', 'notes_read', 'save_note']);
+});
+
 test('the test client serves what an upstream has', async () => {
   const client = await createTestClient({ text: textOf(fronting(await raw())) });
   expect(said(await client.callTool('echo', { text: 'hi' }))).toBe('hi');

@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { defineFilter } from 'mcp-berth';
+import { defineFilter, defineSource, type Changes } from 'mcp-berth';
 import { until } from '../support/until.ts';
 import { gateway, said, text, tool, upstream } from './support.ts';
 
@@ -56,6 +56,19 @@ describe('selecting', () => {
     await expect(client.complete(completion('greet'))).rejects.toThrow('Unknown');
     await expect(client.readResource({ uri: 'test://note' })).rejects.toThrow();
     expect(up.received.slice(before)).toEqual([]);
+  });
+
+  test('a switch turns its tools and prompts off', async () => {
+    let changes!: Changes;
+    const gw = await gateway(await upstream('2025-http'), {
+      entry: { include: ['echo', 'greet'] },
+      classes: [defineSource('switches', () => ({ load: () => [], watch: (_, given) => (changes = given) }))],
+    });
+    await changes.setEnabled('tool', 'echo', false);
+    await changes.setEnabled('prompt', 'greet', false);
+    const client = await gw.join();
+    expect(await listed(client)).toEqual(NOTHING);
+    await expect(client.complete(completion('greet'))).rejects.toThrow('Unknown');
   });
 
   test('names that the upstream lacks are warnings, and apply once it has them', async () => {
