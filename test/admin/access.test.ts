@@ -11,6 +11,7 @@ const DATA = [
   '/version',
   '/cmds/config',
   '/cmds/loglevel',
+  '/cmds/upstreams',
   '/own',
   '/ui/api/overview',
   '/ui/api/calls',

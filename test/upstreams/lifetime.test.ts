@@ -192,10 +192,10 @@ test('a child that dies at its start is not started for each call, and readiness
 });
 
 test('a connection that answers nothing is replaced', async () => {
-  const up = await numbered({ ping: () => undefined }, { over: 'http' });
+  const up = await numbered({ ping: () => (up.held.length > 0 ? undefined : {}) }, { over: 'http' });
   const gw = await direct(up, { connect_timeout: 500 });
   await gw.call();
-  await expect(gw.call('hold', 20)).rejects.toMatchObject({ code: 101 });
+  await expect(gw.call('hold', 200)).rejects.toMatchObject({ code: 101 });
   await until(() => gw.metric('berth_upstream_ends_total', { reason: 'lost' }));
   expect(await gw.call()).toBe('2');
 });
