@@ -41,8 +41,9 @@ export class Health {
     return result && Promise.resolve(result);
   }
 
-  runAll(): Promise<CheckResult[]> {
-    return Promise.all([...[...this.#checks.keys()].map((name) => this.run(name)!), ...this.changing()]);
+  async runAll(): Promise<CheckResult[]> {
+    const results = await Promise.all([...this.#checks.keys()].map((name) => this.run(name)!));
+    return [...results, ...this.changing()];
   }
 
   async ready(): Promise<boolean> {

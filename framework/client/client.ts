@@ -37,7 +37,7 @@ export interface ClientParts {
   wire: Wire;
   tls: ClientTls | undefined;
   filters: readonly Filter[];
-  outsideAnyCall(): Origin;
+  outsideAnyCall: () => Origin;
 }
 
 /** One entry of `client.service`, at run time. */

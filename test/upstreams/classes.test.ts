@@ -126,19 +126,22 @@ test("a timeout cancels the upstream's work, and waiting for a person does not c
   await until(() => up.catalog.cancelled.length === 1);
 });
 
-test('a connection does not keep the call that opened it', async () => {
-  const up = await raw();
-  const { backend } = await calling(up);
-  setFlagsFromString('--expose-gc');
-  const collectGarbage = runInNewContext('gc');
-  const storage = new AsyncLocalStorage();
-  const held = await (async () => {
-    const store = {};
-    await storage.run(store, () => backend.call(undefined, 'echo'));
-    return new WeakRef(store);
-  })();
-  await until(() => (collectGarbage(), held.deref() === undefined) || sleep(20, false), 3000);
-});
+test.each(['stdio', 'http'] as const)(
+  'a connection over %s does not keep the call that opened it',
+  async (over) => {
+    const up = await raw({}, { over });
+    const { backend } = await calling(up);
+    setFlagsFromString('--expose-gc');
+    const collectGarbage = runInNewContext('gc');
+    const storage = new AsyncLocalStorage();
+    const held = await (async () => {
+      const store = {};
+      await storage.run(store, () => backend.call(undefined, 'echo'));
+      return new WeakRef(store);
+    })();
+    await until(() => (collectGarbage(), held.deref() === undefined) || sleep(20, false), 3000);
+  },
+);
 
 const problemsOf = (entry: object) =>
   start({ client: { service: [{ name: 'up', protocol: 'mcp', ...entry }] } }).then(
@@ -160,6 +163,10 @@ test.each([
   [{}, /^started.*needs a command or a target, so a call of this backend would fail/s],
   [{ target, env: { A: 'a1b2c3' }, compression: 1 }, /^started.*env is ignored.*compression is ignored/s],
   [{ protocol: 'trpc', target: 'ip://127.0.0.1:1', command }, /^started.*command is for MCP backends/s],
+  [
+    { protocol: 'trpc', target: 'ip://127.0.0.1:1', env: 'prod', mcp: { a: 1 } },
+    /^started.*expected a mapping/s,
+  ],
 ])('the entry %j is checked', async (entry, expected) => {
   expect(await problemsOf(entry)).toMatch(expected);
 });

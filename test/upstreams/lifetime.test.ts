@@ -126,6 +126,9 @@ test("callers' own credentials never share a session, and need no connection eac
   const [first, second] = pairs;
   expect(pairs).toEqual([first, second, first, second]);
   expect([first[0], second[0], first.slice(1) === second.slice(1)]).toEqual(['a', 'b', false]);
+  const careless = await gw.as('cy', '2026', { 'x-user': `cy:${tokenOf('cy')}` });
+  await call(careless).catch(() => undefined);
+  expect(JSON.stringify(old.requests)).not.toContain(tokenOf('cy'));
 
   const modern = await numbered({}, { over: 'http', revision: '2026-07-28' });
   const small = await guarded(modern, { max_isolated: 1 }, { credentials });

@@ -98,7 +98,12 @@ export async function createMcpClient(
   }
 
   if (previous && isDeepStrictEqual(previous.config, config)) return previous;
-  const ofConnections = (each: BackendConfig): object => ({ ...each, timeout: 0, filter: [], mcp: { ...each.mcp, start_wait: 0 } });
+  const ofConnections = (each: BackendConfig): object => ({
+    ...each,
+    timeout: 0,
+    filter: [],
+    mcp: { ...each.mcp, start_wait: 0 },
+  });
   if (previous && isDeepStrictEqual(ofConnections(previous.config), ofConnections(config)))
     return previous.withCallSettings(config, parts.filters);
   const setup = { name, config: config.mcp, logger, isChild: !!command, open };

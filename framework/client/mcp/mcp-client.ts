@@ -33,7 +33,7 @@ const METHODS = new Set([
   'completion/complete',
 ]);
 const RESULT_KEYS = new Set(['content', 'structuredContent', 'isError', '_meta']);
-const OF_OTHER_PROTOCOLS = ['oneWay', 'attachment', 'query', 'headers', 'body'] as const;
+const OF_OTHER_PROTOCOLS = ['oneWay', 'attachment', 'onReply', 'query', 'headers', 'body'] as const;
 const LISTS = ['tools', 'prompts', 'resources', 'resourceTemplates'] as const;
 const WAS_SENT = 'The call was sent, and may have taken effect.';
 const NO_OPTIONS: BackendCallOptions = {};

@@ -2,6 +2,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller } from '../../auth/caller.ts';
+import { holdsOwnToken, WITHHELD } from '../../auth/forwarding.ts';
 import { digestOf } from '../../auth/proof.ts';
 import type { Context } from '../../call/context.ts';
 import type { BackendConfig } from '../../config/config.ts';
@@ -34,6 +35,15 @@ function forwardedBy({ headers }: Context, { credentials }: BackendConfig): Inco
   return Object.fromEntries(names.flatMap((name) => (headers[name] ? [[name, headers[name]]] : [])));
 }
 
+/** The rest of the request is not kept, so what it says of these headers is applied now. */
+function vetted(forwarded: IncomingHttpHeaders, ctx: Context): IncomingHttpHeaders {
+  const own = servedBy(ctx)?.incoming.generation.config.auth?.header?.toLowerCase();
+  const kept: IncomingHttpHeaders = { connection: ctx.headers.connection };
+  for (const [name, value] of Object.entries(forwarded))
+    if (name !== own) kept[name] = holdsOwnToken(String(value), ctx, own) ? WITHHELD.token : value;
+  return kept;
+}
+
 /** It has what credentials need of a caller, and keeps none of the caller's calls in memory. */
 export class Owner {
   /** For the requests of the connection itself, such as its handshake. */
@@ -46,7 +56,7 @@ export class Owner {
     backend: BackendConfig,
     origin: Origin,
   ) {
-    this.#parent = { caller: ctx.caller, headers: forwardedBy(ctx, backend), metadata: {} };
+    this.#parent = { caller: ctx.caller, headers: vetted(forwardedBy(ctx, backend), ctx), metadata: {} };
     this.call = new ClientCall(backend, this.#parent as Context, origin, 'initialize', 'initialize');
   }
 

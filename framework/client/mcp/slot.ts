@@ -186,7 +186,7 @@ export class Slot {
     this.#stop.abort();
     const open = [connection, ...this.#leaving];
     const ends = [...open.map((each) => each?.close()), this.#starting, this.#vacated];
-    return (this.#closing = Promise.all(ends).then(() => undefined));
+    return (this.#closing = Promise.all(ends.filter((end) => end !== undefined)).then(() => undefined));
   }
 
   #start(): void {
@@ -298,6 +298,7 @@ export class Slot {
     clearTimeout(this.#patience);
     this.#patience = undefined;
     if (isOutageOfAll) this.pool.status.down(this, this.#failure!);
+    else this.pool.status.unproven();
     // After `#retryLater`, so that the error can say when to retry.
     const waiters = [...this.#waiters];
     this.#waiters.clear();

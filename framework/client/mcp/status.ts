@@ -53,7 +53,8 @@ export class Status {
   up(slot: Slot, { revision, transport }: Connection): void {
     if (!this.#decides(slot) || this.state === 'up') return;
     const fields = { revision: revision.name, transport };
-    if (this.state === 'starting') this.logger.info('an upstream is connected', fields);
+    if (this.state === 'starting' || this.state === 'unused')
+      this.logger.info('an upstream is connected', fields);
     else this.logger.info('an upstream is back', { ...fields, after_ms: Date.now() - this.since });
     this.#become('up');
   }
@@ -61,6 +62,11 @@ export class Status {
   lost(slot: Slot, error: RpcError): void {
     this.#logLoss({ caller: slot.owner?.call.caller?.id, reason: error.message });
     if (slot === this.witness()) this.#become('restarting', error);
+  }
+
+  /** One caller was refused, which says nothing of how it is for others. */
+  unproven(): void {
+    if (this.state === 'starting') this.#become('unused');
   }
 
   down(slot: Slot, error: RpcError): void {
