@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { berth, BERTH, project } from '../support/berth.ts';
+import { berth, BERTH, freePort, project } from '../support/berth.ts';
 import { textOf } from '../support/server.ts';
 import { until } from '../support/until.ts';
 import { fronting, gateway, raw, said, text, type Fronting } from './support.ts';
@@ -315,7 +315,7 @@ describe('its stderr and its secrets', () => {
   test('what it was given is in no log line, nor on the admin port', async () => {
     const gw = await front(
       { command: [NODE, CHILD, ...args], env },
-      { env: { FROM_VARIABLE: secrets[4] }, server: { admin: { ip: '127.0.0.1', port: 0 } } },
+      { env: { FROM_VARIABLE: secrets[4] }, server: { admin: { ip: '127.0.0.1', port: await freePort() } } },
     );
     const echo = `${[...secrets, 'code 4711', 'production'].join(' and\n')} done\n`;
     await gw.call('stderr', { text: `${'x '.repeat(1020)}${secrets[5]}\n` });

@@ -17,6 +17,7 @@ import { shown, Stderr } from './stderr.ts';
 /** Characters that wait for a child to read them. Each message counts as `OVERHEAD` more. */
 const MAX_WAITING = 16 * 1024 * 1024;
 const OVERHEAD = 256;
+const MAX_BEHIND = 32;
 const MAX_WRITE = 32 * 1024;
 /** A line that goes on for this much past its limit is taken to have no end. */
 const ENDLESS = 256 * 1024 * 1024;
@@ -83,8 +84,8 @@ export class ChildChannel implements Channel {
       const message = `${name} is not reading its requests, so this one was not sent.`;
       return this.#refuse(line, frameworkError(Code.ClientOverload, message));
     }
-    // An answer or a cancellation has nobody to be refused to.
-    if (line.id === undefined && this.#waitingSize > 2 * MAX_WAITING)
+    // An answer or a cancellation has nobody to be refused to. One large request ahead of it is no sign of a fault.
+    if (line.id === undefined && this.#waitingSize > 2 * MAX_WAITING && this.#waiting.size > MAX_BEHIND)
       return this.#going('does not read its stdin');
     this.#waiting.set(line.id ?? line, line);
     this.#waitingSize = size;
