@@ -137,7 +137,13 @@ describe('selection', () => {
     const exclude = ['payroll', 'user', 'broken', 'file:///keys/*'];
     const client = await (await gateway(up, { entry: { include: ['*'], exclude } })).join();
     const spellings = [
-      ...['Pay roll', 'Pay%20roll', 'pay%2520ROLL', 'Pay roll/', 'Pay roll?v=1', 'Pay roll#top', '/Pay roll'],
+      'Pay roll',
+      'Pay%20roll',
+      'pay%2520ROLL',
+      'Pay roll/',
+      'Pay roll?v=1',
+      'Pay roll#top',
+      '/Pay roll',
       ...[
         './Pay roll',
         'x/../Pay roll',
@@ -168,6 +174,14 @@ describe('selection', () => {
     expect(up.reads).toEqual([]);
     for (const uri of ['file:///docs/open', 'file:///docs/a%20b..c', 'note:1'])
       expect(await read(client, uri)).toBe(`up ${uri}`);
+  });
+
+  test('while a list fails, nothing is read that it may exclude', async () => {
+    const script = { 'resources/list': (_, peer) => peer.refuse(-32603) };
+    const up = await library('up', { ...shelves, script });
+    const client = await (await gateway(up, { entry: { include: ['*'], exclude: ['payroll'] } })).join();
+    await expect(client.readResource({ uri: 'file:///docs/Pay roll' })).rejects.toThrow('has not listed all');
+    expect(await read(await (await gateway(up)).join(), 'file:///a')).toBe('up file:///a');
   });
 
   test('a read brings nothing along that is left out', async () => {
@@ -276,8 +290,12 @@ describe('several upstreams', () => {
     const client = await connect('2025', gw.mcp);
     const uris = ['own://t/1', 'b://1', 'b://t/1', 'via-wide+own://t/1', 'b://2', 'z:1'];
     expect(await Promise.all(uris.map((uri) => read(client, uri)))).toEqual([
-      ...['own', 'b b://1', 'b b://t/1'],
-      ...['wide own://t/1', 'wide b://2', 'wide z:1'],
+      'own',
+      'b b://1',
+      'b b://t/1',
+      'wide own://t/1',
+      'wide b://2',
+      'wide z:1',
     ]);
   });
 

@@ -12,8 +12,9 @@ import { fronting, gateway, upstream, type Fronting } from './support.ts';
 async function subscriber(way: Way, url: string, uris: string[], setup: ClientSetup = {}) {
   const heard: string[] = [];
   const client = await connect(way, url, setup);
-  client.fallbackNotificationHandler = async ({ method, params }) =>
-    void (method === 'notifications/resources/updated' && heard.push(params.uri));
+  client.fallbackNotificationHandler = async ({ method, params }) => {
+    if (method === 'notifications/resources/updated') heard.push(params.uri);
+  };
   const listening = way === '2026' && (await client.listen({ resourceSubscriptions: uris }));
   if (!listening) for (const uri of uris) await client.subscribeResource({ uri });
   const leave = () => (listening ? listening.close() : client.unsubscribeResource({ uri: uris[0] }));
@@ -131,6 +132,27 @@ test('a subscriber who cannot read the resource is not told', async () => {
   expect(bobs.flatMap(({ heard }) => heard)).toEqual([]);
 });
 
+test("with callers' own credentials, each has a subscription of its own", async () => {
+  const streams = new Map<string, () => void>();
+  const listen = ({ id, params: { notifications } }, { res, send }) => {
+    const _meta = { 'io.modelcontextprotocol/subscriptionId': id };
+    send({ method: 'notifications/subscriptions/acknowledged', params: { _meta, notifications } });
+    const update = () => send({ method: 'notifications/resources/updated', params: { _meta, uri: 'x://a' } });
+    if (notifications.resourceSubscriptions?.length) streams.set(res.req.headers['x-key'], update);
+  };
+  const script = { 'subscriptions/listen': listen };
+  const up = await library('up', { over: 'http', revision: '2026-07-28', script });
+  const gw = await gateway(up, { backend: { credentials: { forward_headers: ['X-Key'] } } });
+  const one = await subscriber('2026', gw.mcp, ['x://a'], { headers: { 'x-key': 'one' } });
+  const two = await subscriber('2025', gw.mcp, ['x://a'], { headers: { 'x-key': 'two' } });
+  streams.get('two')();
+  await until(() => two.heard.length > 0);
+  expect(one.heard).toEqual([]);
+  streams.get('one')();
+  await until(() => one.heard.length > 0);
+  expect(two.heard).toEqual(['x://a']);
+});
+
 describe('on two replicas', () => {
   let redis: RedisServer;
   beforeAll(async () => void (redis = await startRedis()));
@@ -148,11 +170,13 @@ describe('on two replicas', () => {
     const caller = await a.join();
     const { heard, leave } = await subscriber('2026', b.mcp, ['x://a']);
     expect(up.subscribed.size).toBe(2);
-    const keys = await redis.command('KEYS', '*changes*');
+    const feed = async () =>
+      Promise.all((await redis.command('KEYS', '*changes*')).map((key) => redis.command('DUMP', key)));
+    const entries = await feed();
     await touch(caller, 'x://a', { times: 3000 });
     await until(() => heard.length > 0);
     expect(heard.length).toBeLessThan(30);
-    expect(await redis.command('KEYS', '*changes*')).toEqual(keys);
+    expect(await feed()).toEqual(entries);
     await leave();
     await until(() => up.subscribed.size === 0);
   });
@@ -184,6 +208,7 @@ describe('on two replicas', () => {
     await sleep(400);
     const second = await stream(a.mcp, { 'last-event-id': /^id: ?(.*)$/m.exec(first.text)[1] });
     await until(() => second.text.includes('x://a'));
+    expect(second.text).toContain('notifications/resources/updated');
     await end(b.mcp);
     // Each replica keeps the child that it fetches the lists from.
     await until(() => up.pids.filter(isRunning).length === 2);
@@ -215,6 +240,7 @@ describe('on two replicas', () => {
     await touch(caller, 'x://a');
     await redis.start();
     await until(() => heard.length > 0);
+    expect(heard[0]).toBe('x://a');
   });
 });
 

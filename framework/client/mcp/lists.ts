@@ -44,6 +44,7 @@ class List {
   /** When it is to be fetched, on the clock of `performance.now()`. */
   due = 0;
   isFetching = false;
+  wasWhole = false;
   /** When it was last fetched, or said to have changed. */
   stirredAt = -Infinity;
   failures = 0;
@@ -75,6 +76,7 @@ export class Lists {
     for (const list of this.#lists) {
       const { key } = LISTS[list.name];
       list.values = lists[list.name];
+      list.wasWhole = !lists.lacksResources;
       list.entries = new Map(list.values.map((value) => [value[key] as string, entryOf(value, key)!]));
     }
   }
@@ -178,6 +180,7 @@ export class Lists {
     const fault = faultOf(fetched);
     if (fault && fault !== list.fault) logger.warn(NOT_WHOLE, { list: list.name, reason: fault });
     list.fault = fault;
+    list.wasWhole ||= !fetched.failure && !fetched.cut;
     if (fetched.failure && fetched.entries.size === 0) return;
     const before = list.entries;
     const after = merge(before ?? new Map(), fetched);
@@ -197,15 +200,17 @@ export class Lists {
     const offered = this.#lists.filter(({ name }) => capabilities[LISTS[name].capability]);
     // Lists that are empty only because nothing has come would pass for the upstream's word.
     if (!(offered.length > 0 ? offered : this.#lists).some(({ entries }) => entries)) return;
+    const lacksResources = offered.some(({ name, wasWhole }) => !wasWhole && name.startsWith('resource'));
     const isSame =
       current &&
+      (current.lacksResources ?? false) === lacksResources &&
       isDeepStrictEqual(current.capabilities, capabilities) &&
       this.#lists.every(
         ({ name, values }) => values === current[name] || values.length + current[name].length === 0,
       );
     if (isSame) return;
     const lists = Object.fromEntries(this.#lists.map(({ name, values }) => [name, values]));
-    this.current = { ...lists, capabilities } as UpstreamLists;
+    this.current = { ...lists, capabilities, ...(lacksResources && { lacksResources }) } as UpstreamLists;
     for (const changed of Array.from(this.#followers)) {
       try {
         changed();

@@ -123,7 +123,7 @@ export class Subscriptions {
 
   #tell(key: string, watched: Watched): Promise<void> {
     const tell = async (): Promise<void> => {
-      await undefined;
+      await Promise.resolve();
       watched.telling = undefined;
       await this.#connections.get(key)?.watch(new Set(this.#watched.get(key)?.counts.keys()));
     };

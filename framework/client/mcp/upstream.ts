@@ -13,6 +13,8 @@ export interface UpstreamLists {
   readonly resourceTemplates: readonly ResourceTemplateType[];
   /** What it declared in its handshake. */
   readonly capabilities: Params;
+  /** Set while its resources or templates have yet to be listed in full, so that it may have others. */
+  readonly lacksResources?: true;
 }
 
 export interface Upstream {

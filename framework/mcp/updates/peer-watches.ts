@@ -43,7 +43,7 @@ interface Peer {
 
 export interface PeerEvents {
   /** One more replica wants it. Resolves once it is watched here, and never rejects. */
-  wanted(topic: string): Promise<void> | undefined;
+  wanted(topic: string): Promise<void>;
   unwanted(topic: string): void;
   updated(topic: string): void;
   /** Updates may have been missed. */
@@ -210,7 +210,7 @@ export class PeerWatches {
     const still = new Set(add);
     for (const topic of whole ? [...peer.topics].filter((each) => !still.has(each)) : drop)
       if (peer.topics.delete(topic)) this.events.unwanted(topic);
-    const placing = new Set<Promise<void> | undefined>();
+    const placing = new Set<Promise<void>>();
     for (const topic of add) {
       if (!peer.topics.has(topic)) placing.add(this.events.wanted(topic));
       peer.topics.add(topic);

@@ -58,7 +58,7 @@ export class UpstreamTopics {
       wanted: (id) => {
         const topic = this.#topic(id);
         topic.peers++;
-        return topic.subscription?.inPlace;
+        return topic.subscription?.inPlace ?? Promise.resolve();
       },
       unwanted: (id) => {
         const topic = this.#topics.get(id)!;
@@ -87,7 +87,10 @@ export class UpstreamTopics {
   join(id: string, listener: () => void): Topic | undefined {
     const topic = this.#topic(id);
     const size = topic.listeners.size === 0 ? id.length : 0;
-    if (topic.subscription === undefined || size > this.#room) return void this.#release(topic);
+    if (topic.subscription === undefined || size > this.#room) {
+      this.#release(topic);
+      return undefined;
+    }
     this.#room -= size;
     topic.listeners.add(listener);
     void this.#scope.runInAsyncScope(() => this.#peers?.want(id));

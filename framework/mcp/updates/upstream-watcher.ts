@@ -87,7 +87,7 @@ export class UpstreamWatcher {
 
   /** Keeps its connections open, with its latest token. */
   renew(): void {
-    this.#open(Array.from(this.#watches.values(), ({ topic }) => topic));
+    void this.#open(Array.from(this.#watches.values(), ({ topic }) => topic));
   }
 
   /** For a stream that resumes from this position of the feed of changes. It may have had some of these already. */

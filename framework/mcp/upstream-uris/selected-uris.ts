@@ -117,6 +117,10 @@ export class SelectedUris implements Selected {
     return underOnePolicy(taking.length > 0 ? taking : open);
   }
 
+  isSettled(uri: string): boolean {
+    return this.#isWhole || this.#exact.has(uri);
+  }
+
   withholds(uri: string, entry: ExposeEntry): boolean {
     if (this.#isWhole) return false;
     if (uri.length > MAX_URI_LENGTH) return true;

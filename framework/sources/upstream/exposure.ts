@@ -9,7 +9,7 @@ import type { Chosen, ExposeEntry, Offer } from '../expose/offers.ts';
 import { hasPatterns, matches, select } from '../expose/select.ts';
 import { promptName, toolName } from './names.ts';
 
-type ListName = Exclude<keyof UpstreamLists, 'capabilities'>;
+type ListName = Exclude<keyof UpstreamLists, 'capabilities' | 'lacksResources'>;
 
 /** An entry of `mcp.expose` whose backend is an upstream. */
 export interface UpstreamEntry {

@@ -11,6 +11,8 @@ import type { Offered } from './resources.ts';
 export interface Selected {
   readonly offered: readonly Offered[];
   find(uri: string): Offered | undefined;
+  /** Whether `find` would say the same of it whatever else the upstream turns out to list. */
+  isSettled(uri: string): boolean;
   /** Whether a read under `entry` must not bring this along. */
   withholds(uri: string, entry: ExposeEntry): boolean;
 }

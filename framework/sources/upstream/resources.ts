@@ -4,7 +4,7 @@ import type { Context } from '../../call/context.ts';
 import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { MethodDefinition } from '../../method/definition.ts';
-import { RELAYED, relayedOf, type Relayed } from '../../method/relayed.ts';
+import { RELAYED, relayedOf, type Relayed, type RelayedDefinition } from '../../method/relayed.ts';
 import { start } from '../../runtime/text.ts';
 import { unknownName } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
@@ -78,7 +78,7 @@ export function offeredBy(exposures: readonly Exposure[]): Offered[] {
   const rest = exposures
     .filter(mayHaveResources)
     .map((exposure) => ({ exposure, form: 'rest', uri: '' }) as const);
-  return [...selected, ...rest];
+  return [...selected.sort((a, b) => a.exposure.index - b.exposure.index), ...rest];
 }
 
 const policies = ({ exposure }: Offered): number => Number(exposure.entry.policy !== undefined);
@@ -117,7 +117,7 @@ function viewsFor(exposure: Exposure): Offered[] {
   );
 }
 
-export function definitionOf(offered: Offered, name: string): MethodDefinition<'resource'> {
+export function definitionOf(offered: Offered, name: string): RelayedDefinition<'resource'> {
   const { exposure, form, uri, listed = { name }, description } = offered;
   const { backend, key } = exposure;
   const warn = (fault: string): void => exposure.warn(`${form} ${uri}`, fault);
@@ -141,7 +141,7 @@ export function definitionOf(offered: Offered, name: string): MethodDefinition<'
     ...options,
     ...(description !== undefined && { description }),
     ...(annotations !== undefined && annotations !== null && { annotations }),
-    ...{ [RELAYED]: relayed },
+    [RELAYED]: relayed,
     kind: 'resource',
     name,
     uri: uri || '*',
@@ -158,8 +158,7 @@ const isUnder = ({ entry }: Exposure, found: Offered | undefined): boolean =>
 
 async function complete(offered: Offered, { ref, argument, context }: Params, ctx: Context): Promise<Params> {
   const { exposure } = offered;
-  const { upstream, lists } = exposure;
-  if (lists && lists.capabilities['completions'] === undefined) return {};
+  const { upstream } = exposure;
   let { uri } = offered;
   if (offered.form === 'rest') {
     const router = routerOf(ctx)!;
@@ -189,6 +188,10 @@ async function read(
   if (lists === undefined && !upstream.isPersonal)
     throw frameworkError(Code.ClientConnect, `${upstream.name} has not been reached yet.`);
   const selected = await router.selectedFor(upstream, ctx);
+  if (lists?.lacksResources && !selected.isSettled(uri)) {
+    const message = `${upstream.name} has not listed all its resources, so it is not known whether this one is exposed.`;
+    throw frameworkError(Code.ClientConnect, message);
+  }
   if (lists === undefined && !isUnder(exposure, selected.find(uri))) return undefined;
 
   const result = (await relay(upstream, ctx, 'resources/read', { uri })) as Params;
