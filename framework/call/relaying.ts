@@ -1,4 +1,5 @@
 // What a call needs of its MCP client in order to stand between that and another MCP server.
+import type { RpcError } from '../errors/rpc-error.ts';
 import type { ClientLogLevel } from './context.ts';
 
 type Members = Record<string, unknown>;
@@ -27,6 +28,8 @@ export interface Relaying {
   readonly inMethod: boolean;
   /** What the current request of a 2026-07-28 client brings for an upstream. */
   readonly brought: { carried: CarriedState | undefined; answers: unknown };
+  /** Error -32021, if a question was refused for a capability that a 2026-07-28 client has not declared. */
+  readonly lacked: RpcError | undefined;
   /** Says that work begins which a replay must not repeat. Throws if a replay is under way. */
   preventReplay(): void;
   /** Asks while the method waits, whatever its `askMode`. Resolves with the client's result as it came. */

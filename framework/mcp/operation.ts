@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type {
   CreateMessageRequestParams,
   CreateMessageResultWithTools,
@@ -29,6 +30,7 @@ import { Round } from './asking/round.ts';
 import type { Catalog } from './catalog.ts';
 import type { Endpoint } from './endpoint.ts';
 import { isId, requestText, type Params, type Request } from '../transport/mcp/messages.ts';
+import { McpError } from '../transport/mcp/errors.ts';
 import { requestedName } from './requested-name.ts';
 import { META, type Revision } from '../transport/mcp/revisions.ts';
 import { describeClient, LOG_LEVELS, type Session } from './session.ts';
@@ -39,6 +41,8 @@ const INSIDE_EFFECT =
 const BESIDE_REPLAY =
   'An MCP backend cannot be called while a question is open that will make the method run again. ' +
   "Await the answer first, or set askMode: 'wait'.";
+/** Questions that a 2025 upstream asks together arrive one by one. A round waits this long after the latest. */
+const GATHER = 20;
 
 /** `progress` and `log` are dropped for a slow reader. `long-lived` opens a stream that stays, and a `change` is sent on one. */
 export type SendKind = 'progress' | 'log' | 'long-lived' | 'change';
@@ -78,6 +82,7 @@ export class Operation implements Conversation {
   finished = false;
   /** Whether its method runs with `askMode: 'wait'`. */
   waits = false;
+  lacked: RpcError | undefined;
 
   /** What a retry names. It has no target if that is a tool from a source. */
   #resumed: string | undefined;
@@ -273,10 +278,13 @@ export class Operation implements Conversation {
     const question = import('./asking/relayed-question.ts').then(({ relayedQuestion }) =>
       relayedQuestion(given, this),
     );
-    const options = given.key === undefined ? {} : { key: given.key };
-    return (await (this.session
-      ? askLive(this, question, withdrawn)
-      : this.#askParked(question, options, withdrawn))) as Params;
+    if (this.session) return askLive(this, question, withdrawn) as Promise<Params>;
+    question.catch((error: unknown) => {
+      if (error instanceof McpError && error.jsonRpcCode === -32021) this.lacked = error;
+    });
+    const { key } = given;
+    const gathered = key === undefined ? question.then((ready) => sleep(GATHER, ready)) : question;
+    return this.#askParked(gathered, key === undefined ? {} : { key }, withdrawn) as Promise<Params>;
   }
 
   async handOver(

@@ -180,6 +180,21 @@ describe('a 2025 upstream and a 2026-07-28 client', () => {
     expect(error.message).toMatch(/elicitation/);
     expect(error.code).not.toBe(-32021);
   });
+
+  test('a failure is -32021 if that refusal caused it, and only then', async () => {
+    const up = await asking(async (ask, _, { arguments: args }) => {
+      const { error } = await ask();
+      return { ...text(args.text ?? `Failed: ${error.message}`), isError: true };
+    });
+    const client = await peer((await gateway(up)).mcp, MODERN);
+    const { status, error } = await client.call('echo');
+    expect([status, error.code, error.data]).toEqual([
+      400,
+      -32021,
+      { requiredCapabilities: { elicitation: {} } },
+    ]);
+    expect((await client.call('echo', { text: 'No such file' })).said).toBe('No such file');
+  });
 });
 
 describe('a 2025 upstream and a 2025 client', () => {

@@ -5,7 +5,7 @@ import { servedBy } from '../../client/client-call.ts';
 import { passages, URL_REQUIRED, type Passage } from '../../client/mcp/rounds.ts';
 import { UpstreamError, type Upstream } from '../../client/mcp/upstream.ts';
 import { isObject } from '../../codec/json.ts';
-import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
+import { Code, frameworkError, messageOf, type RpcError } from '../../errors/rpc-error.ts';
 import { relayedContent } from '../../method/content.ts';
 import { FailedResult, RelayedPrompt } from '../../method/returned.ts';
 import { invalidParams, McpError } from '../../transport/mcp/errors.ts';
@@ -43,6 +43,7 @@ export async function relay(
   try {
     result = await upstream.request(ctx, method, params);
   } catch (error) {
+    throwIfLacking(conversation, error);
     throw error instanceof UpstreamError ? errorFor(error, upstream, ctx, method, revision) : error;
   } finally {
     passages.delete(ctx);
@@ -61,7 +62,7 @@ export async function relay(
     );
   if (method !== 'tools/call' && method !== 'prompts/get') return result;
   result = withOwnUris(result, upstream.name, ctx);
-  if (method === 'tools/call') return toolResult(result, upstream);
+  if (method === 'tools/call') return toolResult(result, upstream, conversation);
   if (!Array.isArray(result['messages']) || !result['messages'].every(isMessage))
     throw malformed(upstream, 'messages must be a list of { role, content }');
   return new RelayedPrompt(result);
@@ -84,7 +85,7 @@ const isBlock = (block: unknown): block is ContentBlock =>
 const isMessage = (message: unknown): boolean => isObject(message) && isBlock(message['content']);
 
 /** The blocks are checked in full as they are encoded. A null stands for a member that is absent. */
-function toolResult(result: Params, upstream: Upstream): unknown {
+function toolResult(result: Params, upstream: Upstream, conversation: Conversation | undefined): unknown {
   const { content, structuredContent, isError, _meta, resultType: _, ...others } = result;
   const blocks = content ?? [];
   if (!Array.isArray(blocks) || !blocks.every(isBlock))
@@ -92,8 +93,16 @@ function toolResult(result: Params, upstream: Upstream): unknown {
   if (typeof (isError ?? false) !== 'boolean') throw malformed(upstream, 'isError must be true or false');
   if (isError === false) others['isError'] = false;
   const relayed = relayedContent(blocks, structuredContent, isObject(_meta) ? _meta : undefined, others);
-  if (isError) throw new FailedResult(relayed);
-  return relayed;
+  if (!isError) return relayed;
+  const failure = new FailedResult(relayed);
+  throwIfLacking(conversation, failure);
+  throw failure;
+}
+
+/** A failure that repeats our refusal of a question was caused by it. Any other must reach the client as it is. */
+function throwIfLacking(conversation: Conversation | undefined, failure: unknown): void {
+  const lacked = conversation?.lacked;
+  if (lacked && messageOf(failure).includes(lacked.message)) throw lacked;
 }
 
 function malformed({ name }: Upstream, problem: string): RpcError {
