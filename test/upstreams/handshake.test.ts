@@ -100,6 +100,7 @@ test('a child that hangs after server/discover gets initialize at its next start
     initialize: unlessStuck({ protocolVersion: '2024-11-05', capabilities: { tools: {} } }),
   });
   await echoing(up, { upstream: { connect_timeout: 600 } });
+  expect(up.pids.length).toBeGreaterThan(stuck.size);
 });
 
 test('what was found is tried first, and given up when the upstream has changed', async () => {
@@ -150,6 +151,15 @@ test('the revisions that a refusal lists decide what initialize asks for', async
   expect(up.received[1].params.capabilities.elicitation).toEqual({});
 });
 
+test('a server that refuses a revision which it lists is asked once more', async () => {
+  let asked = 0;
+  const discover = (_, peer) =>
+    asked++ === 0 ? peer.refuse(-32022, 'No', { supported: ['2026-07-28'] }) : modern;
+  const up = await raw({ 'server/discover': discover }, { over: 'http', revision: '2026-07-28' });
+  await echoing(up);
+  expect(methodsOf(up)).not.toContain('initialize');
+});
+
 test('a server of later revisions alone is not sent initialize', async () => {
   const up = await raw(
     { 'server/discover': () => ({ supportedVersions: ['2099-01-01'] }) },
@@ -171,6 +181,7 @@ test('an answer in another revision than the pinned one is refused', async () =>
   await failing(up, 'in 2025-11-25 (mcp.revision). initialize: it answered in revision "2024-11-05"', {
     upstream: { revision: '2025-11-25' },
   });
+  expect(methodsOf(up)).not.toContain('notifications/initialized');
 });
 
 test.each([401, 403, 429, 503])(

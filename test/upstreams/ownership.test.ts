@@ -11,8 +11,7 @@ async function person({ join }, name: string, hasRoots = false) {
   const client = await join('2025', {
     capabilities: { elicitation: {}, roots: hasRoots ? {} : undefined },
     prepare: (client) => {
-      client.fallbackNotificationHandler = async ({ params }) =>
-        void (params?.data && logs.push(params.data));
+      client.fallbackNotificationHandler = async ({ params }) => params?.data && logs.push(params.data);
       client.fallbackRequestHandler = async ({ method, params }) => {
         asked.push(params?.message ?? method);
         return method === 'roots/list'
@@ -40,7 +39,7 @@ async function puppet(script: Script = {}, options?: Fronting, hasRoots = false)
     ann: await person(running, 'ann', hasRoots),
     bob: await person(running, 'bob'),
     held: (count: number) => until(() => calls[count - 1]),
-    ask(peer: Peer) {
+    ask: (peer: Peer) => {
       const id = `q${++questions}`;
       peer.send({ id, method: 'elicitation/create', params: form(id) });
       return until(() => up.received.find((message) => message.id === id));
@@ -130,6 +129,20 @@ describe('a cancelled call', () => {
     expect([await retry, up.pids.length]).toEqual(['done', 2]);
   });
 
+  test('fails no call of a tool that is known to ask, which gets another child', async () => {
+    const { up, ann, bob, held, ask } = await puppet();
+    const stop = new AbortController();
+    void ann.call('echo', {}, stop.signal);
+    await ask(await held(1));
+    stop.abort();
+    await until(() => up.received.some(({ method }) => method === 'notifications/cancelled'));
+    const result = bob.call();
+    const fresh = await held(2);
+    expect([fresh.instance, (await ask(fresh)).result.content]).toEqual([2, { name: 'bob' }]);
+    fresh.reply(text('done'));
+    expect(await result).toBe('done');
+  });
+
   test.each(['ann', 'bob'])(
     'leaves no doubt for its own client, or once it is answered: %s',
     async (name) => {
@@ -213,6 +226,18 @@ describe('roots', () => {
       expect.stringContaining('No call'),
       [],
     ]);
+  });
+
+  test("on a call's own stream cross beside other clients' calls, and the session then takes no new one of theirs", async () => {
+    const up = await upstream('2025-http');
+    const running = await gateway(up);
+    const [ann, bob] = [await person(running, 'ann', true), await person(running, 'bob')];
+    const waited = bob.call('wait');
+    await until(() => up.catalog.ran.length > 0);
+    expect(await ann.call('roots')).toContain('file:///ann');
+    expect(JSON.parse(await bob.call('inspect')).instance).toBe(2);
+    up.catalog.release();
+    expect(await waited).toBe('waited');
   });
 
   test.each(['2025-stdio', '2025-http'] as const)(

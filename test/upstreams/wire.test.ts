@@ -205,7 +205,7 @@ describe('a tool that requires a task', () => {
             }
             return created('t');
           },
-          'tasks/result': () => void stop.abort(),
+          'tasks/result': () => stop.abort(),
         },
         setup,
       );
@@ -250,7 +250,8 @@ describe('subscriptions/listen', () => {
     await until(() => heard.includes('test://good'));
     heard.length = 0;
     second.send({ method: 'notifications/resources/updated', params: { uri: 'test://good' } });
-    await until(() => heard.includes('test://good'));
+    await until(() => heard.length > 0);
+    expect(heard).toContain('test://good');
   });
 });
 
@@ -259,7 +260,7 @@ describe('misbehaviour', () => {
     const up = await raw({
       'tools/call': ({ id }, peer) => {
         for (const stray of [id + 1000, 'x', null]) peer.send({ id: stray, result: text('stray') });
-        for (let n = 0; n < 5000; n++) {
+        for (let n = 0; n < 2500; n++) {
           peer.send({ id: n, method: 'ping' });
           peer.send({ method: 'notifications/tools/list_changed' });
         }
@@ -272,7 +273,7 @@ describe('misbehaviour', () => {
     expect(said(await call(await running.join(), 'echo'))).toBe('first');
     await until(() => running.logText().includes('too many requests'));
     await until(() => sent(up, undefined).length >= 1000);
-    expect(sent(up, undefined).length).toBeLessThan(5000);
+    expect(sent(up, undefined).length).toBeLessThan(2500);
     expect(up.pids).toHaveLength(1);
   });
 

@@ -2,6 +2,7 @@
 import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
 import { Timer, within } from '../../runtime/timers.ts';
+import { member } from '../../schema/references.ts';
 import { quoted } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { META, REVISIONS, STATELESS, type Revision } from '../../transport/mcp/revisions.ts';
@@ -152,12 +153,17 @@ class Search {
       this.#attempts.push({ transport: 'stdio', stateless: true });
       throw new Mismatch('no answer');
     }
-    const result = await answer.catch((error: unknown): Params => {
-      const data = error instanceof UpstreamError && error.jsonRpcCode === -32022 ? error.data : undefined;
-      const supported = isObject(data) ? data['supported'] : undefined;
-      if (!Array.isArray(supported) || supported.includes(STATELESS.name)) throw error;
-      return { supportedVersions: supported };
-    });
+    const result = await answer
+      .catch((error: unknown) => {
+        // Amid a rolling upgrade, a server may refuse a revision that it lists.
+        if (!supportedIn(error)?.includes(STATELESS.name)) throw error;
+        return rpc.own('server/discover').result;
+      })
+      .catch((error: unknown): Params => {
+        const supported = supportedIn(error);
+        if (supported === undefined) throw error;
+        return { supportedVersions: supported.filter((name) => name !== STATELESS.name) };
+      });
     const { supportedVersions: supported, _meta: meta } = result;
     if (!Array.isArray(supported)) throw new Mismatch('its answer names no revisions');
     if (supported.includes(STATELESS.name))
@@ -169,7 +175,9 @@ class Search {
     const older = WITH_HANDSHAKE.find(({ name }) => supported.includes(name));
     if (older) this.#offered = older;
     else this.#attempts.length = 0;
-    throw new Mismatch(`it speaks only ${supported.slice(0, 8).map(quoted).join(', ')}`);
+    throw new Mismatch(
+      `it speaks ${supported.length > 0 ? `only ${supported.slice(0, 8).map(quoted).join(', ')}` : 'no revision that we do'}`,
+    );
   }
 
   /**
@@ -227,6 +235,13 @@ class Search {
       ignoresPing: !answersPing,
     };
   }
+}
+
+/** The revisions that a refusal of ours lists. */
+function supportedIn(error: unknown): unknown[] | undefined {
+  const supported =
+    error instanceof UpstreamError && error.jsonRpcCode === -32022 && member(error.data, 'supported');
+  return Array.isArray(supported) ? supported : undefined;
 }
 
 function greetingOf(revision: Revision, { capabilities }: Params, serverInfo: unknown): Greeting {

@@ -88,25 +88,31 @@ export class Calls {
   ownersOf(message: Request, within: number | undefined): Flight[] | Doubt {
     const related = message.meta?.[META.relatedTask];
     const taskId = isObject(related) ? related['taskId'] : undefined;
-    if (within === undefined && typeof taskId !== 'string') return this.ofOneClient();
+    if (within === undefined && typeof taskId !== 'string') return this.#ofOneClient();
     const owner = this.get(within) ?? this.running.find((flight) => flight.taskId === (taskId ?? null));
     return owner ? [owner] : 'none';
   }
 
   /** All running calls, if nothing else may be running but for their client. */
-  ofOneClient(): Flight[] | Doubt {
+  #ofOneClient(): Flight[] | Doubt {
     const flights: Flight[] = [];
     for (const flight of this.#running.values()) {
       if (flight.client !== (flights[0] ?? flight).client) return 'several';
       flights.push(flight);
     }
     if (flights.length === 0) return 'none';
+    return this.lingersBeside(flights[0]!.client) ? 'cancelled' : flights;
+  }
+
+  /** Whether a cancelled call of any other client may be running. */
+  lingersBeside(own: Flight['client']): boolean {
+    if (this.#cancelled.size === 0) return false;
     const now = performance.now();
     for (const [id, { client, until }] of this.#cancelled) {
       if (until <= now) this.#cancelled.delete(id);
-      else if (client !== flights[0]!.client) return 'cancelled';
+      else if (client !== own) return true;
     }
-    return now < this.#overflowUntil ? 'cancelled' : flights;
+    return now < this.#overflowUntil;
   }
 
   get running(): Flight[] {

@@ -126,9 +126,11 @@ export class LiveConnection implements Connection, Sender {
         await (this.#start ??= this.#scope.runInAsyncScope(() => this.#outwaitStart()));
       if (party?.logLevel !== undefined && this.#lowerLevel(party.logLevel)) await this.#levelChange;
       if (request.abandoned) throw callerGone();
-      // Its answer shows nothing of anyone's roots.
-      const isPing = method === 'ping';
-      this.#admit(isPing ? undefined : client);
+      // The answer to a ping shows nothing of anyone's roots.
+      const mayShowRoots = method !== 'ping';
+      if (mayShowRoots) this.#keepRootsFrom(client);
+      if (this.#questions.wouldBeRefused(flight)) this.#end(undefined);
+      if (this.#ended !== undefined) throw new NotDelivered(this.#ended);
       const id = this.rpc.nextId();
       const params = paramsOf(request, this.revision, this.setup.config.relay, id);
       let result: Params;
@@ -137,8 +139,8 @@ export class LiveConnection implements Connection, Sender {
         this.calls.add(id, flight);
         result = await runTask(this, id, flight, params);
       } else result = await this.send(id, flight, method, params);
-      if (request.call === undefined && !isPing && this.#questions.reservedFor !== undefined)
-        this.#admit(client);
+      // The server's own lists are shown to everyone, and may be fetched twice.
+      if (request.call === undefined && mayShowRoots) this.#keepRootsFrom(client);
       return this.#cleaned(result);
     } catch (error) {
       this.#learnFrom(error, party);
@@ -187,14 +189,11 @@ export class LiveConnection implements Connection, Sender {
     return this.closed;
   }
 
-  /** Throws if it cannot serve `client`. */
-  #admit(client: Flight['client'] | undefined): void {
-    const { reservedFor } = this.#questions;
-    if (this.#ended === undefined && reservedFor !== undefined && reservedFor !== (client ?? reservedFor)) {
-      this.#advise('roots');
-      this.#end(undefined);
-    }
-    if (this.#ended !== undefined) throw new NotDelivered(this.#ended);
+  #keepRootsFrom(client: Flight['client']): void {
+    if (!this.#questions.holdsRootsOfOthers(client)) return;
+    this.#advise('roots');
+    this.#end(undefined);
+    throw new NotDelivered(this.#ended!);
   }
 
   /** Without an error, the upstream is well. */

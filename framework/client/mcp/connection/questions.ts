@@ -3,7 +3,7 @@ import { RpcError } from '../../../errors/rpc-error.ts';
 import { methodNotFound } from '../../../transport/mcp/errors.ts';
 import type { Id, Params, Request } from '../../../transport/mcp/messages.ts';
 import { META } from '../../../transport/mcp/revisions.ts';
-import type { ConnectionSetup } from '../connection.ts';
+import type { ConnectionSetup, UpstreamRequest } from '../connection.ts';
 import type { Party } from '../party.ts';
 import type { Calls, Doubt, Flight } from './calls.ts';
 import { refusal, type JsonRpc } from './json-rpc.ts';
@@ -16,6 +16,13 @@ const KINDS = new Map<string, ConnectionSetup['config']['relay'][number]>([
 
 /** On one connection. */
 const MAX_OPEN = 4096;
+const MAX_ASKERS = 1000;
+const SEVERAL = Symbol('several clients');
+
+/** By backend, the tools and prompts that have asked outside their own stream. It outlasts connections. */
+const askers = new WeakMap<object, Set<string>>();
+const nameOf = ({ method, params: { name } }: UpstreamRequest): string =>
+  `${method} ${typeof name === 'string' ? name.slice(0, 200) : ''}`;
 
 const DOUBTS: Readonly<Record<Doubt, string>> = {
   none: 'No call is running, so there is no client to ask.',
@@ -46,9 +53,18 @@ export class Questions {
 
   constructor(private readonly parts: QuestionsSetup) {}
 
-  /** The one client that the connection may still serve, if it is not open to all. */
-  get reservedFor(): Flight['client'] | undefined {
-    return this.#rootsOf ?? this.#awaitedRoots[0];
+  /** Whether it has, or is about to have, the roots of a client other than this one. */
+  holdsRootsOfOthers(client: Flight['client']): boolean {
+    if (this.#rootsOf !== undefined && this.#rootsOf !== client) return true;
+    return this.#awaitedRoots.length > 0 && this.#awaitedRoots.some((other) => other !== client);
+  }
+
+  /** Whether it has asked before, and would now be refused because of another client's cancelled call. */
+  wouldBeRefused({ request, client }: Flight): boolean {
+    return (
+      this.parts.calls.lingersBeside(client) &&
+      askers.get(this.parts.setup.config)?.has(nameOf(request)) === true
+    );
   }
 
   take(message: Request, within: number | undefined): void {
@@ -61,6 +77,7 @@ export class Questions {
       return rpc.answer(id, methodNotFound(message.method));
     if (this.#open.size >= MAX_OPEN) return rpc.answer(id, refusal('Too many questions are open.'));
     const owners = this.parts.calls.ownersOf(message, within);
+    if (within === undefined) this.#noteAskers();
     if (typeof owners === 'string') return rpc.answer(id, this.#refusal(owners, message));
     if (message.meta) delete message.meta[META.relatedTask];
 
@@ -95,19 +112,17 @@ export class Questions {
     withdrawn: AbortSignal,
     within: number | undefined,
   ): Promise<Params> {
-    const { rpc, calls, setup, settledBy } = this.parts;
+    const { rpc, setup, settledBy } = this.parts;
     const { client, request } = owners[0]!;
     if (within === undefined && rpc.answered < settledBy) throw this.#refusal('none', message);
     if (setup.owner || !request.party?.capabilities['roots']) return this.#ask(message, owners, withdrawn);
-    const all = calls.ofOneClient();
-    if (typeof all === 'string') throw this.#refusal(all, message);
     this.#awaitedRoots.push(client);
     try {
       const roots = await this.#ask(message, owners, withdrawn);
-      this.#rootsOf = client;
+      this.#rootsOf = (this.#rootsOf ?? client) === client ? client : SEVERAL;
       return roots;
     } finally {
-      this.#awaitedRoots.pop();
+      this.#awaitedRoots.splice(this.#awaitedRoots.indexOf(client), 1);
     }
   }
 
@@ -135,6 +150,14 @@ export class Questions {
         withdrawn.removeEventListener('abort', abort);
       }
     }
+  }
+
+  #noteAskers(): void {
+    const { calls, setup } = this.parts;
+    const [flight, ...others] = calls.running;
+    if (flight === undefined || others.length > 0) return;
+    const names = askers.get(setup.config) ?? new Set();
+    if (names.size < MAX_ASKERS) askers.set(setup.config, names.add(nameOf(flight.request)));
   }
 
   #refusal(doubt: Doubt, { method }: Request): RpcError {

@@ -87,7 +87,7 @@ export class Watch {
 
   /** One change at a time, so that none overtakes another. Those that come meanwhile make one more. */
   async #update(): Promise<void> {
-    await undefined;
+    await Promise.resolve();
     for (let wanted; wanted !== this.#wanted && !this.#stopped;) {
       wanted = this.#wanted!;
       await (this.rpc.revision!.stateless ? this.#listen(wanted) : this.#subscribe(wanted));
@@ -114,7 +114,7 @@ export class Watch {
       else failed = true;
     }
     if (this.#stopped) return;
-    if (failed) this.#retry = setTimeout(() => (this.#updating ??= this.#update()), this.#delay).unref();
+    if (failed) this.#retry = setTimeout(() => void (this.#updating ??= this.#update()), this.#delay).unref();
     else if (this.#delay > DELAY.first) this.setup.gap();
     this.#delay = failed ? Math.min(2 * this.#delay, DELAY.most) : DELAY.first;
   }
