@@ -8,7 +8,7 @@ import { Code, RpcError } from '../errors/rpc-error.ts';
 import type { Logger } from '../log/logger.ts';
 
 /** A caller's credentials are for this server. */
-const CREDENTIAL = /^(?:(?:proxy-)?authorization|cookie)$/i;
+export const CREDENTIAL = /^(?:(?:proxy-)?authorization|cookie)$/i;
 /** The protocols of backends that are outside the fleet. */
 const FOREIGN = new Set(['restful', 'mcp']);
 export const TRACE_CONTEXT = ['traceparent', 'tracestate'];

@@ -6,16 +6,7 @@ import type { Revision } from '../transport/mcp/revisions.ts';
 import type { Reader } from './updates/reader.ts';
 import type { UpdateQueue } from './updates/update-queue.ts';
 
-export const LOG_LEVELS: readonly ClientLogLevel[] = [
-  'debug',
-  'info',
-  'notice',
-  'warning',
-  'error',
-  'critical',
-  'alert',
-  'emergency',
-];
+export { LOG_LEVELS } from '../transport/mcp/messages.ts';
 
 export const MAX_SUBSCRIPTIONS = 1000;
 const MAX_CAPABILITIES_LENGTH = 2048;
