@@ -5,6 +5,7 @@ import { version } from '../../../runtime/package.ts';
 import { wasNumber } from '../../../schema/numbers.ts';
 import type { Params } from '../../../transport/mcp/messages.ts';
 import { META, type Revision } from '../../../transport/mcp/revisions.ts';
+import { CREDENTIAL } from '../../client-call.ts';
 import type { UpstreamRequest } from '../connection.ts';
 import { passages } from '../rounds.ts';
 
@@ -12,7 +13,6 @@ type Relay = UpstreamConfig['relay'];
 
 /** Keys that describe one hop: those under MCP's own prefixes, and the progress token. */
 const OF_ONE_HOP = /^(?:[^./]+\.(?:modelcontextprotocol|mcp)[./]|progressToken$|__proto__$)/i;
-const CREDENTIAL = /^(?:(?:proxy-)?authorization|cookie)$/i;
 const QUESTIONS = ['elicitation', 'sampling', 'roots'] as const;
 const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
 
