@@ -62,7 +62,11 @@ describe('starting', () => {
   test('a client that connects while it is down is told when it is up, and keeps the list when it is down again', async () => {
     const up = await upstream('2025-http');
     up.stop();
-    const gw = await gateway(up, { entry: { include: ['echo', 'greet'] }, upstream: { poll_interval: 20 } });
+    const gw = await gateway(up, {
+      entry: { include: ['echo', 'greet'] },
+      backend: { timeout: 100 },
+      upstream: { poll_interval: 20 },
+    });
     let told = 0;
     const client = await gw.join('sse', {
       prepare: (each) => each.setNotificationHandler(ToolListChangedNotificationSchema, () => told++),
