@@ -148,6 +148,12 @@ describe('a faulty definition', () => {
     await until(() => gw.logText().includes('tool t4 (its outputSchema is left out'));
   });
 
+  test('with a bad x-mcp-header is left out where its upstream would demand the header', async () => {
+    const tools = [tool('bad', { a: header }), tool('good')];
+    const gw = await gateway(await raw({}, { over: 'http', revision: '2026-07-28', tools }));
+    expect((await post(gw.mcp, 'tools/list')).tools).toEqual([tool('good')]);
+  });
+
   test('whatever it holds, the official clients can read the list', async () => {
     const keywords = `type $ref $id id $anchor $schema pattern required enum const nullable items prefixItems not anyOf
       minimum exclusiveMinimum uniqueItems properties $defs patternProperties dependencies additionalProperties x-mcp-header`;

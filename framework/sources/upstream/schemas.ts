@@ -17,8 +17,8 @@ import { headerParams } from '../../transport/mcp/header-params.ts';
 
 type Warn = (fault: string) => void;
 
-/** Undefined if no arguments could satisfy it. */
-export function inputSchemaOf(given: unknown, warn: Warn): JsonSchema | undefined {
+/** Undefined if no call could satisfy it. An upstream that `needsHeaders` refuses a call without its `Mcp-Param-*`. */
+export function inputSchemaOf(given: unknown, needsHeaders: boolean, warn: Warn): JsonSchema | undefined {
   const written = given === undefined || given === null || given === true ? {} : given;
   if (!isNode(written) || !typesOf({ type: written.type ?? 'object' }).includes('object')) {
     warn('its inputSchema describes no object, so it is left out');
@@ -29,6 +29,10 @@ export function inputSchemaOf(given: unknown, warn: Warn): JsonSchema | undefine
     headerParams(schema);
     return schema;
   } catch (error) {
+    if (needsHeaders) {
+      warn(`it is left out, since ${messageOf(error)}`);
+      return undefined;
+    }
     warn(`x-mcp-header is taken out of its inputSchema, since ${messageOf(error)}`);
     return mapSchema(schema, (copy) => (delete copy['x-mcp-header'], copy));
   }

@@ -6,6 +6,7 @@ import { checkedBy } from '../../schema/compile.ts';
 import { failure } from '../../schema/issues.ts';
 import type { Checked, JsonSchema } from '../../schema/schema.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
+import { REVISIONS } from '../../transport/mcp/revisions.ts';
 import type { Chosen } from '../expose/offers.ts';
 import { readable, shownOf, textOf } from './entries.ts';
 import type { Exposure, UpstreamOffer } from './exposure.ts';
@@ -24,11 +25,14 @@ const asSent = (shown: JsonSchema): JsonSchema =>
   });
 
 /** A list that has not changed is not read again when another does. */
-const read = new WeakMap<Tool, { faults: string[]; parts: ReturnType<typeof partsOf> }>();
+const read = new WeakMap<
+  Tool,
+  { needsHeaders: boolean; faults: string[]; parts: ReturnType<typeof partsOf> }
+>();
 
-function partsOf(listed: Tool, warn: (fault: string) => void) {
+function partsOf(listed: Tool, needsHeaders: boolean, warn: (fault: string) => void) {
   const tool = readable(listed, warn);
-  const input = tool && inputSchemaOf(tool.inputSchema, warn);
+  const input = tool && inputSchemaOf(tool.inputSchema, needsHeaders, warn);
   if (!tool || !input) return undefined;
   const output = outputSchemaOf(tool.outputSchema, warn);
   return {
@@ -59,15 +63,21 @@ export function toolDefinition(
   exposure: Exposure,
   { offer: { listed }, name, description, annotations, key }: Chosen<UpstreamOffer<Tool>>,
 ): RelayedDefinition<'tool'> | undefined {
-  if (!read.has(listed)) {
+  const { upstream, backend } = exposure;
+  const { revision = '', transport } = upstream.state;
+  const needsHeaders = transport === 'streamable' && REVISIONS.get(revision)?.stateless === true;
+  if (read.get(listed)?.needsHeaders !== needsHeaders) {
     const faults: string[] = [];
-    read.set(listed, { faults, parts: partsOf(listed, (fault) => faults.push(fault)) });
+    read.set(listed, {
+      needsHeaders,
+      faults,
+      parts: partsOf(listed, needsHeaders, (fault) => faults.push(fault)),
+    });
   }
   const { faults, parts } = read.get(listed)!;
   for (const fault of faults) exposure.warn(`tool ${listed.name}`, fault);
   if (parts === undefined) return undefined;
 
-  const { upstream, backend } = exposure;
   const { unknown, hints, ...options } = parts;
   const relayed: Relayed = { backend, name: listed.name, listed: unknown };
   return {
