@@ -144,14 +144,12 @@ describe('selection', () => {
       'Pay roll?v=1',
       'Pay roll#top',
       '/Pay roll',
-      ...[
-        './Pay roll',
-        'x/../Pay roll',
-        'x/%2e%2e/Pay roll',
-        'x\\..\\Pay roll',
-        'Pay roll%00.txt',
-        'Pay\t roll',
-      ],
+      './Pay roll',
+      'x/../Pay roll',
+      'x/%2e%2e/Pay roll',
+      'x\\..\\Pay roll',
+      'Pay roll%00.txt',
+      'Pay\t roll',
     ].map((path) => `file:///docs/${path}`);
     const others = [
       'file://localhost/docs/Pay roll',

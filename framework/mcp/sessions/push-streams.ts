@@ -267,7 +267,7 @@ export class PushStreams {
         record = await this.sessions.table.get(scope);
         break;
       } catch {
-        if (service.store.healthy) failures++;
+        if (service.store.healthy || service.pipeline.closed) failures++;
       }
     }
     const holder = this.#holders.get(scope);

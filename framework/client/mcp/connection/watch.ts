@@ -12,6 +12,8 @@ const DELAY = { first: 100, most: 30_000 };
 /** How long anyone waits for the upstream to confirm a change. */
 const CONFIRMATION = 2000;
 const MAX_STREAMS = 64;
+/** Requests to subscribe or unsubscribe. */
+const AT_ONCE = 50;
 
 type List = (typeof LISTS)[number];
 
@@ -98,9 +100,7 @@ export class Watch {
   async #subscribe(wanted: ReadonlySet<string>): Promise<void> {
     clearTimeout(this.#retry);
     let failed = false;
-    for (const uri of new Set([...this.#subscribed, ...wanted])) {
-      if (this.#stopped) return;
-      if (wanted.has(uri) === this.#subscribed.has(uri)) continue;
+    const change = async (uri: string): Promise<void> => {
       const isHeld = this.#subscribed.delete(uri);
       const error = await this.rpc
         .brief(isHeld ? 'resources/unsubscribe' : 'resources/subscribe', { uri })
@@ -108,14 +108,22 @@ export class Watch {
           () => undefined,
           (thrown: unknown) => thrown,
         );
-      if (isHeld) continue;
+      if (isHeld) return;
       if (error instanceof UpstreamError) this.#refused(error);
       if (error === undefined || error instanceof UpstreamError) this.#subscribed.add(uri);
       else failed = true;
-    }
+    };
+    const began = performance.now();
+    const changed = [...new Set([...this.#subscribed, ...wanted])].filter(
+      (uri) => wanted.has(uri) !== this.#subscribed.has(uri),
+    );
+    const adds = changed.some((uri) => wanted.has(uri));
+    while (changed.length > 0 && !this.#stopped) await Promise.all(changed.splice(0, AT_ONCE).map(change));
+    // Whoever waited has gone on without them.
+    const isLate = adds && performance.now() - began > CONFIRMATION;
     if (this.#stopped) return;
     if (failed) this.#retry = setTimeout(() => void (this.#updating ??= this.#update()), this.#delay).unref();
-    else if (this.#delay > DELAY.first) this.setup.gap();
+    else if (isLate || this.#delay > DELAY.first) this.setup.gap();
     this.#delay = failed ? Math.min(2 * this.#delay, DELAY.most) : DELAY.first;
   }
 
