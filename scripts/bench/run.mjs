@@ -48,7 +48,14 @@ const SERVERS = {
   'mcp-proxy': {
     args: [
       here('peers/node_modules/mcp-proxy/dist/bin/mcp-proxy.mjs'),
-      ...['--host', '127.0.0.1', '--no-tunnel', '--port', PORT, '--', CHILD.NODE, CHILD.CHILD],
+      '--host',
+      '127.0.0.1',
+      '--no-tunnel',
+      '--port',
+      PORT,
+      '--',
+      CHILD.NODE,
+      CHILD.CHILD,
     ],
     wires: ['2026', '2025'],
     floor: 'mcp-proxy',

@@ -164,4 +164,6 @@ async def main(over, era, url, steps):
 
 warnings.filterwarnings("ignore", message=".*(deprecated|removed) as of 2026-07-28")
 logging.basicConfig(level=logging.WARNING)
+# It logs a notification that arrives while it closes as one that it could not parse.
+logging.root.handlers[0].addFilter(lambda record: (record.exc_info or [None])[0] is not anyio.ClosedResourceError)
 asyncio.run(main(*sys.argv[1:]))
