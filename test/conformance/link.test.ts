@@ -7,6 +7,15 @@ import { installSuite, RUN_TIMEOUT, type Suite } from './suite.ts';
 
 const COMMAND = `"${process.execPath}" "${join(ROOT, 'test/conformance/link-client.mjs')}"`;
 
+const SKIPPED = {
+  // Its server has no tools, and the gateway declares capabilities only in a caller's request.
+  'request-metadata': ['Roots', 'Sampling', 'Elicitation'].map((kind) => `ClientDeclares${kind}Capability`),
+  // These two do not exist in 2026-07-28.
+  'http-standard-headers': ['initialize', 'notifications_initialized'].map(
+    (method) => `ClientMcpMethodHeader_${method}`,
+  ),
+};
+
 let suite: Suite;
 beforeAll(async () => {
   suite = await installSuite();
@@ -30,7 +39,9 @@ test.each([
   async (revision, scenario) => {
     const args = ['client', '--command', COMMAND, '--scenario', scenario, '--spec-version', revision];
     const { outcome, faultsOf } = await suite.run(args);
-    expect(faultsOf(scenario)).toEqual([]);
+    expect(faultsOf(scenario)).toMatchObject(
+      (SKIPPED[scenario] ?? []).map((name) => ({ name, status: 'SKIPPED' })),
+    );
     expect(outcome).toMatchObject({ code: 0 });
   },
   RUN_TIMEOUT,

@@ -1,0 +1,5 @@
+# An overlay of gateway.yaml.
+client:
+  service:
+    - name: upstream
+      mcp: { relay: [sampling] }
