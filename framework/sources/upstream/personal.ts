@@ -141,5 +141,9 @@ function knowing(upstream: Upstream, tools: readonly Tool[]): Upstream {
   const byName = new Map<unknown, Tool>(tools.map((tool) => [tool.name, tool]));
   const request: Upstream['request'] = (ctx, method, params) =>
     upstream.request(ctx, method, params, byName.get(params['name']));
-  return Object.create(upstream, { request: { value: request } }) as Upstream;
+  // A getter that reads private fields would throw for the copy.
+  return Object.create(upstream, {
+    request: { value: request },
+    state: { value: upstream.state },
+  }) as Upstream;
 }
