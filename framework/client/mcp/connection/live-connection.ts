@@ -242,17 +242,19 @@ export class LiveConnection implements Connection, Sender {
     this.#scope.runInAsyncScope(() => {
       const { id, result } = rpc.own(this.#probe);
       const [before, earlier] = [rpc.answered, this.calls.running];
-      const check = (this.#check = new Timer(limit, () => {
-        // A server with one thread may be busy with a call that someone still waits for.
-        if (rpc.answered > before || earlier.some((flight) => this.calls.isRunning(flight)))
-          return void rpc.cancel(id);
+      const judge = (): void => {
+        if (rpc.answered > before) return void rpc.cancel(id);
+        // A server with one thread may be busy with a call that someone still waits for. Later calls are no excuse.
+        if (earlier.some((flight) => this.calls.isRunning(flight)))
+          return void (this.#check = new Timer(limit, judge));
         const hung = frameworkError(
           Code.ClientNetwork,
           `${setup.name} has answered nothing for ${limit} ms, and is taken to hang.`,
         );
         this.#end(hung);
         void this.close(hung);
-      }));
+      };
+      this.#check = new Timer(limit, judge);
       void result
         .catch((error: unknown) => {
           const code = error instanceof UpstreamError ? error.jsonRpcCode : undefined;
@@ -260,7 +262,7 @@ export class LiveConnection implements Connection, Sender {
             this.#end(new NotDelivered(`${setup.name} no longer speaks ${this.revision.name}.`));
         })
         .then(() => {
-          check.cancel();
+          this.#check?.cancel();
           this.#check = undefined;
         });
     });
