@@ -404,6 +404,11 @@ export class RunningCall extends Context implements Call {
     this.#timer = undefined;
   }
 
+  /** How many more calls its service would take now, by `max_calls`. */
+  get placesLeft(): number {
+    return this.incoming.generation.config.max_calls - this.#pipeline.admitted;
+  }
+
   /** The milliseconds for which its clock has been stopped so far. */
   get pausedTime(): number {
     return this.#pausedTime + (this.#pauses > 0 ? Date.now() - this.#pausedAt : 0);

@@ -152,6 +152,11 @@ export class Pipeline {
     return this.#running.size;
   }
 
+  /** The calls that count towards `max_calls`. */
+  get admitted(): number {
+    return this.#running.size - this.#overLimit.size;
+  }
+
   get log(): Channel {
     return this.service.app.logs.channel('default');
   }
@@ -330,7 +335,7 @@ export class Pipeline {
       const { incoming, started } = call;
       call.maxWait = this.#maxWait(call, config, timeout);
       call.waited = incoming.waited + backlog.sinceArrival(incoming.received, started);
-      if (this.#running.size - this.#overLimit.size >= config.max_calls) reason = 'max_calls';
+      if (this.admitted >= config.max_calls) reason = 'max_calls';
       else if (call.waited > call.maxWait) reason = 'max_wait';
       this.#countAsRunning(call, reason !== undefined);
     }
