@@ -91,7 +91,7 @@ export class AdminPort extends Admin {
       name: `upstream/${name}`,
       vital: required,
       healthy: healthy || (state === 'unused' && !required),
-      reason: healthy ? undefined : reason,
+      reason: healthy ? undefined : reason && this.#host.app.logs.hide(reason),
     }));
   }
 

@@ -6,7 +6,7 @@ import { answersTo, backendKeys, fixForAmbiguous } from '../config/backend-keys.
 import type { ConfigFile } from '../config/config.ts';
 import type { Reload } from '../config/reload.ts';
 import { Code, frameworkError } from '../errors/rpc-error.ts';
-import type { Problem } from '../errors/startup-error.ts';
+import { hasErrors, type Problem } from '../errors/startup-error.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import type { Logs } from '../log/logs.ts';
 import type { Metrics } from '../metrics/metrics.ts';
@@ -25,6 +25,8 @@ const START_WAIT = 10_000;
 /** What a server's clients have open, those that a reload retired too. */
 export interface Opened extends OpenNodes {
   readonly upstreams: Set<{ close(): Promise<void> }>;
+  /** Resolves as soon as a stop is asked for, which ends the wait of a start or a reload for first lists. */
+  readonly stopAsked: Promise<void>;
   /** Set before `closed`, while the upstreams close. */
   stopping?: boolean;
 }
@@ -76,7 +78,13 @@ export class Backends implements Lifecycle {
   readonly #own = new WeakSet<object>();
   /** The `Backend` and `BackendEntry` classes that were injected at startup. */
   readonly #injected = new Set<unknown>();
-  readonly #open: Opened = { nodes: new Set(), upstreams: new Set(), closed: false };
+  stopWaiting!: () => void;
+  readonly #open: Opened = {
+    nodes: new Set(),
+    upstreams: new Set(),
+    stopAsked: new Promise((resolve) => (this.stopWaiting = resolve)),
+    closed: false,
+  };
 
   constructor(private readonly app: ClientEnvironment) {}
 
@@ -144,11 +152,15 @@ export class Backends implements Lifecycle {
   async stage(reload: Reload): Promise<ReadonlyMap<string, Client>> {
     const before = this.current;
     const clients = await this.#create(reload);
+    for (const token of this.#injected) mustBeUsable(token, clients, reload);
+    this.warnOfUncallable(clients, reload);
+    // The services are staged all the same, to find their mistakes. A retired upstream starts no child for its lists.
+    const isRefused = hasErrors(reload.problems);
+    if (isRefused) retire(clients, before);
     const keep = (kept: Clients, dropped: Clients): void => {
       this.current = kept;
       this.#staged = undefined;
-      const staying = new Set(kept.values());
-      for (const client of dropped.values()) if (!staying.has(client)) client.retire();
+      if (!isRefused) retire(dropped, kept);
     };
     this.#staged = { clients, reload };
     reload.beforeCommit(() =>
@@ -156,8 +168,6 @@ export class Backends implements Lifecycle {
     );
     reload.onCommit(() => keep(clients, before));
     reload.onDiscard(() => keep(before, clients));
-    for (const token of this.#injected) mustBeUsable(token, clients, reload);
-    this.warnOfUncallable(clients, reload);
     if (clients.size > 0) await preloadForBackends();
     return clients;
   }
@@ -213,6 +223,11 @@ export class Backends implements Lifecycle {
     }
     return clients;
   }
+}
+
+function retire(dropped: Clients, kept: Clients): void {
+  const staying = new Set(kept.values());
+  for (const client of dropped.values()) if (!staying.has(client)) client.retire();
 }
 
 function mustBeUsable(token: unknown, clients: Clients, { file, problems }: Reading): void {

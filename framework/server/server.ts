@@ -199,6 +199,7 @@ export class RunningServer implements Server {
   close(callLimit?: number): Promise<void> {
     return (this.#closing ??= this.#scope.runInAsyncScope(async () => {
       this.assembly.reloader.stop();
+      this.assembly.clients.stopWaiting();
       // A provider that never starts must not hold up the stop.
       await within(
         this.config.server.max_close_wait_time / 2,

@@ -1,9 +1,11 @@
 // Whose connection a call gets, and what happens when it is lost, idle, reloaded or stopped.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
+import type { Server } from 'mcp-berth';
 import { caller } from '../support/backend.ts';
 import { freePort } from '../support/berth.ts';
-import type { Way } from '../support/clients.ts';
+import { connect, type Way } from '../support/clients.ts';
+import { start } from '../support/server.ts';
 import { until } from '../support/until.ts';
 import {
   fronting,
@@ -194,12 +196,15 @@ test('a child that dies at its start is not started for each call, and readiness
   expect([await gw.status('/is_healthy'), await gw.status('/is_healthy/upstream/up')]).toEqual([200, 503]);
 });
 
-test('a connection that answers nothing is replaced', async () => {
-  const up = await numbered({ ping: () => (up.held.length > 0 ? undefined : {}) }, { over: 'http' });
+test('a connection that answers nothing is replaced, although calls keep coming', async () => {
+  const isFrozen = (peer: Peer) => peer.instance === 1 && up.held.length > 0;
+  const up = await numbered({ ping: (_, peer) => (isFrozen(peer) ? undefined : {}) }, { over: 'http' });
   const gw = await direct(up, { connect_timeout: 500 });
   await gw.call();
-  await expect(gw.call('hold', 200)).rejects.toMatchObject({ code: 101 });
-  await until(() => gw.metric('berth_upstream_ends_total', { reason: 'lost' }));
+  const calls = setInterval(() => void gw.call('hold', 650).catch(() => undefined), 50);
+  await until(() => gw.metric('berth_upstream_ends_total', { reason: 'lost' })).finally(() =>
+    clearInterval(calls),
+  );
   expect(await gw.call()).toBe('2');
 });
 
@@ -253,4 +258,79 @@ test('a reload keeps a child unless its entry changes, and then lets its calls f
   await gw.reload({ service: {}, client: {} });
   await until(() => up.alive().length === 0);
   expect(await gw.metrics()).not.toContain('berth_upstream_up{');
+});
+
+test('replaced children that still run calls count in max_isolated', async () => {
+  const up = await numbered({
+    'tools/call': ({ params }, peer) => {
+      if (params.name === 'who') return text(peer.instance);
+      up.held.push(peer);
+      peer.send({ id: 'r', method: 'roots/list' });
+    },
+  });
+  const gw = await gateway(up, { upstream: { max_isolated: 1 } });
+  const prepare = (client) => (client.fallbackRequestHandler = async () => ({ roots: [] }));
+  const running = [];
+  for (const count of [1, 2]) {
+    running.push(call(await gw.join('2025', { capabilities: { roots: {} }, prepare }), 'hold'));
+    await until(() => up.received.filter(({ id }) => id === 'r').length === count);
+  }
+  const third = await gw.join();
+  expect(await call(third)).toContain('all the connections that callers may have are in use');
+  expect(up.pids).toHaveLength(2);
+  up.release();
+  expect(await Promise.all(running)).toEqual(['1', '2']);
+  expect(await call(third)).toBe('3');
+});
+
+test("a hung upstream leaves half of max_calls to the service's other tools", async () => {
+  const [up, other] = [await numbered(), await raw({}, { over: 'http' })];
+  const setup = fronting(up, { service: { max_calls: 4 } }) as any;
+  setup.client.service.push({ name: 'other', protocol: 'mcp', ...other.backend });
+  setup.service.mcp.expose.push({ backend: 'other', prefix: '', include: ['*'] });
+  const client = await connect('2026', (await start(setup)).mcp);
+  const running = [call(client, 'hold'), call(client, 'hold')];
+  await until(() => up.held.length === 2);
+  expect(await call(client)).toContain('up is busy');
+  expect(said(await client.callTool({ name: 'echo', arguments: { text: 'hi' } }))).toBe('hi');
+  up.release();
+  await Promise.all(running);
+  expect(await call(client)).toBe('1');
+});
+
+test("a session's end spares others' calls on the stateless connection that it opened", async () => {
+  const up = await numbered({}, { over: 'http', revision: '2026-07-28' });
+  const backend = { credentials: { forward_headers: ['X-User'] } };
+  const gw = await gateway(up, { backend, upstream: { idle_timeout: 100 } });
+  const [ann, bob] = await Promise.all(
+    ['a', 'b'].map((name) => gw.join('2025', { headers: { 'x-user': name } })),
+  );
+  await Promise.all([ann.listTools(), bob.listTools()]);
+  await until(async () => (await gw.metric('berth_upstream_connections')) === 0);
+  call(ann, 'hold').catch(() => undefined);
+  await until(() => up.held.length === 1);
+  const running = call(bob, 'hold');
+  await until(() => up.held.length === 2);
+  await ann.transport.terminateSession();
+  up.release();
+  expect(await running).toBe('0');
+});
+
+test('a stop does not wait for first lists', async () => {
+  const up = await numbered({ 'tools/list': () => undefined });
+  const setup = fronting(up, { upstream: { start_wait: 25_000 }, server: { max_close_wait_time: 60_000 } });
+  let server: Server;
+  const starting = start({ ...setup, register: (_, made) => (server = made) });
+  await until(() => up.received.some(({ method }) => method === 'tools/list'));
+  await Promise.all([server.close(), starting]);
+  expect(up.alive()).toEqual([]);
+}, 20_000);
+
+test('a reload with a mistake in an entry does not run its command', async () => {
+  const up = await numbered();
+  const gw = await gateway(up, { onDisk: true });
+  await expect(gw.reload(fronting(up, { backend: { env: { A: 'b' }, filter: ['nope'] } }))).rejects.toThrow(
+    'nope',
+  );
+  expect(up.pids).toHaveLength(1);
 });

@@ -41,6 +41,10 @@ export class Connections {
   readonly lists: Lists;
   readonly subscriptions = new Subscriptions();
   readonly isPersonal: boolean;
+  /** Clients that use it and have not been retired. A reload that changes only how calls are made brings another. */
+  clients = 0;
+  /** The requests that are being relayed, by service. */
+  readonly running = new Map<string, number>();
   known: Dialect | undefined;
   /** Until when calls wait for the latest restart, on the clock of `performance.now()`. */
   restartEnds = 0;
@@ -136,6 +140,10 @@ export class Connections {
     );
   }
 
+  firstFetch(): Promise<void> {
+    return Promise.race([this.lists.firstFetch(), this.around.open.stopAsked]);
+  }
+
   keyOf(ctx: Context): string {
     return this.#identityOf(ctx)?.key ?? '';
   }
@@ -159,8 +167,10 @@ export class Connections {
   }
 
   sessionEnded(scope: string): void {
+    // The stateless one carries everyone's calls, and nothing of the session.
     for (const slot of this.#isolated.values())
-      if (slot.owner!.identity.session === scope) void this.#end(slot, 'session_ended');
+      if (slot.owner!.identity.session === scope && slot !== this.#stateless)
+        void this.#end(slot, 'session_ended');
   }
 
   /** It still takes calls, and from now on keeps no connection that has none. */
@@ -269,7 +279,7 @@ export class Connections {
             held.get(callerOf(b))! - held.get(callerOf(a))! ||
             a.lastUsed - b.lastUsed,
         );
-      if (victim === undefined) throw this.#full(hasItsShare);
+      if (victim === undefined) throw this.full(hasItsShare);
       if (victim.connection) this.#logEviction({ caller: victim.owner!.call.caller?.id });
       void this.#end(victim, 'evicted');
     }
@@ -333,7 +343,7 @@ export class Connections {
     return frameworkError(FORBIDDEN, message, { grpcStatus: 'PERMISSION_DENIED' });
   }
 
-  #full(hasItsShare: boolean): RpcError {
+  full(hasItsShare: boolean): RpcError {
     this.status.refusedCall('max_isolated');
     const which = hasItsShare ? 'that one caller may have' : 'that callers may have';
     const message = `Cannot call ${this.setup.name}: all the connections ${which} are in use. Retry in 5 s.`;

@@ -110,7 +110,7 @@ export async function createMcpClient(
   const { outsideAnyCall } = parts;
   const connections = new Connections(config, setup, { metrics, open: opened, outsideAnyCall });
   if (previous?.lists && !connections.isPersonal) connections.lists.inherit(previous.lists);
-  return new McpClient(config, parts, { connections, clients: 0 });
+  return new McpClient(config, parts, connections);
 }
 
 function warnOfAnonymous(config: BackendConfig, services: readonly ServiceConfig[], report: Report): void {

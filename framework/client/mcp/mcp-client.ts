@@ -4,6 +4,7 @@ import type { Context } from '../../call/context.ts';
 import { runFilters, type Filter } from '../../call/filter.ts';
 import { isObject } from '../../codec/json.ts';
 import type { BackendConfig } from '../../config/config.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { contentOf } from '../../method/content.ts';
 import { FailedResult } from '../../method/returned.ts';
 import { isAsyncIterable } from '../../runtime/streams.ts';
@@ -38,13 +39,6 @@ const LISTS = ['tools', 'prompts', 'resources', 'resourceTemplates'] as const;
 const WAS_SENT = 'The call was sent, and may have taken effect.';
 const NO_OPTIONS: BackendCallOptions = {};
 
-/** What the clients of one entry have in common, over reloads that change only how its calls are made. */
-interface Shared {
-  readonly connections: Connections;
-  /** How many have not been retired. */
-  clients: number;
-}
-
 /** A result with `isError`, which filters see as a failure. */
 class ToolFailure extends FailedResult {
   readonly #whole: Params;
@@ -70,15 +64,13 @@ export class McpClient extends Client implements Upstream {
   readonly name: string;
   readonly isPersonal: boolean;
   readonly #connections: Connections;
-  readonly #shared: Shared;
 
-  constructor(config: BackendConfig, parts: ClientParts, shared: Shared) {
+  constructor(config: BackendConfig, parts: ClientParts, connections: Connections) {
     super(config, parts);
     this.name = config.name;
-    this.#shared = shared;
-    this.#connections = shared.connections;
-    this.isPersonal = shared.connections.isPersonal;
-    shared.clients++;
+    this.#connections = connections;
+    this.isPersonal = connections.isPersonal;
+    connections.clients++;
   }
 
   get lists(): UpstreamLists | undefined {
@@ -104,7 +96,7 @@ export class McpClient extends Client implements Upstream {
 
   /** Another client over the same connections. */
   withCallSettings(config: BackendConfig, filters: readonly Filter[]): McpClient {
-    return new McpClient(config, { ...this.parts, filters }, this.#shared);
+    return new McpClient(config, { ...this.parts, filters }, this.#connections);
   }
 
   override async start(): Promise<void> {
@@ -112,7 +104,7 @@ export class McpClient extends Client implements Upstream {
   }
 
   override retire(): void {
-    if (--this.#shared.clients > 0) return;
+    if (--this.#connections.clients > 0) return;
     this.#connections.retire();
     super.retire();
   }
@@ -122,7 +114,7 @@ export class McpClient extends Client implements Upstream {
   }
 
   firstFetch(): Promise<void> {
-    return this.#connections.inScope(() => this.#connections.lists.firstFetch());
+    return this.#connections.firstFetch();
   }
 
   connectionKey(ctx: Context): string {
@@ -141,13 +133,26 @@ export class McpClient extends Client implements Upstream {
     this.#connections.sessionEnded(scope);
   }
 
-  request(ctx: Context | undefined, method: string, params: Params, tool?: Tool): Promise<Params> {
+  async request(ctx: Context | undefined, method: string, params: Params, tool?: Tool): Promise<Params> {
     const limit = new Limit(this.name, ctx, this.config.timeout, true);
     const call = this.begin(ctx, endpointOf(method, params), params, limit, NO_OPTIONS);
-    const sent = runFilters(this.parts.filters, call, params, (inner) =>
-      this.#send(call, inner, limit, tool),
-    );
-    return (sent as Promise<Params>).catch(failureAsResult);
+    const { running, status } = this.#connections;
+    const held = running.get(call.service) ?? 0;
+    // One that hangs must not fill the service, so it gets half of the places that others leave.
+    if (call.served && held > Math.max(0, call.served.placesLeft)) {
+      status.refusedCall('max_calls');
+      throw frameworkError(Code.Overload, `${this.name} is busy. Retry in 1 s.`, { retryAfter: 1000 });
+    }
+    running.set(call.service, held + 1);
+    try {
+      const send = (inner: unknown): Promise<Params> => this.#send(call, inner, limit, tool);
+      return (await runFilters(this.parts.filters, call, params, send)) as Params;
+    } catch (error) {
+      if (error instanceof ToolFailure) return error.whole;
+      throw error;
+    } finally {
+      running.set(call.service, running.get(call.service)! - 1);
+    }
   }
 
   override async call(
@@ -219,11 +224,6 @@ export class McpClient extends Client implements Upstream {
 /** The `method` and `name` of a client filter's `ctx`. A URI is a caller's own text, so it is no name. */
 function endpointOf(method: string, { name }: Params): { path: string; name: string } {
   return { path: method, name: typeof name === 'string' ? name : method };
-}
-
-function failureAsResult(error: unknown): Params {
-  if (error instanceof ToolFailure) return error.whole;
-  throw error;
 }
 
 /** A tool's value with any other member would be taken for data. Those can still be read. */

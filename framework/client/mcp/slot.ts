@@ -1,7 +1,7 @@
 // The connection of one key, through its losses and restarts.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
-import { MAX_DELAY, within } from '../../runtime/timers.ts';
+import { MAX_DELAY } from '../../runtime/timers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { HttpStatusError } from '../http-status-error.ts';
 import { NotDelivered } from './channel.ts';
@@ -18,8 +18,6 @@ const STABLE = 10_000;
 const QUICK_RESTARTS = 3;
 /** The delays between starts. `waited` is the longest while calls wait. */
 const BACKOFF = { first: 100, waited: 1000, http: 5000, child: 30_000 };
-/** How long a new connection may take to restore its subscriptions before calls go ahead. */
-const WATCH_WAIT = 2000;
 const MAX_SENDS = 4;
 /** A proxy answers with the last three in place of a server that is down. */
 const UNUSABLE = new Set([401, 403, 502, 503, 504]);
@@ -88,6 +86,11 @@ export class Slot {
     return this.#failure !== undefined && this.#patience === undefined;
   }
 
+  /** Callers can have a connection replaced at will, and keep the old one open with a call. */
+  get #isCrowded(): boolean {
+    return this.#leaving.size > this.pool.setup.config.max_isolated;
+  }
+
   /** Starts it if need be. Rejects if the upstream is down, and if `request` is abandoned. */
   async connected(request?: UpstreamRequest): Promise<Connection> {
     if (this.#held) return this.#held.connection;
@@ -95,6 +98,8 @@ export class Slot {
     // What the server cannot start for itself, it need not try for each caller.
     const { witness } = this.pool;
     if (witness && witness !== this && witness.#isDown) throw witness.#unavailable();
+    if (this.#isCrowded && [...this.#leaving].every(({ running }) => running > 0))
+      throw this.pool.full(false);
     if (!this.#retry) this.pool.inScope(() => this.#start());
     if (this.#isDown) throw this.#unavailable();
     return new Promise((resolve, reject) => {
@@ -196,6 +201,7 @@ export class Slot {
   async #connect(): Promise<void> {
     const { pool } = this;
     await this.#vacated;
+    while (this.#isCrowded) await Promise.race([...this.#leaving].map(({ closed }) => closed));
     if (this.#closing) return;
     const began = performance.now();
     let held: Held | undefined;
@@ -216,11 +222,12 @@ export class Slot {
         spent: () => pool.inScope(() => this.#replace(held!)),
       });
       // So that the updates which a waiting call causes are heard.
-      if (!this.#closing) await within(WATCH_WAIT, pool.subscriptions.attach(this.key, connection));
+      if (!this.#closing) await pool.subscriptions.attach(this.key, connection);
       if (lostEarly ?? this.#closing) throw lostEarly ?? pool.stopped();
     } catch (error) {
       if (connection) pool.subscriptions.detach(this.key, connection);
-      return this.#failedToStart(error, connection?.close());
+      await connection?.close();
+      return this.#failedToStart(error);
     }
     const since = performance.now();
     held = { connection, since, wasCalled: false, isPinged: false };
@@ -233,9 +240,8 @@ export class Slot {
     this.#release((waiter) => waiter.resolve(connection));
   }
 
-  #failedToStart(thrown: unknown, closed: Promise<void> | undefined): void {
+  #failedToStart(thrown: unknown): void {
     const { pool } = this;
-    if (pool.setup.isChild) this.#vacated = closed;
     this.#starting = undefined;
     if (this.#closing) return;
     const error =

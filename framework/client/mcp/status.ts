@@ -36,7 +36,7 @@ export class Status {
     this.metrics.instruments?.upstreamEnds.inc({ backend: this.backend, reason });
   }
 
-  refusedCall(reason: 'max_isolated' | 'no_identity'): void {
+  refusedCall(reason: 'max_calls' | 'max_isolated' | 'no_identity'): void {
     this.metrics.instruments?.upstreamRefusedCalls.inc({ backend: this.backend, reason });
   }
 
