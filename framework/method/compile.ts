@@ -22,8 +22,8 @@ export interface Compilation extends CallRules {
   readonly report: Report;
   /** Over stdio there is no authentication, and scopes do not apply. */
   readonly overStdio: boolean;
-  /** Whether a source may add methods later. A policy for an unknown name is then no error. */
-  readonly mayChange: boolean;
+  /** Whether a source may add a method of this name later. A policy for it is then no error. */
+  mayBring(name: string): boolean;
   /** Whether callers may have tools of their own, which a policy may name. */
   readonly hasToolSources: boolean;
   /** Whether an upstream may bring a tool that a policy names. */
@@ -58,14 +58,15 @@ export async function compileMethods(
   const set = new MethodSet(methods);
   checkSharedPolicies(compilation);
 
-  const { config, report, mayChange, hasToolSources, hasUpstreams, awaitsUpstream } = compilation;
+  const { config, report, hasToolSources, hasUpstreams, awaitsUpstream } = compilation;
   const warn: Warn = ({ definition }, ...rest) => reportMethod(report, definition, ...rest);
   reportSchemaWarnings(methods, 'support', warn);
   for (const method of methods) reportIdleMarks(method, warn);
   const names = new Set(set.callable.map(({ name }) => name));
   for (const name of Object.keys(config.tools)) {
     if (names.has(name)) continue;
-    if (hasToolSources || hasUpstreams) {
+    const mayCome = hasToolSources || compilation.mayBring(name);
+    if (hasToolSources || (hasUpstreams && mayCome)) {
       // Its mistakes would otherwise show only when the tool does.
       checkPolicy(config.tools[name]!, ['tools', name], compilation);
       if (config.tools[name]!.scopes?.length && lacksAuth(compilation))
@@ -81,8 +82,11 @@ export async function compileMethods(
       }
       if ((hasToolSources || awaitsUpstream) && nearest(name, names) === undefined) continue;
     }
-    const severity = mayChange || hasToolSources ? 'warning' : 'error';
-    report(['tools', name], `no tool is named "${name}"`, chooseFrom(name, names), severity);
+    const hint = hasUpstreams
+      ? "An upstream's tool goes by the name that clients see, with its prefix. "
+      : '';
+    const fix = hint + chooseFrom(name, names);
+    report(['tools', name], `no tool is named "${name}"`, fix, mayCome ? 'warning' : 'error');
   }
   return set;
 }

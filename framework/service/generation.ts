@@ -182,7 +182,7 @@ export class Generation implements Configuration, ViewInput {
       auth,
       report,
       overStdio: service.app.overStdio,
-      mayChange: service.mayChangeUnder(this),
+      mayBring: (name) => service.mayChangeUnder(this, name),
       hasUpstreams: exposesUpstream(this),
       awaitsUpstream: awaitsUpstream(this),
       hasToolSources: service.toolSources.length > 0,

@@ -154,9 +154,9 @@ export class HostedService implements MethodService {
     return this.toolSources.length > 0 || this.personalSourcesUnder(generation).length > 0;
   }
 
-  /** `mayChange` for a generation that may not serve yet. */
-  mayChangeUnder(generation: Configuration): boolean {
-    return this.#sources.some((source) => source.changesUnder(generation));
+  /** `mayChange` for a generation that may not serve yet. With a `name`, whether a change may bring that tool. */
+  mayChangeUnder(generation: Configuration, name?: string): boolean {
+    return this.#sources.some((source) => source.changesUnder(generation, name));
   }
 
   /** The log for the rest of a request, which a reload may have overtaken. */

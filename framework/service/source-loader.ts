@@ -90,10 +90,11 @@ export class SourceLoader implements Part {
     return this.changesUnder(this.service.generation);
   }
 
-  changesUnder(reading: Reading): boolean {
+  /** With a `name`, whether a change may bring a tool of that name. */
+  changesUnder(reading: Reading, name?: string): boolean {
     const instance = this.#instance;
     if (instance?.watch === undefined) return false;
-    return !this.isOfMcpKey || (instance.changesUnder?.(reading) ?? true);
+    return !this.isOfMcpKey || (instance.changesUnder?.(reading, name) ?? true);
   }
 
   personalUnder(reading: Reading): readonly PersonalSource[] {

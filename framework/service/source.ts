@@ -43,8 +43,8 @@ export type Reading = Pick<Configuration, 'file' | 'index' | 'config' | 'backend
 /** A source behind a key of `mcp`, which every service has. */
 export interface BuiltInSource extends MethodSource {
   load(host: SourceHost, reading?: Reading): ReturnType<MethodSource['load']>;
-  /** Under any other file it counts as having no `watch`. Each reload loads it. */
-  changesUnder?(reading: Reading): boolean;
+  /** Under any other file it counts as having no `watch`. Each reload loads it. A `name` asks after one tool. */
+  changesUnder?(reading: Reading, name?: string): boolean;
   /** For a reading that it has loaded. Each call for one reading returns the same sources. */
   personalUnder?(reading: Reading): readonly PersonalSource[];
 }

@@ -178,13 +178,40 @@ describe('clashes', () => {
     expect(await toolsOf(await connect('2026', (await start(setup)).mcp))).toEqual(['first']);
   });
 
-  test('a tool that two entries select is served by neither', async () => {
+  test('replicas that saw two claims in different orders come to agree', async () => {
+    const [a, b] = [await named('a', 'find'), await named('b', 'first')];
+    redis ??= await startRedis();
+    const replica = (backends: Parameters<typeof exposing>[0]) => {
+      const { service, client } = exposing(backends);
+      return start({
+        service: { ...service, name: 'orders' },
+        client,
+        plugins: { store: { redis: { url: redis.url } } },
+      });
+    };
+    const one = await replica({ a, b });
+    const isRecorded = async (backend: string) => {
+      const [key = ''] = (await redis.command('KEYS', '*record:upstream-names:orders')) as string[];
+      return String(await redis.command('HGETALL', key)).includes(`["${backend}","find"]`);
+    };
+    await until(() => isRecorded('a'));
+    // This one's view of the two is behind for one, and ahead for the other.
+    await replica({ a: await named('a'), b: await named('b', 'find') });
+    await until(() => isRecorded('b'));
+    expect(await whoAnswers(one.mcp)).toBe('a');
+    b.tools.push(tool('find'));
+    await until(async () => (await whoAnswers(one.mcp)) === 'b');
+  });
+
+  test('no pattern is a second way to a tool, whatever the upstream claims of it', async () => {
+    const up = await named('up', 'named', 'both', 'free');
+    for (const each of up.tools) Object.assign(each, { annotations: { readOnlyHint: true } });
     const expose = [
-      { backend: 'up', include: ['*'] },
-      { backend: 'up', include: ['find'], policy: { max_concurrent: 1 } },
+      { backend: 'up', read_only: true, prefix: 'open_' },
+      { backend: 'up', methods: [{ method: 'named' }], include: ['both'], policy: { max_concurrent: 1 } },
     ];
-    const gw = await gateway(await named('up', 'find', 'free'), { mcp: { expose } });
-    expect(await toolsOf(await gw.join())).toEqual(['free']);
+    const gw = await gateway(up, { mcp: { expose } });
+    expect(await toolsOf(await gw.join())).toEqual(['open_free', 'named']);
   });
 });
 

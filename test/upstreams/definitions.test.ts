@@ -122,6 +122,28 @@ describe('a faulty definition', () => {
     ],
     [{ outputSchema: { ...object, properties: { a: { $ref: '#/$defs/Gone' } } } }, {}],
     [{ outputSchema: { ...object, properties: { a: { pattern: '(?P<a>x)' } } } }, {}],
+    [{ outputSchema: { ...object, $id: 'urn:a' } }, { outputSchema: object }],
+    [
+      {
+        outputSchema: {
+          ...object,
+          properties: { a: { $id: 'urn:a', type: 'string' }, b: { $ref: 'urn:a' } },
+        },
+      },
+      {
+        outputSchema: {
+          ...object,
+          properties: { a: { type: 'string' }, b: { $ref: '#/$defs/urn_a' } },
+          $defs: { urn_a: { type: 'string' } },
+        },
+      },
+    ],
+    [
+      { outputSchema: { ...object, not: { $ref: '#/$defs/9%' }, $defs: { '9%': { type: 'null' } } } },
+      { outputSchema: { ...object, not: { $ref: '#/$defs/9_' }, $defs: { '9_': { type: 'null' } } } },
+    ],
+    [{ outputSchema: { ...object, own: { a: { $anchor: 'a' }, b: { $anchor: 'a', ...object } } } }, {}],
+    [{ outputSchema: { ...object, oneOf: Array.from({ length: 3000 }, (_, i) => ({ const: i })) } }, {}],
     [{ title: 1, description: null, icons: 'x', _meta: [] }, {}],
     [{ description: 'Cut \ud83d' }, { description: 'Cut \ufffd' }],
     [{ annotations: { readOnlyHint: true, destructiveHint: 'no' } }, { annotations: { readOnlyHint: true } }],

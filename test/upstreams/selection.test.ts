@@ -24,6 +24,7 @@ describe('selecting', () => {
       { include: ['a*', 'gr*'], exclude: ['*_tool'], prefix: 'x_' },
       { tools: ['x_add'], prompts: ['x_greet'] },
     ],
+    [{ include: ['add*'], exclude: ['x_add_tool'], prefix: 'x_' }, { tools: ['x_add'] }],
     [{ include: ['test://*'] }, { resources: ['note'], templates: ['item'] }],
     [{ include: ['*'], kinds: ['prompts'] }, { prompts: ['greet'] }],
     [{ read_only: true }, { tools: ['echo'], ...OTHERS }],
@@ -102,6 +103,16 @@ describe('selecting', () => {
     [{ entry: { include: ['*'], kinds: [] } }, 'kinds'],
     [{ entry: { methods: [{ method: 'a', name: 'b' }, { method: 'b' }] } }, 'duplicate tool "b"'],
     [{ service: { tools: { later: { filter: ['absent'] } } } }, 'unknown filter "absent"'],
+    [{ entry: { include: ['*'], prefix: 'x_' }, service: { tools: { add: {} } } }, 'no tool is named "add"'],
+    [{ service: { tools: { 'files.erase': { enabled: false } } } }, 'no tool is named "files.erase"'],
+    [
+      {
+        classes: [
+          defineSource('own', () => ({ load: () => [], toolSources: [{ name: 'own', tools: () => [] }] })),
+        ],
+      },
+      "could list the name of a caller's own tool",
+    ],
   ])('a mistake in the file stops the start before the upstream is reached: %j', async (options, message) => {
     const up = await upstream('2025-http');
     await expect(gateway(up, options)).rejects.toThrow(message);

@@ -16,7 +16,8 @@ export function exposedUpstreams(service: HostedService, mode: LaunchMode): Name
     source?.follow();
   };
   const instance: BuiltInSource = {
-    changesUnder: exposesUpstream,
+    changesUnder: (reading, name) =>
+      exposesUpstream(reading) && (name === undefined || (source?.mayBring(name, reading) ?? true)),
     async load(host, reading) {
       if (source === undefined && !exposesUpstream(reading!)) return [];
       const { UpstreamSource } = await import('../upstream/upstream-source.ts');

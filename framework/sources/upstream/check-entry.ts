@@ -1,5 +1,6 @@
 // The mistakes in an upstream's entries of `mcp.expose` that the file alone shows.
 import type { KeyPath, Report } from '../../config/config.ts';
+import { hasPatterns } from '../expose/select.ts';
 import type { UpstreamEntry } from './exposure.ts';
 import { toolName } from './names.ts';
 
@@ -13,14 +14,15 @@ const IDLE_KEYS = {
   stream: 'its tools have no streams of replies',
 };
 
-/** `has` tells whether the file gives a key below the service. */
+/** `has` tells whether the file gives a key below the service, and `hasOwnTools` whether callers have their own. */
 export function checkEntries(
   entries: readonly UpstreamEntry[],
   has: (key: KeyPath) => boolean,
+  hasOwnTools: boolean,
   report: Report,
 ): void {
   const named = new Set<string>();
-  for (const { entry, index, backend } of entries) {
+  for (const { entry, index, backend, upstream } of entries) {
     const at = ['mcp', 'expose', index];
     for (const [key, reason] of Object.entries(IDLE_KEYS))
       if (has([...at, key]))
@@ -39,6 +41,13 @@ export function checkEntries(
           report([...at, key, i], 'a glob cannot be negated', 'List what to leave out under exclude.');
 
     if (entry.kinds?.includes('tools') === false) continue;
+    const takesAnyName = hasPatterns(entry) && (entry.include?.some((glob) => /^[*?]/.test(glob)) ?? true);
+    if (hasOwnTools && takesAnyName && !entry.prefix && !upstream.isPersonal)
+      report(
+        at,
+        `${backend} could list the name of a caller's own tool, and would then get its calls`,
+        'Add a prefix, or name its tools under methods.',
+      );
     for (const [i, { method, name = toolName(entry.prefix ?? '', method) }] of (
       entry.methods ?? []
     ).entries()) {

@@ -2,7 +2,7 @@
 // go to another.
 import { isDeepStrictEqual } from 'node:util';
 import { relayedOf } from '../../method/relayed.ts';
-import { within } from '../../runtime/timers.ts';
+import { withTimeout } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { Chosen } from '../expose/offers.ts';
 import type { Exposure, UpstreamOffer } from './exposure.ts';
@@ -24,19 +24,24 @@ interface Claim {
 
 /** The tools or prompts that get their names. Each of the others is a warning of its exposure. */
 export function winnersOf(kind: Kind, exposures: readonly Exposure[], holders: Holders): Set<object> {
-  const claims = new Map<string, Claim[]>();
-  for (const exposure of exposures) {
-    for (const chosen of exposure[`${kind}s`]) {
-      const claim = { exposure, chosen, own: chosen.offer.listed.name };
-      if (!claims.get(chosen.name)?.push(claim)) claims.set(chosen.name, [claim]);
-    }
-  }
+  const all = exposures.flatMap((exposure) =>
+    exposure[`${kind}s`].map((chosen): Claim => ({ exposure, chosen, own: chosen.offer.listed.name })),
+  );
+  const leaveOut = ({ exposure, own }: Claim, why: string): void =>
+    exposure.warn(`${kind} ${own}`, `left out, since ${why}`);
+  // A pattern may be the less protected way to it, and the upstream decides what a pattern selects.
+  const selected = [...grouped(all, ({ chosen }) => chosen.offer.listed).values()].flatMap((twins) => {
+    if (twins.length === 1) return twins;
+    const kept = twins.filter(({ chosen }) => chosen.method !== undefined);
+    if (kept.length === 0) leaveOut(twins[1]!, 'another entry selects it too');
+    return kept;
+  });
   const named = namedInFile(kind, exposures);
   const winners = new Set<object>();
-  for (const [name, rivals] of claims) {
+  for (const [name, rivals] of grouped(selected, ({ chosen }) => chosen.name)) {
     const held = holders.get(`${kind} ${name}`);
-    const claimsOf = ([backend, own]: Holder): Claim[] =>
-      rivals.filter((each) => each.exposure.backend === backend && each.own === own);
+    const claimOf = ([backend, own]: Holder): Claim | undefined =>
+      rivals.find((each) => each.exposure.backend === backend && each.own === own);
     // One that this replica has yet to reach keeps what it has on the others.
     const isAway = ([backend, own]: Holder): boolean =>
       exposures.some(
@@ -46,21 +51,20 @@ export function winnersOf(kind: Kind, exposures: readonly Exposure[], holders: H
     const first = rivals.find(({ own }) => name.endsWith(own)) ?? rivals[0]!;
     const holder: Holder =
       named.get(name) ??
-      (held && (claimsOf(held).length > 0 || isAway(held)) ? held : [first.exposure.backend, first.own]);
+      (held && (claimOf(held) || isAway(held)) ? held : [first.exposure.backend, first.own]);
 
-    const own = claimsOf(holder);
-    // No entry wins by its place, since it may be the less protected.
-    const isTwice = own.some(({ exposure }) => exposure !== own[0]!.exposure);
-    const winner = own.find(({ chosen }) => chosen.method !== undefined) ?? (isTwice ? undefined : own[0]);
+    const winner = claimOf(holder);
     if (winner) winners.add(winner.chosen);
-    for (const loser of rivals.filter((each) => each !== winner)) {
-      const why = own.includes(loser)
-        ? `it is ${isTwice ? 'selected by another entry too' : 'listed twice'}`
-        : `${holder[1]} of ${holder[0]} has the name "${name}"`;
-      loser.exposure.warn(`${kind} ${loser.own}`, `left out, since ${why}`);
-    }
+    for (const each of rivals)
+      if (each !== winner) leaveOut(each, `${holder[1]} of ${holder[0]} has the name "${name}"`);
   }
   return winners;
+}
+
+function grouped<K>(claims: readonly Claim[], keyOf: (claim: Claim) => K): Map<K, Claim[]> {
+  const groups = new Map<K, Claim[]>();
+  for (const claim of claims) if (!groups.get(keyOf(claim))?.push(claim)) groups.set(keyOf(claim), [claim]);
+  return groups;
 }
 
 /** A name under `methods` is taken even while its upstream lacks the method. */
@@ -87,7 +91,10 @@ export function holdersOf({ generation }: HostedService): Holders {
 }
 
 const RECORD_LIMITS = { ttl: 30 * 86_400_000, max: 1000 };
+const NO_NAMES = { v: '1', names: '[]' };
 const TIME_TO_READ = 1000;
+/** An upstream's own name that is longer is not recorded. */
+const MAX_RECORDED = 128;
 
 /** What replicas tell each other of who has which name. Without the store, each goes by what it has seen. */
 export class SharedHolders {
@@ -97,21 +104,25 @@ export class SharedHolders {
     return this.service.store.table('upstream-names', RECORD_LIMITS);
   }
 
-  async read(): Promise<Holders> {
-    let holders: Holders = new Map();
-    const reading = async (): Promise<void> => {
-      const record = await this.#table.get(this.service.name);
-      if (record?.['v'] === '1') holders = new Map(JSON.parse(record['names']!) as [string, Holder][]);
-    };
-    await within(TIME_TO_READ, reading()).catch(() => undefined);
-    return holders;
+  /** Undefined if the store does not answer, or has a record of another version. */
+  async read(): Promise<Holders | undefined> {
+    try {
+      const record = (await withTimeout(TIME_TO_READ, this.#table.get(this.service.name))) ?? NO_NAMES;
+      if (record['v'] !== '1') return undefined;
+      const names = JSON.parse(record['names']!) as [string, Holder][];
+      return new Map(names.map(([name, [backend, own]]) => [name, [backend, String(own)]]));
+    } catch {
+      return undefined;
+    }
   }
 
   /** Records the names that it serves. Those of the backends that are `away` stay as other replicas wrote them. */
   async write(away: ReadonlySet<string>): Promise<void> {
     const stored = await this.read();
+    if (stored === undefined) return;
     const kept = [...stored].filter(([, [backend]]) => away.has(backend));
-    const names = new Map([...kept, ...holdersOf(this.service)]);
+    const served = [...holdersOf(this.service)].filter(([, [, own]]) => own.length <= MAX_RECORDED);
+    const names = new Map([...kept, ...served]);
     if (isDeepStrictEqual(names, stored)) return;
     const fields = { v: '1', names: JSON.stringify([...names]) };
     const { name } = this.service;

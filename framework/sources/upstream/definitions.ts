@@ -1,7 +1,7 @@
 // From what the entries of one service select to its definitions.
 import type { Report } from '../../config/config.ts';
 import type { MethodDefinition } from '../../method/definition.ts';
-import { firstFew, printable, shortened } from '../../runtime/text.ts';
+import { firstFew } from '../../runtime/text.ts';
 import { selections } from '../expose/selections.ts';
 import { winnersOf, type Holders } from './clashes.ts';
 import type { Exposure } from './exposure.ts';
@@ -33,7 +33,6 @@ export function definitionsOf(exposures: readonly Exposure[], holders: Holders):
 
 /** One warning of each sort for an entry, whose upstream may have thousands of faults. */
 export function reportFaults(exposures: readonly Exposure[], report: Report): void {
-  const first = new Map<object, string>();
   for (const { key, backend, faults, tools, prompts, resources, templates, offered } of exposures) {
     if (faults.length > 0) {
       const fix = 'Correct them in that server, or settle them here with prefix, methods or exclude.';
@@ -48,14 +47,5 @@ export function reportFaults(exposures: readonly Exposure[], report: Report): vo
       const fix = 'An entry must pass each of include, kinds and read_only.';
       report(key, `it selects none of the ${offered} entries of ${backend}`, fix, 'warning');
     }
-    const twins = tools.flatMap(({ offer: { listed }, name, method }) => {
-      const other = first.get(listed) ?? (first.set(listed, name), name);
-      return other === name || method !== undefined
-        ? []
-        : printable(shortened(`${name} (also ${other})`, 200));
-    });
-    if (twins.length === 0) continue;
-    const message = `some tools have two names, and the policy of one does not hold for the other: ${firstFew(twins)}`;
-    report(key, message, 'Exclude them from one entry. To keep both, name them under methods.', 'warning');
   }
 }

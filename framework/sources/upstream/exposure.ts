@@ -59,7 +59,7 @@ const KIND_OF = {
 export function exposureOf(of: UpstreamEntry, lists: UpstreamLists | undefined, report: Report): Exposure {
   const { entry, index } = of;
   const key = ['mcp', 'expose', index];
-  const { kinds, include = ['*'], exclude = [] } = entry;
+  const { kinds, include = ['*'], exclude = [], prefix = '' } = entry;
   const listed = lists ? offersOf(lists) : [];
   const everything = listed.filter((offer) => !hasLooped(offer.listed as { name: string }, of.hop));
   if (everything.length < listed.length) {
@@ -84,7 +84,12 @@ export function exposureOf(of: UpstreamEntry, lists: UpstreamLists | undefined, 
     const hint = other && `It is among its ${KIND_OF[other.list]}. Name it in an entry whose kinds has that.`;
     report(at, printable(message), printable(shortened(hint ?? fix, 1000)), 'warning');
   };
-  const offers = { all, isFoundByKind: true, find: (name: string) => byName.get(name) };
+  // Elsewhere an `exclude` that matches nothing is an error. Here the likeliest mistake, the name that clients see, counts.
+  const namesFor = (offer: UpstreamOffer, glob: string, use: string): readonly string[] =>
+    use === 'exclude' && glob.startsWith(prefix) && KIND_OF[offer.list] !== 'resources'
+      ? [...offer.names, offer.toolName(prefix)]
+      : offer.names;
+  const offers = { all, isFoundByKind: true, find: (name: string) => byName.get(name), namesFor };
   const chosen = lists ? select(offers, { ...entry, exclude_tags: undefined }, key, warn) : [];
   const from = <T>(list: ListName) =>
     (chosen as Chosen<UpstreamOffer<T>>[]).filter(({ offer }) => offer.list === list);
@@ -116,9 +121,7 @@ function offersOf({ tools, prompts, resources, resourceTemplates }: UpstreamList
     names: typeof uri === 'string' ? [listed.name, uri] : [listed.name],
     tags: [],
     readOnly: list !== 'tools' || (listed as Tool).annotations?.readOnlyHint === true,
-    toolName: (prefix) =>
-      (list === 'tools' ? toolName : list === 'prompts' ? promptName : undefined)?.(prefix, listed.name) ??
-      prefix + listed.name,
+    toolName: (prefix) => (list === 'tools' ? toolName : promptName)(prefix, listed.name),
   });
   return [
     ...tools.map((tool) => offer('tools', tool)),

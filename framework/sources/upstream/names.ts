@@ -1,6 +1,8 @@
 // The names that clients know an upstream's tools and prompts by. Each depends on the prefix and the upstream's own name
 // alone, so every replica makes the same. Calls are routed by their definition, never by taking a name apart.
 import { withHash, withoutAccents } from '../../codec/openapi/arguments.ts';
+import type { ExposeEntry } from '../expose/offers.ts';
+import { hasPatterns } from '../expose/select.ts';
 
 const MAX_LENGTH = 64;
 
@@ -18,4 +20,12 @@ export function promptName(prefix: string, own: string): string {
   return own !== '' && name.length <= MAX_LENGTH && !/[\p{Cc}\p{Surrogate}]/u.test(name)
     ? name
     : toolName(prefix, own);
+}
+
+/** Whether an entry can bring a tool of this name, whatever its upstream lists. */
+export function mayName(entry: ExposeEntry, name: string): boolean {
+  const { kinds = ['tools'], methods = [], prefix = '' } = entry;
+  if (!kinds.includes('tools')) return false;
+  if (methods.some((each) => (each.name ?? toolName(prefix, each.method)) === name)) return true;
+  return hasPatterns(entry) && name.startsWith(prefix) && toolName('', name) === name;
 }

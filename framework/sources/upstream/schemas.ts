@@ -1,17 +1,19 @@
 // An upstream's schemas are listed as written, but for what would make a client refuse the whole list. None is compiled
 // and no pattern is run: the upstream checks its own arguments and results.
 import { messageOf } from '../../errors/rpc-error.ts';
+import { link } from '../../schema/link.ts';
 import { refuseLoops, resolveReferences } from '../../schema/references.ts';
 import type { JsonSchema } from '../../schema/schema.ts';
 import {
-  eachSchema,
   entriesOf,
   fieldError,
   fieldOf,
   isNode,
+  mapChildren,
   mapSchema,
   typesOf,
   type SchemaNode,
+  type Step,
 } from '../../schema/walk.ts';
 import { headerParams } from '../../transport/mcp/header-params.ts';
 
@@ -38,12 +40,21 @@ export function inputSchemaOf(given: unknown, needsHeaders: boolean, warn: Warn)
   }
 }
 
-/** The official clients compile each output schema of a list, and fail the list if they cannot. */
+/** All but the references that every client resolves as written. */
+const ADDRESSING =
+  /"\$(?:id|anchor|dynamicAnchor|dynamicRef)":|"\$ref":(?!"#(?:\/(?:\$defs|definitions)\/[\w.-]+)?")/;
+
+/**
+ * The official clients compile all output schemas of a list in one validator, and one of them fails the list if it
+ * cannot. There an `$id` would stand for another tool's schema too, or for this tool's former one.
+ */
 export function outputSchemaOf(given: unknown, warn: Warn): JsonSchema | undefined {
   if (given === undefined || given === null) return undefined;
   try {
     if (!isNode(given)) throw fieldError('', 'is not an object');
-    const schema = withPlainRoot(given, 'outputSchema', warn);
+    const isPlain = !ADDRESSING.test(JSON.stringify(given));
+    const plain = isPlain ? given : { $schema: given.$schema ?? null, ...link(given) };
+    const schema = withPlainRoot(plain, 'outputSchema', warn);
     mustCompile(schema);
     return schema;
   } catch (error) {
@@ -97,8 +108,7 @@ function isPattern(value: unknown): boolean {
 
 const FORMS: [keywords: string, fits: (value: unknown, node: JsonSchema) => boolean][] = [
   ['type', (_, node) => typesOf(node).every((type) => TYPES.includes(type))],
-  ['$ref format', isText],
-  ['$id', (value) => typeof value === 'string' && URL.canParse(value, 'schema://document/')],
+  ['format', isText],
   ['id $async formatMinimum formatMaximum formatExclusiveMinimum formatExclusiveMaximum', () => false],
   ['pattern', isPattern],
   ['required', each(isText)],
@@ -121,35 +131,31 @@ const FORMS: [keywords: string, fits: (value: unknown, node: JsonSchema) => bool
 ];
 const FORM_OF = new Map(FORMS.flatMap(([keywords, fits]) => keywords.split(' ').map((one) => [one, fits])));
 
-const BAD_ANCHOR = /"\$(?:anchor|dynamicAnchor)":"(?![A-Za-z_][\w.-]*")/;
+/** Ajv's stack grows with each level, references included, and with each member of a list or map before it. */
+const STACK = { max: 1000, level: 10 };
 
 /** Throws for what Ajv, which those clients use, would throw for. */
 function mustCompile(schema: JsonSchema): void {
   const text = JSON.stringify(schema);
-  // It looks for anchors below unknown keywords too.
-  if (BAD_ANCHOR.test(text)) throw fieldError('', 'has an anchor that is no name');
-  const resolve = /"\$(?:ref|dynamicRef)"/.test(text) ? resolveReferences(schema) : undefined;
+  if (/"\$(?:id|anchor|dynamicAnchor)":"/.test(text))
+    throw fieldError('', 'has an $id or an anchor below an unknown keyword');
+  const resolve = text.includes('"$ref"') ? resolveReferences(schema) : undefined;
   const seen = new Set<JsonSchema>();
-  const addresses = new Set<string>();
-  // A `$ref` may point to where no keyword leads, such as into `components`.
-  const roots = [schema];
-  for (const root of roots) {
-    if (seen.has(root)) continue;
-    eachSchema(root, (node, steps) => {
-      if (seen.has(node)) return;
-      seen.add(node);
-      const refuse = (cause: string): Error => fieldError(fieldOf(steps), cause);
-      for (const [keyword, value] of Object.entries(node))
-        if (FORM_OF.get(keyword)?.(value, node) === false)
-          throw refuse(`has a "${keyword}" that clients cannot compile`);
-      for (const address of [node.$id, node.$anchor] as (string | undefined)[]) {
-        if (address === undefined) continue;
-        const isEmpty = /^#?\/?$/.test(address) || (node === schema && address.startsWith('#'));
-        if (isEmpty || addresses.has(address)) throw refuse(`has no address of its own in "${address}"`);
-        addresses.add(address);
-      }
-      if (node.$ref !== undefined) roots.push(resolve!(node));
-    });
-  }
+  const check = (node: JsonSchema, steps: Step[], stack: number): void => {
+    if (stack > STACK.max) throw fieldError('', 'is too large for clients to compile');
+    if (seen.has(node)) return;
+    seen.add(node);
+    for (const [keyword, value] of Object.entries(node))
+      if (FORM_OF.get(keyword)?.(value, node) === false)
+        throw fieldError(fieldOf(steps), `has a "${keyword}" that clients cannot compile`);
+    stack += STACK.level;
+    if (node.$ref !== undefined) check(resolve!(node), steps, stack);
+    // A definition is compiled where it is used.
+    mapChildren(
+      node,
+      (child, step) => /^(\$defs|definitions)$/.test(step[0]) || check(child, [...steps, step], stack++),
+    );
+  };
+  check(schema, [], 0);
   if (resolve) refuseLoops(schema, resolve);
 }

@@ -1,4 +1,5 @@
 // Follows the upstreams that one service exposes, through their changes and through reloads.
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Upstream } from '../../client/mcp/upstream.ts';
 import type { KeyPath } from '../../config/config.ts';
 import type { MethodDefinition } from '../../method/definition.ts';
@@ -12,6 +13,7 @@ import { checkEntries } from './check-entry.ts';
 import { holdersOf, SharedHolders } from './clashes.ts';
 import { definitionsOf, reportFaults } from './definitions.ts';
 import { exposureOf, type UpstreamEntry } from './exposure.ts';
+import { mayName } from './names.ts';
 import { checkPersonalEntries, personalSources } from './personal.ts';
 import { resourceDefinitions } from './resources.ts';
 
@@ -19,6 +21,8 @@ import { resourceDefinitions } from './resources.ts';
 const WAIT = 5000;
 /** `berth tools`, `berth call` and tests have no use for a start without them. */
 const PATIENT_WAIT = 25_000;
+/** A change builds all methods of the service again, so the next waits a millisecond for each, and at most this long. */
+const MAX_PAUSE = 10_000;
 
 /** One wait for each upstream, whichever services expose it. */
 const waits = new WeakMap<Upstream, Promise<unknown>>();
@@ -42,6 +46,8 @@ export class UpstreamSource {
   readonly #followed = new Map<Upstream, () => void>();
   readonly #shared: SharedHolders;
   readonly #personal = new WeakMap<Reading['config'], PersonalSource[]>();
+  #isStale = false;
+  #isApplying = false;
 
   /** `changed` is undefined until the server starts, and nothing is opened before that. */
   constructor(
@@ -57,7 +63,7 @@ export class UpstreamSource {
     const entries = entriesOf(reading);
     const has = (key: KeyPath): boolean => reading.file.has(['server', 'service', reading.index, ...key]);
     const all = allEntriesOf(reading);
-    checkEntries(all, has, report);
+    checkEntries(all, has, service.toolSources.length + this.personalUnder(reading).length > 0, report);
     checkPersonalEntries(all.filter(isPersonal), report);
 
     for (const { entry, backend } of all.filter(isPersonal))
@@ -68,10 +74,11 @@ export class UpstreamSource {
       this.follow(entries);
       await this.#firstLists(entries, reading);
     }
-    const stored = isRunning && this.#sharesNames(entries) ? await this.#shared.read() : [];
+    const stored = this.#sharesNames(entries) ? await this.#shared.read() : undefined;
     const exposures = entries.map((entry) => exposureOf(entry, entry.upstream.lists, report));
     const personal = all.filter(isPersonal).map((entry) => exposureOf(entry, undefined, report));
-    const definitions = definitionsOf(exposures, new Map([...stored, ...holdersOf(service)]));
+    // The store has the last word, or replicas that saw two upstreams' changes in different orders would never agree.
+    const definitions = definitionsOf(exposures, new Map([...holdersOf(service), ...(stored ?? [])]));
     reportFaults(exposures, report);
     for (const { lists, key, backend } of exposures) {
       if (lists || !isRunning) continue;
@@ -79,6 +86,10 @@ export class UpstreamSource {
       report(key, `${backend} has not given its lists, so none of its tools is served yet`, fix, 'warning');
     }
     return [...definitions, ...resourceDefinitions(personal)];
+  }
+
+  mayBring(name: string, reading: Reading): boolean {
+    return allEntriesOf(reading).some(({ entry }) => mayName(entry, name));
   }
 
   personalUnder(reading: Reading): PersonalSource[] {
@@ -92,29 +103,39 @@ export class UpstreamSource {
 
   /** Follows the upstreams that are served now, and those that are `coming` with a reload, and no others. */
   follow(coming: readonly UpstreamEntry[] = []): void {
-    const changed = this.changed();
     const current = entriesOf(this.service.generation);
-    const wanted = new Set(changed ? [...current, ...coming].map(({ upstream }) => upstream) : []);
-    for (const upstream of wanted) {
-      if (this.#followed.has(upstream)) continue;
-      const follower = (): void => void changed!().then(() => this.shareNames());
-      this.#followed.set(upstream, upstream.followLists(follower));
-    }
+    const wanted = new Set(this.changed() ? [...current, ...coming].map(({ upstream }) => upstream) : []);
+    const follower = (): void => void this.#apply();
+    for (const upstream of wanted)
+      if (!this.#followed.has(upstream)) this.#followed.set(upstream, upstream.followLists(follower));
     for (const [upstream, unfollow] of this.#followed)
       if (!wanted.has(upstream) && this.#followed.delete(upstream)) unfollow();
+  }
+
+  async #apply(): Promise<void> {
+    this.#isStale = true;
+    if (this.#isApplying) return;
+    this.#isApplying = true;
+    while (this.#isStale) {
+      this.#isStale = false;
+      await this.changed()?.();
+      this.shareNames();
+      await sleep(Math.min(this.service.generation.methods.all.length, MAX_PAUSE), undefined, { ref: false });
+    }
+    this.#isApplying = false;
   }
 
   /** Tells other replicas which upstream has each name here. */
   shareNames(): void {
     const entries = entriesOf(this.service.generation);
-    if (!this.#sharesNames(entries) || this.changed() === undefined) return;
+    if (!this.#sharesNames(entries)) return;
     const away = entries.filter(({ upstream }) => !upstream.lists).map(({ backend }) => backend);
     this.#shared.write(new Set(away)).catch(() => undefined);
   }
 
   /** Even one upstream may have two tools that want one name, such as `a.b` and `a_b`. */
   #sharesNames(entries: readonly UpstreamEntry[]): boolean {
-    return this.service.app.hasSharedStore && entries.length > 0;
+    return this.service.app.hasSharedStore && entries.length > 0 && this.changed() !== undefined;
   }
 
   /** Services start one after another, so the first begins the wait for the upstreams of all. */
