@@ -84,8 +84,23 @@ export function noteQuoted(exact: unknown, rounded: unknown, depth = 0): void {
   const [members, twins] = [exact, rounded] as [Members, Members];
   for (const key of Array.isArray(exact) ? exact.keys() : Object.keys(exact)) {
     if (typeof members[key] === typeof twins[key]) noteQuoted(members[key], twins[key], depth + 1);
-    else if (!quotedKeys.get(exact)?.add(String(key))) quotedKeys.set(exact, new Set([String(key)]));
+    else note(exact, String(key));
   }
+}
+
+function note(holder: object, key: string): void {
+  if (!quotedKeys.get(holder)?.add(key)) quotedKeys.set(holder, new Set([key]));
+}
+
+/** Returns `copy`, having noted which of the strings that it has from `original`, at any depth, were numbers. */
+export function withNumbersOf<T>(original: unknown, copy: T): T {
+  if (original === copy || typeof original !== 'object' || typeof copy !== 'object' || !original || !copy)
+    return copy;
+  for (const [key, member] of Object.entries(copy)) {
+    if (typeof member === 'object') withNumbersOf((original as Members)[key], member);
+    else if (wasNumber(original, key) && member === (original as Members)[key]) note(copy, key);
+  }
+  return copy;
 }
 
 /** Whether the string at `key` was sent as a number. A copy of `holder` does not know. */

@@ -8,6 +8,7 @@ import { Content } from '../../method/content.ts';
 import { relayedOf } from '../../method/relayed.ts';
 import { dataAsText, joinParts } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
+import { withNumbersOf } from '../../schema/numbers.ts';
 import { MAX_URI_LENGTH, type ResourceMatch } from '../catalog.ts';
 import { checkContents, conform, eachWithin, META_SHAPE, type ResourceContents } from '../content-blocks.ts';
 import { invalidParams, McpError, quoted } from '../../transport/mcp/errors.ts';
@@ -53,7 +54,7 @@ export const readResource: Handler = {
     const { resource, variables, uri } = findResource(operation, params);
     return operation.invoke(resource, variables, (value) =>
       value && relayedOf(resource.definition)
-        ? relayedResult(operation, value as Params)
+        ? withNumbersOf(value, relayedResult(operation, value as Params))
         : readResult(operation, resource, uri, value),
     );
   },

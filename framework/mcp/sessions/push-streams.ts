@@ -82,7 +82,9 @@ export class PushStreams {
   ) {
     endpoint.relay.onNotice = (scope, text) => {
       const holder = this.#holders.get(scope);
-      holder?.streams.find(({ id }) => id === holder.newest)?.events.send(text);
+      const stream = holder?.streams.find(({ id }) => id === holder.newest);
+      stream?.events.send(text);
+      return stream !== undefined;
     };
     sessions.pushes = this;
     endpoint.relay.onSession = (scope, ended) => {

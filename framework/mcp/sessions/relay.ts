@@ -8,7 +8,7 @@ import { endOfTurn } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { keepListening } from '../../store/keep-listening.ts';
 import type { Unsubscribe } from '../../store/store.ts';
-import type { Id, Response } from '../../transport/mcp/messages.ts';
+import { exactJson, parseExact, type Id, type Response } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 
 /** What replicas tell each other of a session. `v` is the version of the format, and `kept` names a signal that is kept. */
@@ -44,8 +44,8 @@ export class SessionRelay {
   /** Called when a stored session changed or ended. No scope means that any may have. */
   onSession: ((scope: string | undefined, ended: boolean) => void) | undefined;
 
-  /** Called with a notification for a session's GET stream, on every replica. */
-  onNotice: ((scope: string, text: string) => void) | undefined;
+  /** Called with a notification for a session's GET stream, on every replica. True if that is here. */
+  onNotice: ((scope: string, text: string) => boolean) | undefined;
 
   readonly #tracked = new SlotList<Tracked>();
   /** `#tracked` by scope. It is made for a signal and lasts a turn, so that calls which get none do not pay for it. */
@@ -68,7 +68,7 @@ export class SessionRelay {
   }
 
   async start(sessionExists: (scope: string) => Promise<boolean>): Promise<void> {
-    const message = (text: string): void => void this.#deliver(JSON.parse(text) as Signal);
+    const message = (text: string): void => void this.#deliver(parseExact(text) as Signal);
     this.#unsubscribe = await keepListening(
       (gap) => this.service.store.subscribe(this.#channel, { message, gap }),
       () => this.#catchUp(sessionExists),
@@ -109,7 +109,7 @@ export class SessionRelay {
     if (this.#deliver(signal, caller) || signal.scope.startsWith(LOCAL_SCOPE) || !app.hasSharedStore) return;
     // After a gap a replica reads its sessions anew, which tells it of any change.
     const kept = signal.type === 'changed' ? undefined : randomBytes(9).toString('base64url');
-    const text = JSON.stringify({ ...signal, kept });
+    const text = exactJson({ ...signal, kept });
     const keeping = kept ? store.append(`${this.#channel}:${signal.scope}`, text, KEPT) : undefined;
     await Promise.all([
       // A full store must still let sessions end. A replica that misses the signal finds the record gone later.
@@ -123,7 +123,7 @@ export class SessionRelay {
     const asking = new Set(Array.from(this.#questions.keys(), (key) => key.split(' ')[0]));
     const read = async (scope: string): Promise<void> => {
       for (const { text } of await this.service.store.since(`${this.#channel}:${scope}`, 0))
-        this.#deliver(JSON.parse(text) as Signal);
+        this.#deliver(parseExact(text) as Signal);
       // If the store has lost the session, no answer can come. Other calls can still finish.
       if (asking.has(scope) && !(await sessionExists(scope))) this.#deliver({ v: 1, type: 'ended', scope });
     };
@@ -152,10 +152,7 @@ export class SessionRelay {
       answered?.(signal.response, caller);
       return answered !== undefined;
     }
-    if (signal.type === 'notice') {
-      this.onNotice?.(signal.scope, signal.text);
-      return false;
-    }
+    if (signal.type === 'notice') return this.onNotice?.(signal.scope, signal.text) ?? false;
     if (signal.type === 'ended') {
       for (const { call } of this.#callsOf(signal.scope))
         call?.abort(frameworkError(Code.NoService, 'The session has ended.'));

@@ -7,6 +7,7 @@ import type { MethodDefinition } from '../../method/definition.ts';
 import { RELAYED, relayedOf, type Relayed, type RelayedDefinition } from '../../method/relayed.ts';
 import { start } from '../../runtime/text.ts';
 import { unknownName } from '../../transport/mcp/errors.ts';
+import { withNumbersOf } from '../../schema/numbers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { ExposeEntry } from '../expose/offers.ts';
 import { hasPatterns } from '../expose/select.ts';
@@ -211,5 +212,5 @@ async function read(
   });
   if (sent.length === 0 && contents.length > 0) return undefined;
   const isCommon = cacheScope === 'public' && !upstream.isPersonal && upstream.connectionKey(ctx) === '';
-  return { ...result, contents: sent, cacheScope: isCommon ? 'public' : 'private' };
+  return withNumbersOf(result, { ...result, contents: sent, cacheScope: isCommon ? 'public' : 'private' });
 }

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import type { RpcError } from '../../errors/rpc-error.ts';
 import { unicodeEscape } from '../../runtime/text.ts';
-import { noteQuoted, wasNumber } from '../../schema/numbers.ts';
+import { noteQuoted, quoteNumbers, wasNumber } from '../../schema/numbers.ts';
 import { wellFormed } from '../../codec/json-value.ts';
 import { isObject, parseJson } from '../../codec/json.ts';
 import { errorMember, invalidRequest, parseError, type McpError } from './errors.ts';
@@ -162,6 +162,14 @@ export function exactJson(value: object): string {
     return isNumber ? `${mark}${member}${mark}` : member;
   });
   return marked.replaceAll(`"${mark}`, '').replaceAll(`${mark}"`, '');
+}
+
+/** Reads what `exactJson` wrote on any replica. */
+export function parseExact(text: string): unknown {
+  const quoted = quoteNumbers(text);
+  const value: unknown = JSON.parse(quoted ?? text);
+  if (quoted) noteQuoted(value, JSON.parse(text));
+  return value;
 }
 
 export function resultText(id: Id, resultJson: string): string {
