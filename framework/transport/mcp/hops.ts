@@ -11,8 +11,9 @@ const HOPS = 'mcp-berth/hops';
 const VIA = 'mcp-berth/via';
 const MAX_HOPS = 8;
 const LOOP_DETECTED = 508;
-/** What becomes of a name in a loop through a gateway that drops `_meta`. A long prefix fits in only twice. */
-const GROWN = /^(?:(.{1,64}?[_.-])\1\1|(.{11,64}?[_.-])\2)/;
+/** What becomes of a name in a loop through a gateway that drops `_meta`. A long prefix fits in only twice.
+ * Addresses and dates repeat themselves too, so a prefix must have an early letter. */
+const GROWN = /^(?=.{0,2}[A-Za-z])(?:(.{1,64}?[_.-])\1\1|(.{11,64}?[_.-])\2)/;
 
 /** The name that this server gives as a client. */
 export const GATEWAY = 'mcp-berth';
