@@ -67,7 +67,7 @@ export function differences(
     const here = { ...at, restart: shape.restart ?? at.restart };
     if (at.key === 'server.service' || at.key === 'client.service') return compareByName(from, to, here);
     if (at.key === 'plugins.log') return compareMappings(from, to, here);
-    if (at.path.length === 4 && at.path[1] === 'service' && at.path[3] === 'mcp')
+    if (at.path.length === 4 && at.key.startsWith('server.service[') && at.path[3] === 'mcp')
       return compareMappings(orDefaults(from), orDefaults(to), here);
     if (isMapping(from.value) && isMapping(to.value))
       return compareMappings(from, to, shape.single ? { ...here, schema: shape.rest! } : here);
