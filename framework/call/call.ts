@@ -12,6 +12,7 @@ import { CallRedactor, type LineRedactor } from '../redact/call-redactor.ts';
 import type { Shape } from '../redact/envelope.ts';
 import { MarkedValues } from '../redact/marked-values.ts';
 import { Timer } from '../runtime/timers.ts';
+import { withNumbersOf } from '../schema/numbers.ts';
 import { Context, type ClientInfo, type ClientLogLevel, type Conversation } from './context.ts';
 import { runFilters, type Filter } from './filter.ts';
 import { guardSignal } from './guard-signal.ts';
@@ -253,12 +254,13 @@ export class RunningCall extends Context implements Call {
     this.conversation?.progress(progress, total, message);
   }
   notify(level: ClientLogLevel, data: unknown): void {
-    this.notifyAs(undefined, level, data);
+    if (this.conversation?.wants(level)) this.conversation.notify(level, forClient(data, this.#redactor));
   }
-  /** `notify` under the name of another server's logger. */
+  /** `notify` for another server, under the name of its logger. */
   notifyAs(logger: string | undefined, level: ClientLogLevel, data: unknown): void {
-    if (this.conversation?.wants(level))
-      this.conversation.notify(level, forClient(data, this.#redactor), logger && this.redact(logger));
+    if (!this.conversation?.wants(level)) return;
+    const shown = withNumbersOf(data, forClient(data, this.#redactor));
+    this.conversation.notify(level, shown, logger && this.redact(logger));
   }
   elicit<T>(question: Parameters<Context['elicit']>[0]): Promise<T> {
     const answer = this.conversation?.elicit(question);
@@ -409,9 +411,13 @@ export class RunningCall extends Context implements Call {
     return this.incoming.generation.config.max_calls - this.#pipeline.admitted;
   }
 
-  /** The milliseconds for which its clock has been stopped so far. */
+  /** The milliseconds for which its clock has been standing, which `deadline` does not include yet. */
+  get pause(): number {
+    return this.#pauses > 0 ? Date.now() - this.#pausedAt : 0;
+  }
+  /** The same, with all earlier pauses. */
   get pausedTime(): number {
-    return this.#pausedTime + (this.#pauses > 0 ? Date.now() - this.#pausedAt : 0);
+    return this.#pausedTime + this.pause;
   }
 
   /** Stops the clock while `waiting` is pending, since waiting for a person has its own limit. */

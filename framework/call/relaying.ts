@@ -4,6 +4,9 @@ import type { ClientLogLevel } from './context.ts';
 
 type Members = Record<string, unknown>;
 
+/** The requests that may end with a question. */
+export const MAY_ASK: ReadonlySet<string> = new Set(['tools/call', 'prompts/get', 'resources/read']);
+
 /** `elicitation/create`, `sampling/createMessage` or `roots/list`, as the upstream wrote it. */
 export interface UpstreamQuestion {
   readonly method: string;

@@ -1,9 +1,10 @@
 // From the outcome of a call to the JSON-RPC response of its revision.
 import type { InputRequired } from '../call/mcp-calls.ts';
-import { toJsonText } from '../codec/json-value.ts';
+import { toJsonValue } from '../codec/json-value.ts';
 import { Code, type RpcError } from '../errors/rpc-error.ts';
 import { relayedMembers } from '../method/content.ts';
 import { encodeError, FailedResult } from '../method/returned.ts';
+import { withNumbersOf } from '../schema/numbers.ts';
 import { within } from './content-blocks.ts';
 import { allowedIn, errorMember, McpError } from '../transport/mcp/errors.ts';
 import { errorText, exactJson, resultText } from '../transport/mcp/messages.ts';
@@ -48,7 +49,7 @@ function toolError(operation: Operation, error: RpcError): string {
       const { result } = error;
       // An upstream that is another of these servers knows the code better.
       const meta = relayedMembers(result) ? { ...own, ...result.meta } : { ...result.meta, ...own };
-      return complete(operation, toolResult(operation, result, true), meta);
+      return complete(operation, toolResult(operation, result, true), withNumbersOf(result.meta, meta));
     } catch (thrown) {
       operation.call.logger.warn('an error result was sent as its text alone', {
         error: encodeError(thrown),
@@ -71,7 +72,7 @@ export function encode(operation: Operation, handler: Handler, returned: unknown
     const value = replaced && handler.fromFilter ? handler.fromFilter(operation, returned) : returned;
     if (handler.encode) return complete(operation, handler.encode(operation, value), handler.meta?.(value));
     const { _meta, ...members } = (value ?? {}) as { _meta?: object };
-    return complete(operation, toJsonText(members), _meta);
+    return complete(operation, textOf(value, members), _meta);
   } catch (thrown) {
     throw encodeError(thrown);
   }
@@ -83,6 +84,9 @@ export function questionsResult(operation: Operation, questions: InputRequired, 
   return complete(operation, exactJson(asks ? questions : { requestState }), meta, 'input_required');
 }
 
+const textOf = (original: unknown, copy: object): string =>
+  exactJson(withNumbersOf(original, toJsonValue(copy) as object));
+
 /** Adds what each result of the revision carries. */
 function complete(
   { revision, endpoint, config }: Operation,
@@ -92,7 +96,7 @@ function complete(
 ): string {
   if (!revision.stateless && meta === undefined) return json;
   const head = json === '{}' ? '{' : `${json.slice(0, -1)},`;
-  const metaText = (entries: object): string => within('_meta', () => toJsonText(entries));
+  const metaText = (entries: object): string => within('_meta', () => textOf(meta, entries));
   if (!revision.stateless) return `${head}"_meta":${metaText(meta!)}}`;
   const identity = `{${endpoint.identityJson(config)}}`;
   const metaJson = meta ? metaText({ ...(JSON.parse(identity) as object), ...meta }) : identity;

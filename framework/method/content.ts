@@ -1,5 +1,6 @@
 import type { Annotations, ContentBlock, ResourceLink } from '@modelcontextprotocol/server';
 import { isObject } from '../codec/json.ts';
+import { withNumbersOf } from '../schema/numbers.ts';
 
 /** Bytes, or text that is already base64 or a `data:` URL. */
 type Binary = Uint8Array | string;
@@ -15,15 +16,15 @@ type Meta = Readonly<Record<string, unknown>>;
 /** Content made of blocks that are already in MCP's form. */
 export let contentOf: (blocks: readonly ContentBlock[]) => Content;
 
-/** An upstream's result, which is sent as it came. `others` are the members that `Content` has no place for. */
+/** An upstream's result, which is sent as it came. `whole` is that result, of which the rest are parts. */
 export let relayedContent: (
   blocks: readonly ContentBlock[],
   data: unknown,
   meta: Meta | undefined,
-  others: Meta,
+  whole: Meta,
 ) => Content<unknown>;
 
-/** Those members, or undefined unless it is an upstream's result. */
+/** That result, or undefined unless it is an upstream's. */
 export let relayedMembers: (content: Content<unknown>) => Meta | undefined;
 
 /** A result that is more than a plain value: images, audio, resources, or several parts. */
@@ -44,7 +45,7 @@ export class Content<Data = undefined> {
     // The build renames a class that refers to itself.
     Object.defineProperty(this, 'name', { value: 'Content' });
     contentOf = (blocks) => new Content(blocks, undefined);
-    relayedContent = (blocks, data, meta, others) => new Content(blocks, data, meta, false).#from(others);
+    relayedContent = (blocks, data, meta, whole) => new Content(blocks, data, meta, false).#from(whole);
     relayedMembers = (content) => content.#relayed;
   }
 
@@ -97,7 +98,8 @@ export class Content<Data = undefined> {
     if (meta === undefined || meta === null) return this;
     if (!isObject(meta) || Symbol.iterator in meta)
       throw new TypeError("A result's _meta is a plain object.");
-    return new Content(this.blocks, this.data, { ...this.meta, ...meta }, this.copy).#from(this.#relayed);
+    const merged = withNumbersOf(this.meta, { ...this.meta, ...meta });
+    return new Content(this.blocks, this.data, merged, this.copy).#from(this.#relayed);
   }
 
   #from(relayed: Meta | undefined): this {

@@ -9,8 +9,6 @@ import { McpError } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { servedBy } from '../client-call.ts';
 
-export type { UpstreamQuestion };
-
 /** Each function runs in the caller's own async context, from wherever it is called, and none throws. */
 export interface Party {
   /** Equal for two requests only if they are known to come from one client. */
@@ -20,6 +18,8 @@ export interface Party {
   readonly logLevel: ClientLogLevel | undefined;
   readonly wantsProgress: boolean;
   progress(progress: number, total?: number, message?: string): void;
+  /** The upstream is called again, and may count its progress anew. The client's goes on rising. */
+  nextRound(): void;
   log(level: ClientLogLevel, data: unknown, logger?: string): void;
   /**
    * Resolves with the client's result. It rejects if the client cannot take it or refuses, and when `withdrawn` aborts.
@@ -32,6 +32,11 @@ export interface Party {
 
 /** Questions of one request that may be open together. */
 export const MAX_QUESTIONS = 32;
+export const KINDS: ReadonlyMap<unknown, 'elicitation' | 'sampling' | 'roots'> = new Map([
+  ['elicitation/create', 'elicitation'],
+  ['sampling/createMessage', 'sampling'],
+  ['roots/list', 'roots'],
+] as const);
 const NONE = Object.freeze({});
 
 /** Undefined outside any call, and for a call that came from no MCP client. */
@@ -43,6 +48,9 @@ export function partyOf(ctx: Context | undefined): Party | undefined {
 class CallParty implements Party {
   readonly #context = new AsyncResource('BerthParty');
   #open = 0;
+  #progress = -Infinity;
+  /** Undefined until the round's first report. */
+  #offset: number | undefined;
 
   constructor(
     private readonly call: RunningCall,
@@ -64,7 +72,14 @@ class CallParty implements Party {
   }
 
   progress(progress: number, total?: number, message?: string): void {
-    this.#context.runInAsyncScope(() => this.call.progress(progress, total, message));
+    const offset = (this.#offset ??= progress > this.#progress ? 0 : this.#progress);
+    this.#progress = Math.max(progress + offset, this.#progress);
+    const whole = total === undefined ? undefined : total + offset;
+    this.#context.runInAsyncScope(() => this.call.progress(progress + offset, whole, message));
+  }
+
+  nextRound(): void {
+    this.#offset = undefined;
   }
 
   log(level: ClientLogLevel, data: unknown, logger?: string): void {

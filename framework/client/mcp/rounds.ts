@@ -1,15 +1,16 @@
 // An upstream that needs input ends its request, and is called again with the answers.
+import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Context } from '../../call/context.ts';
-import type { UpstreamQuestion } from '../../call/relaying.ts';
+import { MAY_ASK, type UpstreamQuestion } from '../../call/relaying.ts';
 import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
-import { McpError, quoted } from '../../transport/mcp/errors.ts';
+import { invalidParams, McpError, quoted } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { REVISIONS } from '../../transport/mcp/revisions.ts';
 import type { ClientCall } from '../client-call.ts';
 import type { UpstreamRequest } from './connection.ts';
-import { MAX_QUESTIONS, type Party } from './party.ts';
+import { KINDS, MAX_QUESTIONS } from './party.ts';
 import { UpstreamError } from './upstream.ts';
 
 export const URL_REQUIRED = -32042;
@@ -18,12 +19,8 @@ const MAX_ROUNDS = 50;
 const PAUSE = { first: 25, most: 1000 };
 /** A longer state stays on this replica, since the client's retry must fit `max_body_size` with it. */
 const MAX_CARRIED = 64 * 1024;
-const KINDS = new Map<unknown, 'elicitation' | 'sampling' | 'roots'>([
-  ['elicitation/create', 'elicitation'],
-  ['sampling/createMessage', 'sampling'],
-  ['roots/list', 'roots'],
-]);
-const MAY_ASK: ReadonlySet<string> = new Set(['tools/call', 'prompts/get', 'resources/read']);
+/** The member by which an answer of each kind is known. */
+const MARKS = { elicitation: 'action', sampling: 'role', roots: 'roots' };
 
 /** What an upstream wants before it goes on. */
 export interface Needs {
@@ -49,18 +46,15 @@ type Send = (request: UpstreamRequest) => Promise<Params>;
 export async function withRounds(request: UpstreamRequest, send: Send): Promise<Params> {
   const { call, method } = request;
   const passage = call?.parent && passages.get(call.parent);
-  if (passage) passage.needs = undefined;
-  else if (method === 'tools/call') call?.served?.conversation?.preventReplay();
-  const party = request.party?.wantsProgress ? new RisingProgress(request.party) : undefined;
-  let added = passage?.brought;
+  if (!passage && method === 'tools/call') call?.served?.conversation?.preventReplay();
+  let added = passage?.brought && admitted(passage.brought, call!);
   let pause = PAUSE.first;
 
   for (let round = 1; ; round++) {
     let needs: Needs;
     let forUrls = false;
     try {
-      party?.nextRound();
-      const result = await send(party || added ? roundOf(request, party, added) : request);
+      const result = await send(added ? roundOf(request, added) : request);
       if (result['resultType'] !== 'input_required') return result;
       needs = needsOf(result, request);
       if (passage && round === 1 && mayBeCarried(needs, call)) {
@@ -77,12 +71,14 @@ export async function withRounds(request: UpstreamRequest, send: Send): Promise<
     if (round === MAX_ROUNDS) throw failure(request, `still needed input after ${MAX_ROUNDS} rounds.`);
 
     const stop = new AbortController();
+    setMaxListeners(MAX_QUESTIONS, stop.signal);
     request.onAbandon = () => stop.abort(failure(request, 'is no longer waited for.'));
     if (request.abandoned) request.onAbandon();
     let answers: Params | undefined;
     if (needs.questions.length > 0) answers = await askAll(needs.questions, request, stop);
     else await sleep(pause, undefined, { signal: stop.signal }).catch(() => undefined);
     stop.signal.throwIfAborted();
+    request.party?.nextRound();
     pause = answers ? PAUSE.first : Math.min(2 * pause, PAUSE.most);
     if (forUrls && Object.values(answers!).some((answer) => (answer as Params)['action'] !== 'accept'))
       throw failure(request, 'needs the user to visit a page, and the user did not agree.');
@@ -91,18 +87,27 @@ export async function withRounds(request: UpstreamRequest, send: Send): Promise<
 }
 
 /** The request with `added` among its params. It is abandoned when `request` is. */
-function roundOf(
-  request: UpstreamRequest,
-  party: Party | undefined,
-  added: Params | undefined,
-): UpstreamRequest {
-  const params = added ? { ...request.params, ...added } : request.params;
-  const round: UpstreamRequest = { ...request, params, party: party ?? request.party, onAbandon: undefined };
+function roundOf(request: UpstreamRequest, added: Params): UpstreamRequest {
+  const round: UpstreamRequest = {
+    ...request,
+    params: { ...request.params, ...added },
+    onAbandon: undefined,
+  };
   request.onAbandon = () => {
     round.abandoned = true;
     round.onAbandon?.();
   };
   return round;
+}
+
+/** A client may answer before it is asked, which must be no way around `mcp.relay`. */
+function admitted(brought: Params, { backend }: ClientCall): Params {
+  const withheld = [...KINDS.values()].filter((kind) => backend.mcp?.relay?.includes(kind) === false);
+  for (const answer of Object.values(brought['inputResponses'] ?? {})) {
+    const kind = withheld.find((each) => isObject(answer) && MARKS[each] in answer);
+    if (kind) throw invalidParams(`This server does not relay ${kind} for ${backend.name}.`);
+  }
+  return brought;
 }
 
 const revisionOf = (call: ClientCall) => REVISIONS.get(call.client?.revision ?? '');
@@ -188,38 +193,4 @@ function failure({ call }: UpstreamRequest, problem: string, code: number = Code
 
 function malformed(request: UpstreamRequest, problem: string): RpcError {
   return failure(request, `sent a malformed reply: ${problem}.`, Code.ClientDecode);
-}
-
-/** A party whose progress goes on rising when an upstream counts anew in each round. */
-class RisingProgress implements Party {
-  #last: number | undefined;
-  /** Undefined until the round's first report. */
-  #offset: number | undefined;
-
-  constructor(private readonly party: Party) {}
-
-  get identity(): Party['identity'] {
-    return this.party.identity;
-  }
-  get capabilities(): Party['capabilities'] {
-    return this.party.capabilities;
-  }
-  get logLevel(): Party['logLevel'] {
-    return this.party.logLevel;
-  }
-  readonly wantsProgress = true;
-  readonly log: Party['log'] = (...notice) => this.party.log(...notice);
-  readonly ask: Party['ask'] = (...question) => this.party.ask(...question);
-  readonly completionOf: Party['completionOf'] = (id) => this.party.completionOf(id);
-
-  nextRound(): void {
-    this.#offset = undefined;
-  }
-
-  progress(progress: number, total?: number, message?: string): void {
-    const last = this.#last;
-    const offset = (this.#offset ??= last === undefined || progress > last ? 0 : last);
-    this.#last = Math.max(progress + offset, last ?? -Infinity);
-    this.party.progress(progress + offset, total === undefined ? undefined : total + offset, message);
-  }
 }

@@ -4,7 +4,7 @@ import type { CreateMessageRequestParams } from '@modelcontextprotocol/server';
 import type { UpstreamQuestion } from '../../call/relaying.ts';
 import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError, messageOf, type RpcError } from '../../errors/rpc-error.ts';
-import { methodNotFound } from '../../transport/mcp/errors.ts';
+import { withNumbersOf } from '../../schema/numbers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { Revision } from '../../transport/mcp/revisions.ts';
 import type { Operation } from '../operation.ts';
@@ -20,10 +20,10 @@ export function relayedQuestion({ method, params }: UpstreamQuestion, operation:
   const meta = Object.entries(isObject(_meta) ? _meta : {}).filter(([key]) => !OF_CONNECTION.includes(key));
   return {
     method,
-    params: {
+    params: withNumbersOf(params, {
       ...adapted(method, members, operation),
       ...(meta.length > 0 && { _meta: Object.fromEntries(meta) }),
-    },
+    }),
     read: (value) => ({ value }),
     isRelayed: true,
   };
@@ -39,7 +39,6 @@ function adapted(method: string, params: Params, operation: Operation): object {
       throw malformed('messages must be a list of { role, content }');
     return samplingFor(params as CreateMessageRequestParams, operation);
   }
-  if (method !== 'roots/list') throw methodNotFound(method);
   needRoots(operation);
   return params;
 }

@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller } from '../../auth/caller.ts';
-import type { CarriedState } from '../../call/relaying.ts';
+import { MAY_ASK, type CarriedState } from '../../call/relaying.ts';
 import type { McpConfig } from '../../config/schema/mcp.ts';
 import { isObject, parseJson } from '../../codec/json.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
@@ -46,7 +46,6 @@ export interface ParkedState {
 }
 
 const PARKED = startOfSigned('{"v":2,');
-const MAY_ASK: ReadonlySet<string> = new Set(['tools/call', 'prompts/get', 'resources/read']);
 /** Binding a state to its arguments makes one more copy of them, for which there must be room. */
 const MAX_WEIGHT = shareOfHeap(1 / 3);
 /** Claims that a token's renewal changes: the standard ones, and those of Entra and Clerk. Scopes are compared as a set. */

@@ -3,6 +3,7 @@ import { isObject } from '../../codec/json.ts';
 import { Content, type Message } from '../../method/content.ts';
 import { dataAsText, RelayedPrompt } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
+import { withNumbersOf } from '../../schema/numbers.ts';
 import { blockFor, conform, eachWithin, META_SHAPE, within } from '../content-blocks.ts';
 import { unknownName } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
@@ -23,7 +24,7 @@ export const getPrompt: Handler = {
 const ownMembers = (value: unknown): object => (isObject(value) && 'messages' in value ? value : {});
 
 function promptResult({ call, revision }: Operation, value: unknown): object {
-  if (value instanceof RelayedPrompt) return relayedResult(value, revision);
+  if (value instanceof RelayedPrompt) return withNumbersOf(value.result, relayedResult(value, revision));
   const { messages, description, _meta } = asResult(value);
   const metas = messages.map((message) => message?.content instanceof Content && message.content.meta);
   const given = [...metas, within('_meta', () => conform(META_SHAPE, _meta))].filter(Boolean);

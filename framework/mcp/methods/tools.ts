@@ -4,10 +4,11 @@ import { toJsonText, toJsonValue, wellFormed } from '../../codec/json-value.ts';
 import { Content, relayedMembers } from '../../method/content.ts';
 import { FailedResult, interpret, joinParts } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
+import { withNumbersOf } from '../../schema/numbers.ts';
 import type { JsonSchema } from '../../schema/schema.ts';
 import { blockFor, eachWithin } from '../content-blocks.ts';
 import { unknownName } from '../../transport/mcp/errors.ts';
-import { exactJson } from '../../transport/mcp/messages.ts';
+import { exactJson, type Params } from '../../transport/mcp/messages.ts';
 import { fit } from '../fit-result.ts';
 import type { Operation } from '../operation.ts';
 import type { Revision } from '../../transport/mcp/revisions.ts';
@@ -58,7 +59,7 @@ export function toolResult({ call, revision }: Operation, returned: unknown, fai
   // The text is that of what JSON holds: a bigint is its digits, with no quotes.
   const sent = toJsonValue(data);
   const json =
-    sent === undefined ? undefined : wellFormed(relayed ? exactJson(sent as object) : JSON.stringify(sent));
+    sent === undefined ? undefined : wellFormed(relayed ? dataText(relayed, sent) : JSON.stringify(sent));
   const copied = json !== undefined && !(rich && value.copy === false);
 
   let blocks = rich
@@ -92,13 +93,21 @@ export function toolResult({ call, revision }: Operation, returned: unknown, fai
   const content =
     !rich && blocks.length === 1 && only?.type === 'text'
       ? `[{"type":"text","text":${JSON.stringify(only.text)}}]`
-      : JSON.stringify(blocks);
+      : relayed
+        ? exactJson(withNumbersOf(relayed['content'], blocks))
+        : JSON.stringify(blocks);
   const rest = structured === undefined ? '' : `,"structuredContent":${structured}`;
   return `{"content":${content}${rest}${others}${failed ? ',"isError":true' : ''}}`;
 }
 
-function membersText(members: object): string {
-  const json = exactJson(members);
+const dataText = (result: Params, structuredContent: unknown): string =>
+  exactJson(withNumbersOf(result, { structuredContent })).slice('{"structuredContent":'.length, -1);
+
+/** The members of an upstream's result that `Content` has no place for. */
+function membersText(result: Params): string {
+  const { content: _c, structuredContent: _s, resultType: _t, _meta, isError, ...others } = result;
+  if (isError === false) others['isError'] = false;
+  const json = exactJson(withNumbersOf(result, others));
   return json === '{}' ? '' : `,${json.slice(1, -1)}`;
 }
 

@@ -8,6 +8,7 @@ import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError, messageOf, type RpcError } from '../../errors/rpc-error.ts';
 import { relayedContent } from '../../method/content.ts';
 import { FailedResult, RelayedPrompt } from '../../method/returned.ts';
+import { withNumbersOf } from '../../schema/numbers.ts';
 import { invalidParams, McpError } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { ASSUMED, REVISIONS, type Revision } from '../../transport/mcp/revisions.ts';
@@ -61,7 +62,7 @@ export async function relay(
       `A client filter of ${upstream.name} returned an input_required result of an earlier request.`,
     );
   if (method !== 'tools/call' && method !== 'prompts/get') return result;
-  result = withOwnUris(result, upstream.name, ctx);
+  result = withNumbersOf(result, withOwnUris(result, upstream.name, ctx));
   if (method === 'tools/call') return toolResult(result, upstream, conversation);
   if (!Array.isArray(result['messages']) || !result['messages'].every(isMessage))
     throw malformed(upstream, 'messages must be a list of { role, content }');
@@ -86,13 +87,12 @@ const isMessage = (message: unknown): boolean => isObject(message) && isBlock(me
 
 /** The blocks are checked in full as they are encoded. A null stands for a member that is absent. */
 function toolResult(result: Params, upstream: Upstream, conversation: Conversation | undefined): unknown {
-  const { content, structuredContent, isError, _meta, resultType: _, ...others } = result;
+  const { content, structuredContent, isError, _meta } = result;
   const blocks = content ?? [];
   if (!Array.isArray(blocks) || !blocks.every(isBlock))
     throw malformed(upstream, 'content must be a list of content blocks');
   if (typeof (isError ?? false) !== 'boolean') throw malformed(upstream, 'isError must be true or false');
-  if (isError === false) others['isError'] = false;
-  const relayed = relayedContent(blocks, structuredContent, isObject(_meta) ? _meta : undefined, others);
+  const relayed = relayedContent(blocks, structuredContent, isObject(_meta) ? _meta : undefined, result);
   if (!isError) return relayed;
   const failure = new FailedResult(relayed);
   throwIfLacking(conversation, failure);

@@ -5,7 +5,7 @@ import type { ClientLogLevel } from '../../../call/context.ts';
 import { Code, frameworkError, type RpcError } from '../../../errors/rpc-error.ts';
 import type { ListedValues } from '../../../redact/marked-values.ts';
 import { errorMember, McpError } from '../../../transport/mcp/errors.ts';
-import type { Params } from '../../../transport/mcp/messages.ts';
+import { exactJson, type Params } from '../../../transport/mcp/messages.ts';
 
 /** The marked values that stand in a message, which the retry's log must hide too. */
 export interface Marked {
@@ -65,7 +65,7 @@ export function success(result: string, call: RunningCall): string {
 export function failure(error: RpcError, call?: RunningCall): string {
   const { code, type, retryAfter } = error;
   const member = errorMember(error);
-  return JSON.stringify({
+  return exactJson({
     error: { code, member, status: type === 'framework' ? error.status : undefined, retryAfter },
     marked: call && markedIn(call, () => JSON.stringify(member)),
   } satisfies Outcome);

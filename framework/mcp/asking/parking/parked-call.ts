@@ -21,6 +21,9 @@ import {
 } from './outcome.ts';
 import type { Parking } from './parking.ts';
 
+/** Characters of logs that may wait for a retry. Later ones are dropped. */
+const MAX_MISSED = 64 * 1024;
+
 interface OpenQuestion {
   question: Question;
   /** When its time is up, on the clock of `performance.now()`. Undefined until it has been put to the client. */
@@ -53,8 +56,10 @@ export class ParkedCall {
   /** The `inputResponses` of the latest request. */
   #given: unknown;
   #binding: string | undefined;
-  /** The latest progress that was reported while no retry was there to get it. */
-  #missed: Notice | undefined;
+  /** The logs and the latest progress from while no retry was there to get them. */
+  readonly #missed: Notice[] = [];
+  #missedSize = 0;
+  #missedProgress: Notice | undefined;
   /** Questions being prepared, read or put. The next round waits for them. */
   #busy = 0;
   /** Why the client can be asked no more. */
@@ -114,8 +119,9 @@ export class ParkedCall {
     const round = this.#round!;
     if (round.followers.size >= MAX_COPIES) return follower.settle(failure(tooManyCopies()));
     round.followers.add(follower);
-    const missed = this.#missed;
-    if (missed) this.notice(missed);
+    for (const notice of [...this.#missed.splice(0), this.#missedProgress]) if (notice) this.notice(notice);
+    this.#missedSize = 0;
+    this.#missedProgress = undefined;
     if (round.timer === undefined) return;
     this.#given = answers;
     renewSubject(this.operation.call.incoming, follower.subject);
@@ -140,12 +146,19 @@ export class ParkedCall {
   }
 
   wants(level: ClientLogLevel): boolean {
-    return [...(this.#round?.followers ?? [])].some((follower) => reaches(level, follower.level));
+    const followers = this.#round?.followers;
+    if (!followers?.size) return reaches(level, this.operation.logLevel);
+    return [...followers].some((follower) => reaches(level, follower.level));
   }
 
   notice(notice: Notice): void {
-    if ('progress' in notice) this.#missed = this.#round?.followers.size ? undefined : notice;
-    for (const follower of this.#round?.followers ?? []) {
+    const followers = this.#round?.followers;
+    if (!followers?.size) {
+      if ('progress' in notice) this.#missedProgress = notice;
+      else if ((this.#missedSize += JSON.stringify(notice).length) <= MAX_MISSED) this.#missed.push(notice);
+      return;
+    }
+    for (const follower of followers) {
       if ('level' in notice ? !reaches(notice.level, follower.level) : !follower.progress) continue;
       notice.marked ??= markedIn(this.operation.call, () => JSON.stringify(notice));
       follower.notice(notice);

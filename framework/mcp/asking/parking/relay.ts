@@ -9,7 +9,7 @@ import { within } from '../../../runtime/timers.ts';
 import { keepListening } from '../../../store/keep-listening.ts';
 import type { Unsubscribe } from '../../../store/store.ts';
 import type { Endpoint } from '../../endpoint.ts';
-import type { Params } from '../../../transport/mcp/messages.ts';
+import { exactJson, parseExact, type Params } from '../../../transport/mcp/messages.ts';
 import type { Follower, Join, Notice } from './outcome.ts';
 
 /** `have` is how many characters of the outcome have arrived. `answers` are left out once the holder has replied. */
@@ -78,7 +78,7 @@ export class ParkingRelay {
   async listen(): Promise<void> {
     const { store, app } = this.endpoint.service;
     if (!app.hasSharedStore) return;
-    const message = (text: string): void => this.#hear(JSON.parse(text) as Envelope);
+    const message = (text: string): void => this.#hear(parseExact(text) as Envelope);
     await (this.#listening ??= keepListening(
       () => store.subscribe(this.#channel(this.name), { message }),
       () => undefined,
@@ -222,7 +222,7 @@ export class ParkingRelay {
 
   async #send(replica: string, id: string, message: ToHolder | FromHolder): Promise<boolean> {
     const envelope: Envelope = { v: 1, id, ...message };
-    return this.endpoint.service.store.publish(this.#channel(replica), JSON.stringify(envelope));
+    return this.endpoint.service.store.publish(this.#channel(replica), exactJson(envelope));
   }
 
   #channel(replica: string): string {

@@ -1,12 +1,10 @@
 import { AsyncResource } from 'node:async_hooks';
 import { subjectOf } from '../../../auth/subject.ts';
-import type { ClientLogLevel } from '../../../call/context.ts';
 import { MarkedValues } from '../../../redact/marked-values.ts';
 import type { Generation } from '../../../service/generation.ts';
 import { invalidParams } from '../../../transport/mcp/errors.ts';
-import { isId } from '../../../transport/mcp/messages.ts';
+import { parseExact } from '../../../transport/mcp/messages.ts';
 import type { Operation } from '../../operation.ts';
-import { META } from '../../../transport/mcp/revisions.ts';
 import { answersOf } from '../keys.ts';
 import type { ParkedState } from '../request-state.ts';
 import { RelayedError, type Join, type Marked, type Notice, type Outcome } from './outcome.ts';
@@ -52,8 +50,8 @@ export async function retry(operation: Operation, round: string, join: Join): Pr
   };
   const text = await new Promise<string>((settle, reject) => {
     const leave = join(round, call.aborted ? {} : answers, {
-      progress: isId(request.meta?.['progressToken']),
-      level: request.meta?.[META.logLevel] as ClientLogLevel | undefined,
+      progress: operation.wantsProgress,
+      level: operation.logLevel,
       subject: subjectOf(call.caller),
       notice: AsyncResource.bind(notice),
       settle,
@@ -66,7 +64,7 @@ export async function retry(operation: Operation, round: string, join: Join): Pr
     if (call.aborted) cancel();
     else call.signal.addEventListener('abort', cancel);
   });
-  const outcome = JSON.parse(text) as Outcome;
+  const outcome = parseExact(text) as Outcome;
   hide(outcome);
   if ('error' in outcome) throw new RelayedError(outcome.error);
   return outcome.result;
