@@ -28,7 +28,9 @@ export class Limit {
     private readonly mayAsk = false,
   ) {
     const own = timeout > 0 ? timeout : Infinity;
-    const left = parent?.deadline === undefined ? Infinity : parent.deadline - Date.now();
+    const served = servedBy(parent);
+    const pause = served && served === parent ? served.pause : 0;
+    const left = parent?.deadline === undefined ? Infinity : parent.deadline + pause - Date.now();
     this.#inherited = left < own;
     this.length = Math.min(own, left) === Infinity ? undefined : Math.min(own, left);
     this.deadline = this.length === undefined ? undefined : performance.now() + this.length;

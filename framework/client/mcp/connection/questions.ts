@@ -4,15 +4,9 @@ import { methodNotFound } from '../../../transport/mcp/errors.ts';
 import type { Id, Params, Request } from '../../../transport/mcp/messages.ts';
 import { META } from '../../../transport/mcp/revisions.ts';
 import type { ConnectionSetup, UpstreamRequest } from '../connection.ts';
-import type { Party } from '../party.ts';
+import { KINDS, type Party } from '../party.ts';
 import type { Calls, Doubt, Flight } from './calls.ts';
 import { refusal, type JsonRpc } from './json-rpc.ts';
-
-const KINDS = new Map<string, ConnectionSetup['config']['relay'][number]>([
-  ['elicitation/create', 'elicitation'],
-  ['sampling/createMessage', 'sampling'],
-  ['roots/list', 'roots'],
-]);
 
 /** On one connection. */
 const MAX_OPEN = 4096;
