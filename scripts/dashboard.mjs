@@ -271,6 +271,21 @@ const ROWS = {
       `time() - berth_config_last_reload_timestamp_seconds{${PROCESS}}`,
     ),
   ],
+  'MCP upstreams': [
+    chart('Upstreams up', 'The share of replicas on which each takes calls.', 'percentunit', {
+      '{{backend}}': `avg by (backend) (berth_upstream_up{${PROCESS}})`,
+    }),
+    chart('Upstream connections', 'Open connections or children, on all replicas.', 'short', {
+      '{{backend}} {{kind}}': `sum by (backend, kind) (berth_upstream_connections{${PROCESS}})`,
+    }),
+    rateChart(
+      'Upstream ends and refusals',
+      'Connections that ended, and refused calls and questions, each second.',
+      'backend, reason, kind',
+      `{__name__=~"berth_upstream_(ends|refused_calls|refused_questions)_total",${PROCESS}}`,
+      'ops',
+    ),
+  ],
 };
 
 function variable(name, source, all) {

@@ -34,6 +34,7 @@ async function startReplica() {
         { name: 'streams', protocol: 'trpc', ...common },
       ],
     },
+    client: { service: [{ name: 'broken', protocol: 'mcp', command: ['false'], mcp: { required: true } }] },
     plugins: { metrics: { prometheus: { port: 0 } }, store: { redis: { url: redis.url } } },
   });
   const cwd = project({ 'mcp_config.yaml': file });
@@ -156,6 +157,8 @@ test('the counts equal the traffic sent', async () => {
   expect(await figure('Failed calls', { service: 'rpc' })).toBe(2);
   expect(await figure('Server faults')).toBe(2);
   expect(await figure('Rejected')).toBe(5);
+  expect(await read('Upstreams up')).toEqual({ broken: 0 });
+  expect(Object.keys(await read('Upstream ends and refusals'))).toEqual(['broken failed_start']);
   expect((await read('Tools: latency'))['mcp hang p50']).toBeGreaterThan(0.2);
   // Each replica reports both streamable sessions, and its own HTTP+SSE one.
   expect(await read('Sessions')).toEqual({ 'mcp streamable': 2, 'mcp sse': 2 });
