@@ -146,7 +146,7 @@ export class Decoder {
     for (const [index, item] of node.items.entries()) {
       const child = place.below(index, item);
       const value = this.decode(item, shape.rest ?? FREE, child, shape);
-      if (item.kind === 'scalar' && item.value === null && shapeOf(shape.rest ?? FREE).verbatim)
+      if (isLost(item, shape.rest ?? FREE))
         this.report(child, 'YAML reads this item as nothing', 'Put it in quotes. For ~, write ${HOME}.');
       place.faulty ||= child.faulty;
       place.note ??= shape.kind === 'list' && item.kind === 'scalar' ? child.note : undefined;
@@ -170,6 +170,13 @@ export class Decoder {
       if (!schema) reportUnknownKey(entry, place, shape, this.report);
       else if (key === '__proto__')
         this.report(place.below(key, entry), 'JavaScript reserves this name', 'Rename the key.');
+      // In `{ TOKEN=abc }` and in `{ TOKEN: ab,cd }`, such a key is a secret.
+      else if (isLost(entry.node, schema))
+        this.report(
+          place.below('…', entry),
+          'a name here has no value',
+          "Write NAME: value, in quotes if it is empty or has a comma. To pass on a variable, write NAME: '${NAME}'.",
+        );
       else {
         const { kind, goOnly, whenEmpty } = shapeOf(schema);
         const credential = kind === 'free' && whenEmpty === undefined && isSecretKey(key);
@@ -222,6 +229,9 @@ export class Decoder {
     return !error;
   }
 }
+
+const isLost = (node: YamlNode, schema: z.ZodType): boolean =>
+  node.kind === 'scalar' && node.value === null && shapeOf(schema).verbatim === true;
 
 /** Digits that a number would lose, as in `007` or a 19-digit id, stay text. */
 function freeScalar({ value, text }: ScalarNode): unknown {

@@ -4,7 +4,7 @@ import { isAbsolute, relative, resolve, sep } from 'node:path';
 import type { Place, Report } from './place.ts';
 import type { Origin } from './yaml/text.ts';
 
-const PATH_KEY = /\.(?:tls_cert|tls_key|ca_cert|modules|proto|proto_paths)(?:\[\d+])?$/;
+const PATH_KEY = /\.(?:tls_cert|tls_key|ca_cert|modules|proto|proto_paths|cwd)(?:\[\d+])?$/;
 
 /** `main` is the file that paths are relative to. */
 export function checkPath(path: string, place: Place, main: Origin, report: Report): void {

@@ -76,7 +76,7 @@ export function readConfig(
   for (const [i, problem] of problems.entries())
     if (!takesLocalIp && problem.key === 'global.local_ip' && problem.message.endsWith('is not set'))
       problems[i] = { ...problem, severity: 'warning' };
-  softenUnusedKeys(config, root, problems);
+  weighByProtocol(config, root, problems);
 
   return {
     path: main.path,
@@ -107,14 +107,29 @@ export function readConfig(
   };
 }
 
-/** Over another protocol the keys of `mcp` backends are ignored, and another program may have its own `env` there. */
-function softenUnusedKeys({ client }: Config, root: Place, problems: Problem[]): void {
-  const others = client.service.flatMap(({ protocol }, i) =>
-    protocol === 'mcp' ? [] : root.at('client', 'service', i).key,
-  );
+/** The protocols that read each of these keys of a backend. Over another, it may be another program's, in any form. */
+const READ_OVER: [key: RegExp, protocols: string[]][] = [
+  [/^(?:command|env|cwd|mcp)$/, ['mcp']],
+  [/^(?:openapi|slashes|reply_headers)$/, ['restful']],
+  [/^(?:base_path|credentials)$/, ['restful', 'mcp']],
+];
+
+function weighByProtocol({ client }: Config, root: Place, problems: Problem[]): void {
+  const backends = new Map(client.service.map((each, i) => [root.at('client', 'service', i).key, each]));
   for (const [i, problem] of problems.entries()) {
-    const entry = /^(client\.service\[\d+])\.(?:command|env|cwd|mcp)(?:$|[.[])/.exec(problem.key ?? '')?.[1];
-    if (entry && others.includes(entry)) problems[i] = { ...problem, severity: 'warning' };
+    const [, entry = '', key = ''] =
+      /^(client\.service\[\d+])\.(\w+)(?:$|[.[])/.exec(problem.key ?? '') ?? [];
+    const protocol = backends.get(entry)?.protocol;
+    if (protocol && READ_OVER.some(([keys, protocols]) => keys.test(key) && !protocols.includes(protocol)))
+      problems[i] = { ...problem, severity: 'warning' };
+    // Clients' files have this key, and what it holds may be `--read-only`.
+    else if (protocol === 'mcp' && key === 'args')
+      problems[i] = {
+        ...problem,
+        severity: 'error',
+        message: 'unknown key',
+        fix: 'Put the arguments in command, after the program.',
+      };
   }
 }
 
