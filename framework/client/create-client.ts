@@ -66,7 +66,9 @@ export async function createClient(
   const isMeant = config.proto.length > 0 || hasOwnKeys || ((isRest || isMcp) && !!config.credentials);
   const hinder = into(isMeant ? problems : obstacles);
   const mcp = isMcp ? await import('./mcp/create-mcp-client.ts') : undefined;
-  const target = mcp?.checkEntry(config, hinder) ?? readTarget(config, app.schemes, hinder);
+  const target =
+    mcp?.checkEntry(config, hinder, (key) => file.has(['client', 'service', index, key])) ??
+    readTarget(config, app.schemes, hinder);
   const wire = await wireOf(config, hinder, file.directory);
   // The filters and files of an entry that cannot be called are never used. Go may never use those of a restful or mcp one.
   const report = obstacles.length > 0 || isRest || isMcp ? hinder : into(problems);

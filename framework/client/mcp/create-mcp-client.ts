@@ -26,7 +26,11 @@ interface Reading extends Omit<Surroundings, 'outsideAnyCall'> {
 }
 
 /** Reports the entry's mistakes. Returns a target with no nodes unless its own is to be read. */
-export function checkEntry(config: BackendConfig, report: Report): Target | undefined {
+export function checkEntry(
+  config: BackendConfig,
+  report: Report,
+  has: (key: string) => boolean,
+): Target | undefined {
   const { command, target, mcp } = config;
   const ignored = (key: string[], why: string): void =>
     report(key, `${why}, so ${key.at(-1)} is ignored`, REMOVE, 'warning');
@@ -36,7 +40,9 @@ export function checkEntry(config: BackendConfig, report: Report): Target | unde
     report(['command'], 'an mcp backend has both a command and a target', fix);
   } else if (!command && target === undefined) {
     const fix = 'Add command: [program, argument], or target: https://host/mcp.';
-    report(['protocol'], 'an mcp backend needs a command or a target', fix);
+    // One that could not be read has its error.
+    if (!has('command') && !has('target'))
+      report(['protocol'], 'an mcp backend needs a command or a target', fix);
   } else if (command) {
     for (const key of TLS_KEYS) if (config[key] !== undefined) ignored([key], 'a child has no TLS');
     if (config.base_path !== undefined) ignored(['base_path'], 'a child has no URL');
