@@ -10,6 +10,7 @@ COPY framework framework
 RUN npm run build
 
 FROM node:22-slim
+RUN apt-get update && apt-get install -y --no-install-recommends tini && rm -rf /var/lib/apt/lists/*
 ENV NODE_ENV=production
 WORKDIR /opt/berth
 COPY package.json package-lock.json ./
@@ -17,6 +18,6 @@ RUN npm ci --omit=dev --ignore-scripts
 COPY --from=build /opt/berth/dist dist
 USER node
 WORKDIR /app
-# Node itself, with no shell or npm in between, so that SIGTERM reaches it.
-ENTRYPOINT ["node", "/opt/berth/dist/cli/berth.js"]
+# tini passes signals on, as a shell or npm would not, and reaps what a dead upstream leaves behind.
+ENTRYPOINT ["tini", "-s", "--", "node", "/opt/berth/dist/cli/berth.js"]
 CMD ["serve"]
