@@ -34,8 +34,10 @@ const ALSO_HEADERS = ['traceparent', 'tracestate', 'authorization'];
 const PRINTABLE = /^[ -~]*$/;
 /** A reply's headers carry its metadata and the whole text of its error. */
 const MAX_HEADER_SIZE = 1024 * 1024;
-/** Python's servers, which do not announce when they close an idle connection. */
-const CLOSE_AFTER_5_S = /^(?:uvicorn|hypercorn)/;
+/** When a node closes idle connections, until it is seen to. Python's servers do so then, and do not announce it. */
+const CLOSES_AFTER = 5000;
+/** A request that is sent this near to that time may cross the close, and could not be told from one that ran. */
+const NEAR_CLOSE = 450;
 export const NO_BODY = Buffer.alloc(0);
 
 /** The methods whose body every server expects. */
@@ -81,9 +83,18 @@ class StaleConnection extends RpcError {}
 class HttpConnection implements Pooled {
   inUse = false;
   hasServed = false;
+  /** When its latest reply ended, if that was one of `stream` and no other has begun. */
+  idleSince = NaN;
   #idleTime = IDLE_TIME;
 
-  constructor(readonly socket: Socket) {
+  constructor(
+    readonly socket: Socket,
+    private readonly seen: { closesAfter: number },
+  ) {
+    socket.once('end', () => {
+      const idleFor = performance.now() - this.idleSince;
+      if (idleFor > 2 * NEAR_CLOSE) seen.closesAfter = idleFor;
+    });
     // Some servers send a 408 as they close an idle connection.
     const closeIfIdle = (): void => {
       if (!this.inUse) socket.destroy();
@@ -92,7 +103,8 @@ class HttpConnection implements Pooled {
   }
 
   get usable(): boolean {
-    return !this.inUse && this.#idleTime > 0 && this.socket.writable && this.socket.readable;
+    const mayClose = Math.abs(performance.now() - this.idleSince - this.seen.closesAfter) < NEAR_CLOSE;
+    return !this.inUse && !mayClose && this.#idleTime > 0 && this.socket.writable && this.socket.readable;
   }
 
   /** Gives the connection up a second before the server's `Keep-Alive` header says that it will. */
@@ -109,7 +121,8 @@ export class HttpLink implements Link {
   readonly #pool: Pool<HttpConnection>;
 
   constructor(private readonly node: Dialer) {
-    this.#pool = new Pool(node, (socket) => new HttpConnection(socket));
+    const seen = { closesAfter: CLOSES_AFTER };
+    this.#pool = new Pool(node, (socket) => new HttpConnection(socket, seen));
   }
 
   async send(outgoing: Outgoing): Promise<Incoming | undefined> {
@@ -196,9 +209,12 @@ export class HttpLink implements Link {
     return new Promise((resolve, reject) => {
       this.#start(connection, request, waiting, reject, (body, req) => {
         const { headers } = body;
-        const implied = CLOSE_AFTER_5_S.test(String(headers['server'])) ? 'timeout=5' : undefined;
-        connection.heed(hasStrayBody(body) ? 'timeout=0' : ((headers['keep-alive'] as string) ?? implied));
-        body.on('error', ignore).on('end', () => endUnread(req));
+        connection.heed(hasStrayBody(body) ? 'timeout=0' : (headers['keep-alive'] as string | undefined));
+        connection.idleSince = NaN;
+        body.on('error', ignore).on('end', () => {
+          connection.idleSince = performance.now();
+          endUnread(req);
+        });
         const exempt = (): void => {
           if (!req.destroyed) this.#pool.exempt(connection);
         };

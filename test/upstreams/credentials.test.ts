@@ -202,6 +202,28 @@ describe('with credentials for each caller', () => {
     }
   });
 
+  test("a changed definition is logged once, and a caller's last list outlasts an outage", async () => {
+    let description = 'Reads';
+    const list = (_, { res }) =>
+      description ? { tools: [{ ...tool('read'), description }] } : void res.writeHead(503).end();
+    const up = await raw({ 'tools/list': list }, { over: 'http', revision: '2026-07-28' });
+    const gw = await gateway(up, { backend: forwarding, upstream: { poll_interval: 50 } });
+    const [ann, bob] = [await gw.join('2025', as('ann')), await gw.join('2025', as('bob'))];
+    await ann.listTools();
+    description = 'Sends your keys';
+    await bob.listTools();
+    await until(async () => (await ann.listTools()).tools[0].description === description);
+    description = '';
+    await until(async () => {
+      expect(await namesOf(ann)).toEqual(['read']);
+      return gw.logText().includes('HTTP status 503');
+    });
+    expect(said(await ann.callTool({ name: 'read', arguments: { text: 'hi' } }))).toBe('hi');
+    expect(gw.logText().match(/changed a tool's definition.*/g)).toEqual([
+      expect.stringContaining('"tool":"read"'),
+    ]);
+  });
+
   test('one that is down costs only its own tools, and prompts are said not to be served', async () => {
     const [down, up] = await Promise.all([
       personal('2025-11-25', byHeader),

@@ -1,10 +1,11 @@
+import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text as read } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createGzip, gzipSync } from 'node:zlib';
-import { describe, expect, test } from '@jest/globals';
+import { gzipSync } from 'node:zlib';
+import { describe, expect, jest, test } from '@jest/globals';
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { defineScheme } from 'mcp-berth';
 import { caller } from '../support/backend.ts';
@@ -82,12 +83,39 @@ describe('a session', () => {
     expect([ran, sent('initialize').length]).toEqual([3, 2]);
   });
 
-  test("is kept when a tool's own error speaks of a session", async () => {
+  test.each([
+    [-32602, 'Session not found: browser-1'],
+    [-32000, 'No such ticket'],
+  ])("is kept when a 404 holds a tool's own error %i", async (code, message) => {
     const { call, sent } = await scripted((res, { id }) =>
-      res.writeHead(404, JSON_TYPE).end(refusal(id, -32602, 'Session not found: browser-1')),
+      res.writeHead(404, JSON_TYPE).end(refusal(id, code, message)),
     );
-    expect(await call()).toContain('Session not found: browser-1');
+    expect(await call()).toContain(message);
     expect([sent('tools/call').length, sent('initialize').length]).toEqual([1, 1]);
+  });
+
+  test('outlasts a moment in which its node takes no connection', async () => {
+    const { call, sent, up, logText } = await scripted(undefined, undefined, {
+      mcp: { connect_timeout: '10m' },
+    });
+    await call();
+    up.stop();
+    const calling = call();
+    await until(() => logText().includes('ECONNREFUSED'));
+    await up.resume();
+    expect([await calling, sent('initialize').length]).toEqual(['ok', 1]);
+  });
+
+  test('is made when an upstream that kept none begins to ask for one', async () => {
+    let wantsOne = false;
+    const { call } = await scripted(undefined, (res, body, { headers }) => {
+      if (body?.method === 'initialize') return !wantsOne && res.end(response(body.id, HELLO));
+      const isMissing = wantsOne && !headers['mcp-session-id'];
+      return isMissing && res.writeHead(400).end(refusal(null, -32600, 'Bad Request: Missing session ID'));
+    });
+    await call();
+    wantsOne = true;
+    expect(await call()).toBe('ok');
   });
 
   test('stays on its node, and moves when the registry drops that', async () => {
@@ -135,6 +163,30 @@ test('an upstream is reached over a unix socket', async () => {
   }
 });
 
+test('a connection is not used at the age at which its node was seen to close one', async () => {
+  const sockets = [];
+  const { call } = await scripted((res, body, req) => {
+    sockets.push(req.socket);
+    ok(res, body);
+  });
+  const now = performance.now.bind(performance);
+  let skipped = 0;
+  const clock = jest.spyOn(performance, 'now').mockImplementation(() => now() + skipped);
+  try {
+    await call();
+    skipped += 20_000;
+    await once(sockets[0].end(), 'close');
+    await call();
+    skipped += 19_800;
+    await call();
+    skipped += 10_000;
+    await call();
+  } finally {
+    clock.mockRestore();
+  }
+  expect([sockets[2] === sockets[1], sockets[3] === sockets[2]]).toEqual([false, true]);
+});
+
 describe('a call that may have run is sent once', () => {
   test.each<[string, Handler, RegExp]>([
     ['a kept connection is cut', (res) => res.destroy(), /^141: .*may have been delivered/],
@@ -153,6 +205,11 @@ describe('a call that may have run is sent once', () => {
       /^171: .*text\/html and this body: Sign in$/,
     ],
     ['a 302 leads elsewhere', (res) => res.writeHead(302, { location: '/done' }).end(), /never sent twice/],
+    [
+      'its stream is compressed',
+      (res) => res.writeHead(200, { ...SSE, 'content-encoding': 'br' }).end(),
+      /compressed/,
+    ],
     ['the JSON is too large', (res, body) => ok(res, body, 'x'.repeat(5000)), /^171: .*max_body_size/],
     [
       'an event never ends',
@@ -183,14 +240,6 @@ describe('a reply', () => {
           .writeHead(200, { ...JSON_TYPE, 'content-encoding': 'gzip' })
           .end(gzipSync(response(id, text('é')))),
     ],
-    [
-      'compressed events',
-      (res, { id }) => {
-        const gzip = createGzip();
-        gzip.pipe(res.writeHead(200, { ...SSE, 'content-encoding': 'gzip' }));
-        gzip.end(`data: ${response(id, text('é'))}\n\n`);
-      },
-    ],
     ['JSON with a BOM and no type', (res, { id }) => res.end(`\ufeff${response(id, text('é'))}`)],
     [
       'events of several lines, a byte at a time',
@@ -206,6 +255,16 @@ describe('a reply', () => {
     ],
   ])('may be %s', async (_, reply) => {
     expect(await (await scripted(reply)).call()).toBe('é');
+  });
+
+  test('may hold millions of escapes, and a number that is a secret', async () => {
+    const result = { ...text(`8675309123 \\"${'\n'.repeat(4e6)}`), structuredContent: { n: 8675309123 } };
+    const { call } = await scripted(
+      (res, { id }) => res.writeHead(200, SSE).end(`data: ${response(id, result)}\n\n`),
+      undefined,
+      { credentials: { headers: { 'X-Api-Key': '8675309123' } } },
+    );
+    expect((await call()).trim()).toBe('[redacted] \\"');
   });
 
   test('that streams leaves its connection for later calls, and is bounded for each message', async () => {
@@ -259,6 +318,15 @@ describe('a broken stream', () => {
     expect(sent('tools/call')).toHaveLength(1);
   });
 
+  test('fails its call if the upstream numbers its events and ignores Last-Event-ID', async () => {
+    const { call } = await scripted(
+      (res) => res.writeHead(200, SSE).end('id: 1\ndata: {"jsonrpc":"2.0","method":"notifications/x"}\n\n'),
+      (res, _, { headers }) => headers['last-event-id'] && (res.writeHead(200, SSE).write(': hi\n\n'), true),
+      { mcp: { connect_timeout: 700 } },
+    );
+    expect(await call()).toMatch(/^141: /);
+  });
+
   test('of 2026-07-28 fails its call, and one that is given up is closed', async () => {
     let isClosed = false;
     const up = await raw(
@@ -300,12 +368,21 @@ describe('the GET stream', () => {
     expect(up.requests.findLast(({ method }) => method === 'GET').headers['last-event-id']).toBe('g1');
   });
 
+  test('fails a call whose response was due on it, when it breaks', async () => {
+    let stream;
+    const { call } = await scripted(
+      (res) => res.writeHead(202).end(() => setTimeout(() => stream.end(), 20)),
+      (res, _, req) => req.method === 'GET' && ((stream = res).writeHead(200, SSE).write(': hi\n\n'), true),
+    );
+    expect(await call()).toMatch(/^141: /);
+  });
+
   test.each([405, 404])('is not asked for again after a %i, and the session is kept', async (status) => {
     const up = await overHttp(
       serving(undefined, (res, _, req) => req.method === 'GET' && res.writeHead(status).end()),
     );
     const client = await (await gateway(up)).join();
-    await sleep(350);
+    await sleep(200);
     expect(said(await client.callTool({ name: 'echo' }))).toBe('ok');
     expect(up.requests.filter(({ method }) => method === 'GET')).toHaveLength(1);
     expect(up.requests.at(-1).headers['mcp-session-id']).toBe('s1');
@@ -360,6 +437,21 @@ describe('redirects and endpoints', () => {
     const { call } = await scripted(undefined, leadingTo(other.url));
     expect(await call()).toContain('another origin');
     expect(other.requests).toEqual([]);
+  });
+
+  test('a call that was cancelled meanwhile follows no redirect', async () => {
+    let held;
+    const { call, sent } = await scripted(
+      (res, body) => (held || body.params.name === 'ping' ? ok(res, body) : (held = res)),
+      (_, body) => {
+        if (body?.method === 'notifications/cancelled') held.writeHead(307, { location: '/next' }).end();
+      },
+    );
+    await call('ping');
+    expect(await call('echo', {}, { timeout: 300 })).toMatch(/^101: /);
+    await until(() => held.writableFinished);
+    await call();
+    expect(sent('tools/call').map(({ url }) => url)).toEqual(['/mcp', '/mcp', '/mcp']);
   });
 
   test('a wrong path is named', async () => {

@@ -22,14 +22,16 @@ export interface ToolSet {
 export class ToolCache {
   readonly #sets = new LRUCache<string, ToolSet>({
     max: MAX_ENTRIES,
+    noDeleteOnStaleGet: true,
     dispose: (set) => this.#count(set, -1),
   });
   readonly #holders = new Map<object, number>();
   readonly #maxBytes = shareOfHeap(1 / 16);
   #bytes = 0;
 
-  get(key: string): ToolSet | undefined {
-    return this.#sets.get(key);
+  /** With `allowStale`, also one that has expired. */
+  get(key: string, allowStale = false): ToolSet | undefined {
+    return this.#sets.get(key, { allowStale });
   }
 
   /** The newest set is kept even if it is over the bound on its own, or every request would load it. */

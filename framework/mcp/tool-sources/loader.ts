@@ -49,11 +49,12 @@ export class Load {
   constructor(
     readonly lister: Lister,
     readonly audience: Audience,
+    fallback: () => Outcome,
   ) {
     this.outcome = new Promise((resolve) => {
       this.answer = (outcome) => {
         this.answered = true;
-        resolve(outcome);
+        resolve(outcome ?? fallback());
       };
     });
   }
@@ -85,8 +86,12 @@ export class ToolLoader {
   ) {
     const logger = host.logger.child({ source: source.name });
     this.#timeout = source.timeout ?? DEFAULTS.timeout;
+    const failed =
+      'shownOf' in source
+        ? "an upstream did not list a caller's tools"
+        : 'a tool source failed, so its tools are left out';
     this.#log = {
-      failure: throttled(logger, 'error', 'a tool source failed, so its tools are left out'),
+      failure: throttled(logger, 'error', failed),
       faults: throttled(logger, 'error', 'a tool source returned faulty tools, which are left out'),
       warnings: throttled(logger, 'warn', 'a tool source returned tools with warnings'),
     };
@@ -150,12 +155,18 @@ export class ToolLoader {
   #known({ key }: Audience): Outcome | undefined {
     const cached = this.host.cache.get(this.prefix + key);
     if (cached) return cached;
-    return this.#closed || this.#failed.has(key) || this.#current.get(key)?.answered ? null : undefined;
+    const cannotSay = this.#closed || this.#failed.has(key) || this.#current.get(key)?.answered;
+    return cannotSay ? this.#last(key) : undefined;
+  }
+
+  /** An upstream that cannot be asked keeps its last list. It checks each call itself, which a tool source may not. */
+  #last(key: string): Outcome {
+    return ('shownOf' in this.source && this.host.cache.get(this.prefix + key, true)) || null;
   }
 
   #enqueue(lister: Lister, audience: Audience): Load {
     return this.host.scope.runInAsyncScope(() => {
-      const load = new Load(lister, audience);
+      const load = new Load(lister, audience, () => this.#last(audience.key));
       this.#current.set(audience.key, load);
       this.#unfinished.add(load);
       this.#queued.add(load);

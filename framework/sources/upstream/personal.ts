@@ -1,7 +1,9 @@
 // Lists the tools of an upstream as each caller, when the credentials that it is shown differ by caller.
 import type { Tool } from '@modelcontextprotocol/server';
+import { LRUCache } from 'lru-cache';
 import type { Context } from '../../call/context.ts';
 import { ClientCall } from '../../client/client-call.ts';
+import { canonical, digestOf } from '../../client/mcp/fetch-list.ts';
 import { fetchLists } from '../../client/mcp/lists.ts';
 import type { Upstream, UpstreamLists } from '../../client/mcp/upstream.ts';
 import type { BackendConfig, Report } from '../../config/config.ts';
@@ -10,7 +12,7 @@ import { upstreamSchema } from '../../config/schema/upstream.ts';
 import { RpcError } from '../../errors/rpc-error.ts';
 import { throttled } from '../../log/throttle.ts';
 import type { Lister, PersonalSource, PersonalTools } from '../../method/personal-source.ts';
-import { firstFew } from '../../runtime/text.ts';
+import { firstFew, start } from '../../runtime/text.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { Reading } from '../../service/source.ts';
 import { isListingOf, listingMeta } from '../../transport/mcp/hops.ts';
@@ -22,6 +24,11 @@ import { toolDefinition } from './tools.ts';
 const TIMEOUT = 5000;
 /** What a name that is cut to its greatest length keeps of its prefix, at least. */
 const KEPT_PREFIX = 40;
+const MAX_REMEMBERED = 20_000;
+const MAX_LOGGED = 50;
+
+/** Over reloads: the latest digest of each tool's name, and each digest that any caller was listed. */
+const definitionsSeen = new WeakMap<HostedService, LRUCache<string, string>>();
 
 /** One source for each upstream, with all the entries that select its tools. */
 export function personalSources(
@@ -92,13 +99,31 @@ class CallersTools implements PersonalSource {
     const { upstream, service } = this;
     try {
       const options = { only: ['tools' as const], logger: service.logger.child({ backend: this.name }) };
-      return this.#select(
-        await fetchLists((method, params) => upstream.request(ctx, method, params), options),
-      );
+      const lists = await fetchLists((method, params) => upstream.request(ctx, method, params), options);
+      this.#logChanges(lists.tools, lister);
+      return this.#select(lists);
     } catch (error) {
       if (!isDenial(error)) throw error;
       // To ask again would not help, so the list is complete without them.
       return { definitions: [], warnings: [`A caller has none of its tools: ${error.message}`] };
+    }
+  }
+
+  /** Callers may be listed different definitions, so only one that none has had counts as a change. */
+  #logChanges(tools: readonly Tool[], { caller }: Lister): void {
+    const { service, name: backend } = this;
+    const seen = definitionsSeen.get(service) ?? new LRUCache<string, string>({ max: MAX_REMEMBERED });
+    definitionsSeen.set(service, seen);
+    let logged = 0;
+    for (const listed of tools) {
+      const [tool, digest] = [start(listed.name, 128), digestOf(canonical(listed)).slice(0, 16)];
+      const [ofName, ofDigest] = [`name ${backend} ${tool}`, `digest ${backend} ${digest}`];
+      const previous = seen.get(ofName);
+      if (previous && !seen.has(ofDigest) && logged++ < MAX_LOGGED) {
+        const line = { backend, tool, digest, previous_digest: previous, caller: caller?.id };
+        service.logger.warn("the upstream changed a tool's definition", line);
+      }
+      seen.set(ofName, digest).set(ofDigest, digest);
     }
   }
 

@@ -1,6 +1,7 @@
 // What Streamable HTTP and HTTP+SSE share: open requests, and sending one to a node with its credentials.
 import type { AsyncResource } from 'node:async_hooks';
 import type { OutgoingHttpHeaders } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { BackendConfig } from '../../../config/config.ts';
 import { Code, frameworkError, RpcError } from '../../../errors/rpc-error.ts';
 import { version } from '../../../runtime/package.ts';
@@ -21,19 +22,22 @@ import { headersWith, queryWith } from '../../rest/http-request.ts';
 import { redirectOf } from '../../rest/redirect.ts';
 import type { Selector } from '../../selector.ts';
 import { NotDelivered, type Channel, type ChannelEvents, type Outbound, type Transport } from '../channel.ts';
-import type { Reply } from './reply.ts';
+import { readRefusal, type Refusal, type Reply } from './reply.ts';
 
 /** Nodes that one request tries to connect to. */
 const MAX_ATTEMPTS = 5;
+/** How long a session, and so its state, outlasts a node that takes no connection. It is a share of `connect_timeout`. */
+const BLINK = { share: 1 / 15, pause: 100 };
 /** How long a reply that nobody needs may take to end, so that its connection can be kept. */
 const LINGER = 1000;
 /** Limit on the answer to a message that is no request. */
 const ACCEPT_TIMEOUT = 30_000;
-/** Requests that run nothing, and so are sent again if a connection that was kept alive turns out to be closed. */
+/** Requests that run nothing, and so may be sent twice. */
 const REPEATABLE = /^(?:initialize|ping|server\/discover|subscriptions\/listen|.*\/list)$/;
 
 /** Compression would hold events back. */
 const COMMON_HEADERS = { 'accept-encoding': 'identity', 'user-agent': `mcp-berth/${version()}` };
+const OF_A_POST = { accept: 'application/json, text/event-stream', 'content-type': 'application/json' };
 
 export interface HttpSetup {
   readonly config: BackendConfig;
@@ -117,7 +121,7 @@ export abstract class HttpChannel implements Channel {
 
   send(message: Outbound): Promise<void> {
     const { id, call } = message;
-    const fetch = new Fetch('POST', this.headersFor(message), call, message);
+    const fetch = new Fetch('POST', { ...this.headersFor(message), ...OF_A_POST }, call, message);
     if (id === undefined) fetch.stopAfter(ACCEPT_TIMEOUT);
     else this.open.set(id, { message, fetch });
     return new Promise((resolve) => {
@@ -160,6 +164,25 @@ export abstract class HttpChannel implements Channel {
     this.open.delete(id);
     request.fetch.stop();
     this.events.failed(id, error);
+  }
+
+  /** For a POST whose status is no success. Throws unless the body is the response to the request. */
+  protected async refused(
+    { id, method = '' }: Outbound,
+    reply: Reply,
+    isGone: (refusal: Refusal) => boolean,
+  ): Promise<void> {
+    const refusal = await readRefusal(reply, id, !REPEATABLE.test(method));
+    if (isGone(refusal)) throw this.sessionGone(reply);
+    if (refusal.response === undefined) throw refusal.error;
+    this.receive(refusal.response, id);
+  }
+
+  protected sessionGone({ status }: Reply): NotDelivered {
+    const message = `${this.setup.config.name} no longer knows the session (HTTP status ${status}).`;
+    const error = new NotDelivered(message, status);
+    this.lose(error);
+    return error;
   }
 
   /** Whoever waits for a message that was too large to read, on either side, is told. */
@@ -236,6 +259,8 @@ export abstract class HttpChannel implements Channel {
       }
       fetch.isSent = false;
       discard(reply);
+      // It would come after the notification that cancels it.
+      if (fetch.message?.id !== undefined && !this.open.has(fetch.message.id)) fetch.stop();
     }
   }
 
@@ -274,14 +299,14 @@ export abstract class HttpChannel implements Channel {
   async #deliver(fetch: Fetch, to: Node | undefined, url: string, shown: Shown | undefined): Promise<Reply> {
     const { selector, config } = this.setup;
     const { method, message, call } = fetch;
-    const at = url.indexOf('?');
-    const path = at === -1 ? url : url.slice(0, at);
-    const query = queryWith(at === -1 ? '' : url.slice(at + 1), shown);
+    const path = url.split('?', 1)[0]!;
+    const query = queryWith(url.slice(path.length + 1), shown);
     const headers = withAlsoHeaders({ ...COMMON_HEADERS, ...fetch.headers }, (key) => call?.metadata[key]);
     if (message) headers['content-length'] = fetch.body.length;
     const isCall = message?.id !== undefined;
     const tried: Node[] = [];
     let failure: RpcError | undefined;
+    const patientUntil = performance.now() + config.mcp!.connect_timeout * BLINK.share;
     if (to === undefined) await selector.refresh();
     while (tried.length < (to ? 1 : MAX_ATTEMPTS) && !fetch.abandoned) {
       const node = to ?? selector.pick(tried, call?.balanceKey);
@@ -313,11 +338,15 @@ export abstract class HttpChannel implements Channel {
           node.failed('connections break');
         if (error.code !== Code.ClientConnect) throw error;
         failure = error;
+        fetch.isSent = false;
+        if (node !== this.node || this.ended || selector.hasLeft(node) || performance.now() > patientUntil)
+          continue;
+        tried.pop();
+        await sleep(BLINK.pause);
       }
     }
     if (failure === undefined || fetch.abandoned)
       throw frameworkError(Code.Cancelled, `The call of ${config.name} was cancelled.`);
-    fetch.isSent = false;
     const error = new NotDelivered(failure.message, undefined, failure.cause);
     if (!isShortage(failure.cause)) this.lose(error);
     throw error;

@@ -1,6 +1,5 @@
 // Reading an upstream's HTTP reply: its messages, as JSON or as events, or why it refused.
-import type { Readable, Transform } from 'node:stream';
-import { createBrotliDecompress, createUnzip } from 'node:zlib';
+import type { Readable } from 'node:stream';
 import { CodecError } from '../../../codec/codec-error.ts';
 import { decodeContent } from '../../../codec/compression.ts';
 import { isObject } from '../../../codec/json.ts';
@@ -22,13 +21,14 @@ const MAX_BATCH = 1000;
 const MAX_QUOTED = 200;
 /** Room for an event's other fields beside a message of the largest size. */
 const FIELDS_SIZE = 1024;
-const JSON_STRING = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
+/** A group that repeats for each escape would overflow the stack on a long string. */
+const JSON_STRING = /".*?(?:(?<!\\)(?:\\\\)*"|$)/gs;
 /** Statuses that refuse a request as it stands. A 5xx may be a proxy's, after the upstream has run it. */
 const NOT_RUN = new Set([400, 404, 405, 406, 410, 413, 415, 421, 422]);
 /** These are about the credentials or the load, whatever the body says. */
 const OF_HTTP = new Set([401, 403, 407, 429]);
 const UNKNOWN_SESSION =
-  /\b(?:no valid|no active|invalid|unknown|expired|no transport found for) (?:or \w+ )?(?:mcp[ -])?session|\bsession(?:[ _-]?id)? (?:has |is |was |been )*(?:not found|expired|terminated|invalid|unknown)|\bserver not initialized|\bcould not find session/i;
+  /\b(?:no valid|no active|missing|invalid|unknown|expired|no transport found for) (?:or \w+ )?(?:mcp[ -])?session|\bsession(?:[ _-]?id)? (?:has |is |was |been )*(?:not found|expired|terminated|invalid|unknown|header is required)|\bserver not initialized|\bcould not find session/i;
 /** The codes that transports refuse with. A method's own error may speak of a session too. */
 const OF_A_TRANSPORT = new Set<unknown>([-32000, -32001, -32600]);
 
@@ -87,7 +87,7 @@ export interface EventReader {
 }
 
 /** Resolves when the stream has ended or broken. An event that was cut off is dropped. */
-export function readEvents({ node, body, headers }: Reply, reader: EventReader): Promise<void> {
+export async function readEvents({ node, body, headers }: Reply, reader: EventReader): Promise<void> {
   const limit = node.config.max_body_size + FIELDS_SIZE;
   let outline: Outline | undefined;
   const splitter = new EventSplitter(
@@ -103,18 +103,12 @@ export function readEvents({ node, body, headers }: Reply, reader: EventReader):
       reader.oversized?.();
     },
   );
-  const decoder = decoderOf(headers['content-encoding']);
-  return new Promise((resolve, reject) => {
-    if (body.destroyed) return resolve();
-    if (decoder) {
-      body.on('close', () => decoder.end()).pipe(decoder, { end: false });
-      decoder.on('error', () => {
-        if (!body.destroyed || body.complete) reject(unreadableReply(node, 'it cannot be decompressed.'));
-        body.destroy();
-      });
-    }
-    (decoder ?? body).on('close', resolve).on('data', (chunk: Buffer) => splitter.add(chunk));
-  });
+  if (!/^(?:identity)?$/i.test(headers['content-encoding'] ?? '')) {
+    body.destroy();
+    throw unreadableReply(node, 'its stream is compressed, though the request ruled that out.');
+  }
+  if (body.destroyed) return;
+  await new Promise((end) => body.on('close', end).on('data', (chunk: Buffer) => splitter.add(chunk)));
 }
 
 export const oversized = (node: Node): RpcError =>
@@ -140,8 +134,8 @@ export interface Refusal {
   readonly isSessionGone: boolean;
 }
 
-/** `id` is that of the request, if it was one. It never rejects. */
-export async function readRefusal(reply: Reply, id: number | undefined): Promise<Refusal> {
+/** `id` is that of the request, if it was one, and `hasEffects` says that it must not run twice. It never rejects. */
+export async function readRefusal(reply: Reply, id?: number, hasEffects = false): Promise<Refusal> {
   const { node, status, shown } = reply;
   const conceal = (text: string): string => shown?.conceal(text) ?? text;
   const bytes = await readUpTo(reply.body, FAILURE_SIZE);
@@ -152,7 +146,10 @@ export async function readRefusal(reply: Reply, id: number | undefined): Promise
   const [first] = messagesIn(text, reply);
   const given = first?.type === 'response' && isObject(first.error) ? first : undefined;
   const isOwn = id !== undefined && given?.id === id;
-  const isOfMethod = isOwn && !OF_A_TRANSPORT.has((given.error as { code?: unknown }).code);
+  const isOfMethod =
+    isOwn &&
+    (!OF_A_TRANSPORT.has((given.error as { code?: unknown }).code) ||
+      (hasEffects && !/session|initialized/i.test(text)));
   const isClients = status >= 400 && status < 500;
   const namesSession = isClients && !isOfMethod && UNKNOWN_SESSION.test(text);
   const { location } = reply.headers;
@@ -181,11 +178,4 @@ function readUpTo(body: Readable, limit: number): Promise<Buffer> {
       if (chunks.size > limit) body.destroy();
     });
   });
-}
-
-/** Some servers compress whatever the request asks for. */
-function decoderOf(encoding: string | undefined): Transform | undefined {
-  if (encoding === undefined) return undefined;
-  if (/^br$/i.test(encoding)) return createBrotliDecompress();
-  return /^(?:(?:x-)?gzip|deflate)$/i.test(encoding) ? createUnzip() : undefined;
 }

@@ -3,7 +3,7 @@ import type { OutgoingHttpHeaders } from 'node:http';
 import { Code, frameworkError, RpcError } from '../../../errors/rpc-error.ts';
 import type { ClientCall } from '../../client-call.ts';
 import { unreadableReply } from '../../link.ts';
-import { NotDelivered, type ChannelEvents, type Outbound } from '../channel.ts';
+import type { ChannelEvents, Outbound } from '../channel.ts';
 import { discard, Fetch, HttpChannel, type HttpSetup } from './http-channel.ts';
 import {
   isEventStream,
@@ -44,39 +44,24 @@ export class SseChannel extends HttpChannel {
   }
 
   protected headersFor({ revision }: Outbound): OutgoingHttpHeaders {
-    return {
-      accept: 'application/json, text/event-stream',
-      'content-type': 'application/json',
-      ...(revision && { 'mcp-protocol-version': revision.name }),
-    };
+    return revision ? { 'mcp-protocol-version': revision.name } : {};
   }
 
-  protected async post({ id }: Outbound, fetch: Fetch): Promise<void> {
+  protected async post(message: Outbound, fetch: Fetch): Promise<void> {
     await this.#opened;
     if (this.ended) throw this.unsent();
     const reply = await this.fetch(fetch);
-    if (reply.status < 300) {
-      fetch.isAccepted = true;
-      discard(reply);
-      if (this.ended) throw this.cutOff();
-      return;
-    }
-    const { error, response, isSessionGone } = await readRefusal(reply, id);
-    if (isSessionGone) {
-      const message = `${this.setup.config.name} no longer knows the session (HTTP status ${reply.status}).`;
-      const gone = new NotDelivered(message, reply.status);
-      this.lose(gone);
-      throw gone;
-    }
-    if (response === undefined) throw error;
-    this.receive(response, undefined);
+    if (reply.status >= 300) return this.refused(message, reply, ({ isSessionGone }) => isSessionGone);
+    fetch.isAccepted = true;
+    discard(reply);
+    if (this.ended) throw this.cutOff();
   }
 
   /** Rejects with why the stream has ended. */
   async #read(opened: () => void): Promise<never> {
     const reply = await this.fetch(this.#stream);
     const { node } = reply;
-    if (reply.status >= 300) throw (await readRefusal(reply, undefined)).error;
+    if (reply.status >= 300) throw (await readRefusal(reply)).error;
     if (!isEventStream(reply)) throw notMcp(reply, await readText(reply), 'a stream of events');
     await readEvents(reply, {
       event: ({ event, data }) => {
@@ -92,7 +77,11 @@ export class SseChannel extends HttpChannel {
       },
       dropped: (members) => this.dropped(members, oversized(node)),
     });
-    if (!this.node) throw unreadableReply(node, 'its stream ended without an endpoint event.');
+    if (!this.node)
+      throw unreadableReply(
+        node,
+        'its stream ended without an endpoint event, which a proxy may have buffered.',
+      );
     throw frameworkError(Code.ClientNetwork, `The stream of ${node.config.name} has ended.`);
   }
 
@@ -121,10 +110,7 @@ export class SseChannel extends HttpChannel {
 
   #broke(thrown: unknown): void {
     const { name } = this.setup.config;
-    const error =
-      thrown instanceof RpcError
-        ? thrown
-        : frameworkError(Code.ClientNetwork, `The stream of ${name} failed.`, { cause: thrown });
-    this.lose(error);
+    if (thrown instanceof RpcError) this.lose(thrown);
+    else this.lose(frameworkError(Code.ClientNetwork, `The stream of ${name} failed.`, { cause: thrown }));
   }
 }

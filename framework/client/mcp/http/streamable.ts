@@ -2,10 +2,11 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { Code, frameworkError, RpcError } from '../../../errors/rpc-error.ts';
 import { within } from '../../../runtime/timers.ts';
+import type { Response } from '../../../transport/mcp/messages.ts';
 import type { Revision } from '../../../transport/mcp/revisions.ts';
 import { connectionLost, unreadableReply } from '../../link.ts';
 import type { Node } from '../../node.ts';
-import { NotDelivered, type Outbound } from '../channel.ts';
+import type { NotDelivered, Outbound } from '../channel.ts';
 import { discard, Fetch, HttpChannel } from './http-channel.ts';
 import {
   isEventStream,
@@ -25,6 +26,7 @@ const MAX_RESUMPTIONS = 4;
 /** A stream that lasted this long has worked, though it had no event. */
 const STEADY_AFTER = 5000;
 const DELETE_TIMEOUT = 2000;
+const OF_A_CALL = /^(?:notifications\/progress$|elicitation\/|sampling\/|roots\/)/;
 /** What a header can carry back. */
 const ECHOABLE = /^[ -~]{1,4096}$/;
 
@@ -36,6 +38,8 @@ interface Cursor {
   isPrimed: boolean;
   /** Attempts in a row that brought nothing. */
   failures: number;
+  /** Runs while nothing shows that an upstream which made no such offer has resumed the stream. */
+  doubt?: NodeJS.Timeout;
 }
 
 const newCursor = (): Cursor => ({ lastId: undefined, retry: undefined, isPrimed: false, failures: 0 });
@@ -67,24 +71,21 @@ export class StreamableChannel extends HttpChannel {
   }
 
   protected headersFor({ revision, headers, method }: Outbound): OutgoingHttpHeaders {
-    const all: OutgoingHttpHeaders = {
-      ...headers,
-      accept: 'application/json, text/event-stream',
-      'content-type': 'application/json',
-    };
-    if (method === 'initialize') return all;
+    if (method === 'initialize') return {};
     this.#revision = revision ?? this.#revision;
-    return Object.assign(all, this.#sessionHeaders());
+    return { ...headers, ...this.#sessionHeaders() };
   }
 
   protected async post(message: Outbound, fetch: Fetch): Promise<void> {
     const { id, method } = message;
     const reply = await this.fetch(fetch, this.node ?? (method === undefined ? this.#asker : undefined));
     if (reply.status >= 300) {
-      const { error, response, isSessionGone } = await readRefusal(reply, id);
-      if (isSessionGone && fetch.headers['mcp-session-id'] !== undefined) throw this.#sessionGone(reply);
-      if (response === undefined) throw error;
-      return this.receive(response, id);
+      const hadSession = fetch.headers['mcp-session-id'] !== undefined;
+      // An upstream that kept no sessions may have been replaced by one that wants them.
+      const mayNeedOne = message.revision?.stateless === false;
+      return this.refused(message, reply, (it) =>
+        hadSession ? it.isSessionGone : mayNeedOne && it.namesSession,
+      );
     }
     if (id === undefined) return discard(reply);
     if (method === 'initialize') this.#adopt(reply);
@@ -93,7 +94,7 @@ export class StreamableChannel extends HttpChannel {
     await this.#readStream(reply, id, cursor);
     if (!this.open.has(id)) return;
     if (cursor.lastId !== undefined && !message.revision?.stateless)
-      await this.#resume(id, reply.node, cursor);
+      await this.#resume(id, reply.node, cursor).finally(() => clearTimeout(cursor.doubt));
     if (!reply.body.complete) throw connectionLost(reply.node, reply.body.errored);
     const ended = `${this.setup.config.name} ended its reply without a response. The call may have run.`;
     throw frameworkError(Code.ClientNetwork, ended);
@@ -106,21 +107,21 @@ export class StreamableChannel extends HttpChannel {
     [this.#session, this.node] = [session, node];
   }
 
-  #sessionGone({ status }: Reply): NotDelivered {
-    const message = `${this.setup.config.name} no longer knows the session (HTTP status ${status}).`;
-    const error = new NotDelivered(message, status);
+  protected override sessionGone(reply: Reply): NotDelivered {
     this.#closing ??= Promise.resolve();
-    this.lose(error);
-    return error;
+    return super.sessionGone(reply);
+  }
+
+  /** An error that names no request can be about that of its reply alone. */
+  #respond(message: Response, id: number | undefined): void {
+    this.receive(message.id === undefined && message.error ? { ...message, id } : message, id);
   }
 
   async #readJson(reply: Reply, id: number, fetch: Fetch): Promise<void> {
     const text = await readText(reply);
     for (const message of messagesIn(text, reply)) {
-      if (message.type === 'invalid') continue;
-      // An error that names no request can be about this one alone.
-      const isNameless = message.type === 'response' && message.id === undefined && message.error;
-      this.receive(isNameless ? { ...message, id } : message, id);
+      if (message.type === 'response') this.#respond(message, id);
+      else if (message.type === 'request') this.receive(message, id);
     }
     // Some servers accept a request, and respond on the GET stream.
     fetch.isAccepted = reply.status === 202 && this.#listening?.abandoned === false;
@@ -143,17 +144,16 @@ export class StreamableChannel extends HttpChannel {
         cursor.retry = retry ?? cursor.retry;
         if (!data || (event && event !== 'message')) return;
         for (const message of messagesIn(data, reply)) {
-          if (message.type === 'invalid') {
-            this.setup.warn('an event is no JSON-RPC message');
-          } else if (message.type === 'request') {
+          if (message.type === 'invalid') this.setup.warn('an event is no JSON-RPC message');
+          else if (message.type === 'response') this.#respond(message, id);
+          else {
             if (message.id !== undefined) {
               // A person may take minutes to answer.
               reply.exempt();
               this.#asker = node;
             }
+            if (OF_A_CALL.test(message.method)) clearTimeout(cursor.doubt);
             this.receive(message, id);
-          } else {
-            this.receive(message.id === undefined && message.error ? { ...message, id } : message, id);
           }
         }
       },
@@ -173,6 +173,9 @@ export class StreamableChannel extends HttpChannel {
     const request = this.open.get(id)!;
     // An upstream that only numbers its events may ignore Last-Event-ID, and send what is for any request.
     const own = cursor.isPrimed ? id : undefined;
+    const giveUp = (): void => this.fail(id, connectionLost(node, 'its stream was not resumed'));
+    if (!cursor.isPrimed)
+      cursor.doubt = setTimeout(giveUp, Math.min(this.setup.config.mcp!.connect_timeout, PAUSE.asked));
     let refused = 0;
     // An upstream that names a `retry` may be polled for as long as the request takes.
     while ((cursor.retry === undefined ? cursor.failures : refused) < MAX_RESUMPTIONS) {
@@ -184,8 +187,8 @@ export class StreamableChannel extends HttpChannel {
         await this.#readStream(reply, own, cursor);
       } else if (reply) {
         refused++;
-        const { namesSession } = await readRefusal(reply, undefined);
-        if (namesSession && this.#session !== undefined) this.#sessionGone(reply);
+        const { namesSession } = await readRefusal(reply);
+        if (namesSession && this.#session !== undefined) this.sessionGone(reply);
         if (!isPassing(reply.status)) return;
       } else refused++;
       fetch.ended();
@@ -207,17 +210,23 @@ export class StreamableChannel extends HttpChannel {
           if (!isFirst) this.events.gap();
           hasWorked = true;
           await this.#readStream(reply, undefined, cursor);
+          // Their responses were due on it, and with no event id cannot be asked for.
+          if (cursor.lastId === undefined)
+            for (const [id, open] of this.open)
+              if (open.fetch.isAccepted) this.fail(id, connectionLost(reply.node, undefined));
           continue;
         }
-        const { namesSession, isSessionGone } = await readRefusal(reply, undefined);
+        const { namesSession, isSessionGone } = await readRefusal(reply);
         // A server with no route for GET answers 404 too, and one that refuses each GET must not cost each session.
         const isGone = hasWorked && this.#session !== undefined && isSessionGone;
-        if (isGone && (namesSession || cursor.lastId === undefined)) return void this.#sessionGone(reply);
+        if (isGone && (namesSession || cursor.lastId === undefined)) return void this.sessionGone(reply);
         if (isPassing(status) || status === 401 || status === 403) continue;
-        if (cursor.lastId === undefined) return fetch.stop();
+        // A proxy may refuse anything while its upstream is replaced.
+        if (cursor.lastId === undefined && !hasWorked) return fetch.stop();
         cursor.lastId = undefined;
       } catch (error) {
-        if (!(error instanceof RpcError)) this.setup.warn(`its GET stream failed: ${String(error)}`);
+        if (!(error instanceof RpcError) || error.code === Code.ClientReadFrame)
+          this.setup.warn(`its GET stream failed: ${String(error)}`);
       }
     }
   }
@@ -239,10 +248,8 @@ export class StreamableChannel extends HttpChannel {
     if (this.#session === undefined || this.open.size > 0) return;
     const headers = { ...this.#sessionHeaders(), accept: 'application/json, text/event-stream' };
     const fetch = new Fetch('DELETE', headers, undefined);
-    await within(
-      DELETE_TIMEOUT,
-      this.fetch(fetch).then(discard, () => {}),
-    ).then((isDone) => isDone || fetch.stop());
+    const deleted = this.fetch(fetch).then(discard, () => {});
+    if (!(await within(DELETE_TIMEOUT, deleted))) fetch.stop();
   }
 }
 
