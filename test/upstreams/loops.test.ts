@@ -80,6 +80,20 @@ test('names stop growing behind a gateway that drops their marks', async () => {
   await until(() => gw.logText().includes(LOOP));
 });
 
+test.each(['', 'a_'])('names that repeat by themselves are kept under the prefix %j', async (prefix) => {
+  const up = await raw(
+    { 'resources/list': () => ({ resources: [{ name: '8.8.8.8', uri: 'dns://google' }] }) },
+    {
+      over: 'http',
+      tools: [tool('google_drive_google_drive_search')],
+      capabilities: { tools: {}, resources: {} },
+    },
+  );
+  const client = await (await gateway(up, { entry: { include: ['*'], prefix } })).join();
+  expect(namesOf((await client.listTools()).tools)).toEqual([`${prefix}google_drive_google_drive_search`]);
+  expect((await client.listResources()).resources.map(({ uri }) => uri)).toEqual(['dns://google']);
+});
+
 test('a gateway that is its own child starts one child', async () => {
   const mcp = { expose: [{ backend: 'self', prefix: 'self_', include: ['*'] }] };
   const log = { default: [{ writer: 'file', formatter: 'json', writer_config: { filename: 'all.log' } }] };

@@ -61,7 +61,9 @@ export function exposureOf(of: UpstreamEntry, lists: UpstreamLists | undefined, 
   const key = ['mcp', 'expose', index];
   const { kinds, include = ['*'], exclude = [], prefix = '' } = entry;
   const listed = lists ? offersOf(lists) : [];
-  const everything = listed.filter((offer) => !hasLooped(offer.listed as { name: string }, of.hop));
+  const everything = listed.filter(
+    (offer) => !hasLooped(offer.listed as { name: string }, of.hop, entry.prefix),
+  );
   if (everything.length < listed.length) {
     const message = `${of.backend} leads back to this server in a loop, so what comes back from here is left out`;
     report(

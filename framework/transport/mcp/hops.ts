@@ -58,10 +58,14 @@ export function withVia(
   });
 }
 
-/** Whether an upstream's entry is one that this gateway has listed itself. */
-export function hasLooped(entry: { name: string }, hop: string | undefined): boolean {
+/** Whether an upstream's entry is one that this gateway has listed itself, under `prefix`. */
+export function hasLooped(entry: { name: string }, hop: string | undefined, prefix = ''): boolean {
   const via = viaOf(entry);
-  return via.includes(hop) || via.length >= MAX_HOPS || GROWN.test(entry.name);
+  if (via.includes(hop) || via.length >= MAX_HOPS) return true;
+  // A resource is known by its URI, and its name may be anything, such as 8.8.8.8.
+  if ('uri' in entry || 'uriTemplate' in entry) return false;
+  const [, thrice, twice] = GROWN.exec(entry.name) ?? [];
+  return (prefix === '' ? thrice : (thrice ?? twice))?.includes(prefix) ?? false;
 }
 
 /** The `_meta` of a request for a caller's list, given that of the request which waits for it. */
