@@ -9,7 +9,7 @@ const RESTART_DELAY = 1000;
 
 // Each line of input lists the groups, and the input ends when this process does. The children's input ends then too, so
 // they get 0.5 s before TERM and 2 s more before KILL. A group is forgotten as soon as it is empty, since its number is
-// then free for a stranger.
+// then free for a stranger. BusyBox's kill takes no `--`.
 const IN_SHELL = `# mcp-berth watchdog
 trap '' HUP INT TERM
 while read -r line; do groups=$line; done
@@ -17,7 +17,7 @@ tick=0
 while [ -n "$groups" ] && [ $tick -le 25 ]; do
   case $tick in 5) signal=TERM;; 25) signal=KILL;; *) signal=0;; esac
   left=
-  for group in $groups; do kill -s $signal -- "-$group" && left="$left $group"; done
+  for group in $groups; do kill -$signal "-$group" && left="$left $group"; done
   groups=$left tick=$((tick + 1))
   sleep 0.1 || sleep 1
 done`;
