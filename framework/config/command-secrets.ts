@@ -11,12 +11,25 @@ const PLACE = /(?:file|path|dir|env|url|helper)$|^--no-/i;
 const namesSecret = (name: string): boolean =>
   !PLACE.test(name) && (isSecretKey(name.replace(/^-+/, '')) || /^--(?:key|pat)$/.test(name));
 
-/** Such as `production` or `8080`. Hiding it wherever it stands would garble other text. */
-export const isPlainWord = (value: string): boolean =>
-  /^(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[\d.]{1,15})$/.test(value);
+/** Such as `production`, `8080` or `us-east-1`. */
+const WORDS = /^(?=.{1,15}$)(?:[A-Z]?[a-z]+(?:[-_.](?:[a-z]+|\d\d?[a-z]?))*|[A-Z]+|[\d.]+)$/;
+/** A URL with more than a short path may have its key there. */
+const PATH_OR_URL = /^(?:\.{0,2}\/[\w./@-]*|[A-Z]:\\.*|https?:\/\/[\w.:-]+[a-z/]{0,16}(?:v\d\/?)?)$/;
+
+/** Hiding such a value wherever it stands would garble other text. A key in Base64 may begin with a slash. */
+export const isSetting = (value: string): boolean =>
+  (WORDS.test(value) || PATH_OR_URL.test(value)) && !/[A-Za-z\d]{20}/.test(value);
+
+/** `SERVICE_KEY` and `PIN` say little in a body, and enough as the name of a variable. */
+export function secretsInVariable(name: string, value: string): string[] {
+  const isNamed = namesSecret(name) || /(?:^|_)(?:key|pat|pin|pw)$/i.test(name);
+  return /^(?:.?|true|false|none)$/is.test(value) || (!isNamed && isSetting(value))
+    ? []
+    : secretsInValue(value);
+}
 
 /** The value, and the parts that a program may print alone: its lines, a URL's password, the token after `Bearer`. */
-export function secretsInValue(value: string): string[] {
+function secretsInValue(value: string): string[] {
   const parts = new Set([value]);
   if (/^[\w+.-]+:\/\/\S+$/.test(value)) maskTarget(value, (secret) => parts.add(secret));
   for (const [, token] of value.matchAll(/\b(?:Bearer|Basic|token) +([^\s"']{6,})/gi)) parts.add(token!);

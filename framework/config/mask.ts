@@ -2,7 +2,7 @@ import { unescape } from 'node:querystring';
 import type { z } from 'zod';
 import { isSecretKey, maskUrlCredentials, REDACTED } from '../redact/secrets.ts';
 import { maskTarget } from '../redact/target.ts';
-import { isPlainWord, maskCommand, secretsInValue } from './command-secrets.ts';
+import { isSetting, maskCommand, secretsInVariable } from './command-secrets.ts';
 import type { Config } from './config.ts';
 import { secretsOf } from './credential-values.ts';
 import type { Place } from './place.ts';
@@ -12,8 +12,6 @@ import { inPieces, type SecretFiles } from './secret-files.ts';
 
 const COMMAND = /^client\.service\[\d+]\.command$/;
 const VARIABLE = /^client\.service\[\d+]\.env\.(.+)$/;
-/** A URL with more than a short path may have its key there. */
-const PATH_OR_URL = /^(?:\.{0,2}\/[\w./@-]*|[A-Z]:\\.*|https?:\/\/[\w.:-]+[a-z/]{0,16})$/;
 
 /** A copy of the configuration without its secrets, and those secrets. */
 export function maskConfig(
@@ -52,13 +50,9 @@ export function maskConfig(
     }
     if (secret && value !== '' && (typeof value === 'string' || typeof value === 'number')) {
       const [, variable] = VARIABLE.exec(place?.key ?? '') ?? [];
-      if (variable !== undefined) {
-        if (isSecretKey(variable) || !isPlainWord(String(value)))
-          for (const part of secretsInValue(String(value))) secrets.add(part);
-        return REDACTED;
-      }
+      if (variable) for (const part of secretsInVariable(variable, String(value))) secrets.add(part);
       // Among a backend's credentials are values such as an API's version, which logs may show.
-      if (!/^client\.service\[\d+]\.credentials\./.test(place?.key ?? '')) secrets.add(String(value));
+      else if (!/^client\.service\[\d+]\.credentials\./.test(place?.key ?? '')) secrets.add(String(value));
       return REDACTED;
     }
     if (hideVariables && shape.kind === 'free' && place?.hasVariable) return REDACTED;
@@ -78,9 +72,7 @@ export function maskConfig(
   function maskArguments(command: string[], place: Place): string[] {
     const isSecret = (at: number, value: string): boolean => {
       const { hasVariable, secrets: fromFiles } = place.at(at);
-      return (
-        fromFiles.length > 0 || (hasVariable && at > 0 && !isPlainWord(value) && !PATH_OR_URL.test(value))
-      );
+      return fromFiles.length > 0 || (hasVariable && at > 0 && !isSetting(value));
     };
     return maskCommand(command, (secret) => secrets.add(secret), isSecret).map((shown) => files.hide(shown));
   }

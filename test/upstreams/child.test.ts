@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync, readFileSync, realpathSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { describe, expect, test } from '@jest/globals';
@@ -18,10 +18,9 @@ const ps = (...args: string[]) => spawnSync('ps', args, { encoding: 'utf8' }).st
 const isAlive = (pid: number) => /^[^Z]/.test(ps('-o', 'stat=', '-p', String(pid)));
 
 function notebook() {
-  const folder = project({});
-  const file = join(folder, 'notes');
+  const file = join(project({}), 'notes');
   const read = () => (existsSync(file) ? readFileSync(file, 'utf8').trim().split('\n') : []);
-  return { env: { NOTES: file }, read, gate: join(folder, 'gate') };
+  return { env: { NOTES: file }, read };
 }
 
 async function front(backend: object, options?: Fronting) {
@@ -56,9 +55,7 @@ async function overStdio(backend: object, env = {}) {
     capabilities: {},
     clientInfo: { name: 't', version: '1' },
   });
-  const call = async (name: string, args = {}) =>
-    JSON.parse(said(await request('tools/call', { name, arguments: args })));
-  return { ...running, call };
+  return { ...running, request };
 }
 
 describe('starting a child', () => {
@@ -90,7 +87,8 @@ describe('starting a child', () => {
       five: 'command: [./server.js]',
       six: "command: [sh, --token, '${NOT_SET_ANYWHERE}', x]",
       seven: 'command: [sh, ~]',
-      eight: "command: [touch, started, '&&']",
+      eight: "command: [touch, started, '&&'], env: { A: $TOKEN }",
+      nine: 'command: [sh], args: [-e], env: { TOKEN=hunter2222 }',
     };
     const check = async (...names: string[]) => {
       const listed = names
@@ -106,24 +104,37 @@ describe('starting a child', () => {
       return { code, output: stdout + stderr };
     };
     const [unreadable, unusable] = await Promise.all([
-      check('one', 'six', 'seven'),
+      check('one', 'six', 'seven', 'nine'),
       check('two', 'three', 'four', 'five', 'eight'),
     ]);
     for (const part of [
       'an item for each argument',
       'error: client.service[1].command[2]: the variable NOT_SET_ANYWHERE is not set',
       'reads this item as nothing',
+      'error: client.service[3].args',
+      'a name here has no value',
     ])
       expect(unreadable.output).toContain(part);
+    expect(unreadable.output).not.toContain('needs a command');
     for (const part of [
       'taken for the program',
       'no program "no-such-program" on the PATH',
       'no folder',
       'server.js is not executable',
       '"&&" is passed',
+      'env.A: no shell reads it',
     ])
       expect(unusable.output).toContain(part);
     expect([unreadable.code, unusable.code]).toEqual([1, 1]);
+  });
+
+  test('over another protocol, these keys and those of REST may hold anything', async () => {
+    const keys = ['command', 'env', 'cwd', 'mcp', 'openapi', 'base_path', 'slashes', 'credentials'];
+    const own = Object.fromEntries(keys.map((key) => [key, { user: ['a'] }]));
+    const file = textOf({ client: { service: [{ name: 'db', target: 'ip://127.0.0.1:1', ...own }] } });
+    const { stdout, stderr } = await berth(['check'], { cwd: project({ 'mcp_config.yaml': file }) }).exited;
+    for (const key of keys) expect(stdout + stderr).toContain(`warning: client.service[0].${key}`);
+    expect(stdout + stderr).not.toContain('error: ');
   });
 
   test('a gateway that is its own child stops at the first repeat', async () => {
@@ -155,7 +166,7 @@ describe('ending a child', () => {
         ALL_PROXY: 'http://me:pw@127.0.0.1:1',
       },
     );
-    const { pid, env } = await running.call('about');
+    const { pid, env } = JSON.parse(said(await running.request('tools/call', { name: 'about' })));
     expect(env).toMatchObject({ PATH: process.env.PATH, TZ: 'Asia/Tokyo' });
     for (const name of ['OUR_TOKEN', 'NODE_OPTIONS', 'ALL_PROXY']) expect(env).not.toHaveProperty(name);
     const groupOf = (member: number) => ps('-o', 'pgid=', '-p', String(member));
@@ -191,7 +202,7 @@ describe('its stdin', () => {
     const notes = notebook();
     const gw = await front({ command: [NODE, CHILD], env: notes.env });
     const { pid } = await gw.about();
-    const blocked = gw.call('block', { file: notes.gate });
+    const blocked = gw.call('block');
     await until(() => notes.read().includes('blocked'));
     const padding = 'x'.repeat(3_000_000);
     const calls = Array.from({ length: 7 }, (_, i) => gw.call('note', { text: `n${i}`, padding }));
@@ -204,7 +215,6 @@ describe('its stdin', () => {
     const served = answers.filter((answer) => /^"n\d"$/.test(answer)).map((answer) => JSON.parse(answer));
     expect(served).toHaveLength(5);
     expect(notes.read().slice(1).sort()).toEqual(served);
-    writeFileSync(notes.gate, '');
   });
 });
 
@@ -251,6 +261,8 @@ describe('its stdout', () => {
       expect(await gw.call('echo', { text: `{"jsonrpc":"2.0","id":"<id>"${rest}` })).toContain(
         'not valid JSON-RPC',
       );
+    const deep = `{"jsonrpc":"2.0","id":"<id>","result":${'['.repeat(200)}${']'.repeat(200)}}`;
+    expect(await gw.call('echo', { text: deep })).toContain('nested more than 128 levels');
     release();
     expect(await slow).toBe('spared');
     expect(up.pids).toHaveLength(1);
@@ -309,7 +321,8 @@ describe('its stderr and its secrets', () => {
     ANYTHING: secrets[5],
     LINES: `${secrets[6]}\n${secrets[7]}`,
     PIN: '4711',
-    MODE: 'production',
+    FOLDER: '/srv/shared-data',
+    REGION: 'us-east-1',
   };
 
   test('what it was given is in no log line, nor on the admin port', async () => {
@@ -317,15 +330,15 @@ describe('its stderr and its secrets', () => {
       { command: [NODE, CHILD, ...args], env },
       { env: { FROM_VARIABLE: secrets[4] }, server: { admin: { ip: '127.0.0.1', port: await freePort() } } },
     );
-    const echo = `${[...secrets, 'code 4711', 'production'].join(' and\n')} done\n`;
+    const echo = `${[...secrets, 'code 4711', env.FOLDER].join(' and\n')} done\n`;
     await gw.call('stderr', { text: `${'x '.repeat(1020)}${secrets[5]}\n` });
     await gw.call('die', { text: echo });
-    expect((await gw.logged(/the child exited/)).stderr).toMatch(/\[redacted] done$/);
+    expect((await gw.logged(/the child exited/)).stderr).toMatch(/\[redacted] and\n\/srv\/shared-data done$/);
     const written = gw
       .lines()
       .filter((line) => line.child_pid)
       .map((line) => `${line.text} ${line.stderr}`);
-    expect(written.join()).not.toMatch(/s3cr|4711|production/);
+    expect(written.join()).not.toMatch(/s3cr|4711/);
     for (const path of ['config', 'upstreams']) {
       const page = await (await fetch(`${gw.server.urls.admin}/cmds/${path}`)).text();
       expect(page).toContain('"up"');
@@ -337,12 +350,25 @@ describe('its stderr and its secrets', () => {
     const up = await raw({
       'tools/call': ({ params }, peer) =>
         params.arguments.text
-          ? { ...text(`Bad ${secrets[5]}`), isError: true }
+          ? { ...text(`Bad ${secrets[5]} for ${env.FOLDER}/a in ${env.REGION}`), isError: true }
           : peer.refuse(-32000, `Bad ${secrets[5]}`),
     });
     const gw = await front({ ...up.backend, env });
     expect(await gw.call('echo')).toContain('Bad [redacted]');
-    expect(await gw.call('echo', { text: 'result' })).toBe('Bad [redacted]');
+    expect(await gw.call('echo', { text: 'result' })).toBe(
+      'Bad [redacted] for /srv/shared-data/a in us-east-1',
+    );
+  });
+
+  test('hiding them in a failed result changes no number', async () => {
+    const data = '"structuredContent":{"id":9007199254740993}';
+    const up = await raw({
+      'tools/call': ({ id }, peer) =>
+        void peer.send(`{"jsonrpc":"2.0","id":${id},"result":{"isError":true,"content":[],${data}}}`),
+    });
+    const running = await overStdio({ ...up.backend, env });
+    await running.request('tools/call', { name: 'echo' });
+    expect(running.output.stdout).toContain(data);
   });
 
   test('nor in berth config', async () => {

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { until } from '../support/until.ts';
 import { fronting, gateway, raw, tool, type Fronting, type Peer, type Script } from './support.ts';
@@ -146,7 +145,7 @@ test('an upstream that answers each fetch with notifications is fetched ever les
     return { tools: tools(...names) };
   });
   const began = performance.now();
-  await sleep(700);
+  await until(() => it.fetches >= 4);
   names = ['a', 'b'];
   await it.shows('a b');
   expect(it.fetches).toBeLessThan(Math.log2(performance.now() - began));

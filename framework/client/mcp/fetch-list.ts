@@ -93,16 +93,11 @@ export async function fetchList(
 export function entryOf(value: unknown, key: string, known?: ReadonlyMap<string, Entry>): Entry | undefined {
   if (!isObject(value) || typeof value['name'] !== 'string') return undefined;
   if (typeof value[key] !== 'string' || value[key] === '') return undefined;
-  try {
-    const text = JSON.stringify(value);
-    const quickDigest = digestOf(text);
-    const before = known?.get(value[key]);
-    if (before?.quickDigest === quickDigest) return before;
-    return { value, digest: digestOf(canonical(value)), quickDigest, size: Buffer.byteLength(text) };
-  } catch {
-    // It is nested too deeply to be written again.
-    return undefined;
-  }
+  const text = JSON.stringify(value);
+  const quickDigest = digestOf(text);
+  const before = known?.get(value[key]);
+  if (before?.quickDigest === quickDigest) return before;
+  return { value, digest: digestOf(canonical(value)), quickDigest, size: Buffer.byteLength(text) };
 }
 
 export const digestOf = (text: string): string => createHash('sha256').update(text).digest('hex');

@@ -24,8 +24,8 @@ const ENDLESS = 256 * 1024 * 1024;
 const MAX_BATCH = 1000;
 /** How long a child that is going gets for its last output and its exit status. Its descendants may hold the pipes. */
 const LAST_WORDS = 250;
-/** A read with this many `lines` that answer nothing is followed by a rest, some `times` as long as it took. */
-const FLOOD = { lines: 256, times: 10, longest: 1000 };
+/** A read with this many `lines` that answer nothing is followed by a rest, some `times` as long as it took. A long line counts as several. */
+const FLOOD = { lines: 256, lineSize: 128, times: 10, longest: 1000 };
 
 export interface ChildSetup {
   readonly name: string;
@@ -119,7 +119,11 @@ export class ChildChannel implements Channel {
     this.#stderr = new Stderr(stderr, this.#logger, secrets.hide);
     const lines = new LineReader(
       () => maxLine,
-      (line) => this.#receive(line),
+      (line) => {
+        const open = this.#written.size;
+        this.#receive(line);
+        if (this.#written.size === open) this.#unanswering += 1 + line.length / FLOOD.lineSize;
+      },
       (begun) => {
         const outline = new Outline();
         outline.add(begun);
@@ -185,7 +189,6 @@ export class ChildChannel implements Channel {
 
   #receive(line: Buffer): void {
     if (this.#state === 'gone') return;
-    this.#unanswering++;
     // This takes off a byte order mark too.
     const text = line.toString().trim();
     if (text === '') return;
@@ -197,7 +200,9 @@ export class ChildChannel implements Channel {
       else {
         const outline = new Outline();
         if (message === parsed) outline.add(line);
-        this.#skip(line, outline, 'is not valid JSON-RPC');
+        // The parser's other messages quote the line.
+        const depth = /is nested more than \d+ levels deep/.exec(message.error.message)?.[0];
+        this.#skip(line, outline, depth ?? 'is not valid JSON-RPC');
       }
     }
   }
@@ -205,11 +210,9 @@ export class ChildChannel implements Channel {
   #deliver(message: Request | Response): void {
     const { secrets } = this.setup;
     if (message.type === 'response') {
-      if (this.#written.delete(Number(message.id ?? NaN))) this.#unanswering--;
-      if (message.error) message.error = secrets.hideIn(message.error);
-      else if ((message.result as Params | null)?.['isError'])
-        message.result = secrets.hideIn(message.result);
-    } else if (message.method === 'notifications/message') message.params = secrets.hideIn(message.params);
+      this.#written.delete(Number(message.id ?? NaN));
+      secrets.hideIn((message.result as Params | null)?.['isError'] ? message.result : message.error);
+    } else if (message.method === 'notifications/message') secrets.hideIn(message.params);
     this.events.message(message, undefined);
   }
 

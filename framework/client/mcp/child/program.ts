@@ -70,19 +70,27 @@ const folded = (name: string): string => (IS_WINDOWS ? name.toUpperCase() : name
 export function checkProgram({ env = {} }: BackendConfig, program: Program, report: Report): void {
   const { command } = program;
   const [file = ''] = command;
+  const checkText = (key: KeyPath, text: string): void => {
+    if (text.includes('\0')) report(key, 'it has a NUL character', 'Remove it.');
+    else if (/^(?:~|\$[A-Z_]{2,})(?:$|[/:])/.test(text))
+      report(
+        key,
+        'no shell reads it, so ~ and $NAME are not expanded',
+        'Write ${HOME} or ${NAME}.',
+        'warning',
+      );
+  };
   for (const [name, value] of Object.entries(env)) {
     if (!/^[^=\0]+$/.test(name))
       report(['env'], 'the name of a variable is empty or has "=" in it', 'Write each as NAME: value.');
-    else if (value.includes('\0')) report(['env', name], 'the value has a NUL character', 'Remove it.');
+    else checkText(['env', name], value);
   }
   for (const [at, argument] of command.entries()) {
     const key = ['command', at];
-    if (argument.includes('\0')) return report(key, 'it has a NUL character', 'Remove it.');
     if (SHELL_OPERATOR.test(argument)) {
       const message = `no shell reads the command, so "${argument}" is passed to the program as it is`;
       report(key, message, "For a shell, write [sh, -c, '...'].", 'warning');
-    } else if (/^~(?:\/|$)/.test(argument) && at > 0)
-      report(key, 'no shell reads the command, so "~" is not expanded', 'Write ${HOME}.', 'warning');
+    } else checkText(key, argument);
   }
   if (file.trim() === '')
     return report(['command'], 'it names no program', 'Write [program, argument, ...].');
@@ -128,7 +136,7 @@ export function obstacleTo(program: Program): Obstacle | undefined {
   }
   const reason = 'its program was not found';
   if (isPath(command[0]!)) {
-    const fix = 'Check the path, which is relative to cwd, or else to this file. For ~, write ${HOME}.';
+    const fix = 'Check the path, which is relative to cwd, or else to this file.';
     return { key, reason, message: `there is no program ${resolve(cwd, command[0]!)}`, fix };
   }
   const fix = isFile(resolve(cwd, command[0]!)) ? `Write ./${command[0]}.` : 'Install it, or give its path.';
