@@ -266,6 +266,7 @@ test('names are portable, and each reaches its own tool', async () => {
     `${'x'.repeat(70)}1`,
     `${'x'.repeat(70)}2`,
     '__proto__',
+    '1.1.1.1',
   ];
   const gw = await gateway(await serving(own.map((name) => tool(name))), {
     entry: { include: ['*'], prefix: 'p_' },
