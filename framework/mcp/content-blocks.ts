@@ -50,12 +50,14 @@ export const TOOL_ANNOTATIONS = optional(
 const CONTENTS = z.looseObject({ uri, mimeType: text, text, blob: text, _meta: META_SHAPE });
 const ASKED_CONTENTS = CONTENTS.extend({ uri: z.string() });
 const COMMON = { annotations: ANNOTATIONS, _meta: META_SHAPE };
+/** A hint that some clients would refuse must not cost the result of an upstream's call that has run. */
+const LENIENT = { ...COMMON, annotations: ANNOTATIONS.catch(undefined) };
 
-const blockWith = (uriShape: z.ZodType<string>) =>
+const blockWith = (uriShape: z.ZodType<string>, common: typeof COMMON | typeof LENIENT) =>
   z.discriminatedUnion('type', [
-    z.looseObject({ type: z.literal('text'), text: z.string(), ...COMMON }),
-    z.looseObject({ type: z.enum(['image', 'audio']), data: z.string(), mimeType: text, ...COMMON }),
-    z.looseObject({ type: z.literal('resource'), resource: z.unknown(), ...COMMON }),
+    z.looseObject({ type: z.literal('text'), text: z.string(), ...common }),
+    z.looseObject({ type: z.enum(['image', 'audio']), data: z.string(), mimeType: text, ...common }),
+    z.looseObject({ type: z.literal('resource'), resource: z.unknown(), ...common }),
     z.looseObject({
       type: z.literal('resource_link'),
       uri: uriShape,
@@ -65,11 +67,11 @@ const blockWith = (uriShape: z.ZodType<string>) =>
       mimeType: text,
       size: optional(z.int().min(0)),
       icons: ICONS,
-      ...COMMON,
+      ...common,
     }),
   ]);
-const BLOCK = blockWith(uri);
-const RELAYED_BLOCK = blockWith(z.string());
+const BLOCK = blockWith(uri, COMMON);
+const RELAYED_BLOCK = blockWith(z.string(), LENIENT);
 
 /** `value` as JSON of that shape. Throws a `CodecError`, as all of the following do. */
 export function conform<T>(shape: z.ZodType<T>, value: unknown): T {

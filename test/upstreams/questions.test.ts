@@ -4,10 +4,10 @@ import { describe, expect, test } from '@jest/globals';
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { Backend, Context, defineFilter, Method, Service, Tool } from 'mcp-berth';
 import { MemoryStore } from '../../framework/store/memory-store.ts';
-import { call, CAN_ANSWER, KEY, MODERN, peer, post, rpc } from '../mcp/wire.ts';
+import { call, CAN_ANSWER, KEY, MODERN, modern, peer, post, rpc } from '../mcp/wire.ts';
 import { withStore } from '../support/server.ts';
 import { until } from '../support/until.ts';
-import { gateway, raw, said, text, upstream, type Fronting, type Peer } from './support.ts';
+import { fronting, gateway, raw, said, text, upstream, type Fronting, type Peer } from './support.ts';
 
 const OLD = '2025-11-25';
 const ELICIT = 'elicitation/create';
@@ -107,29 +107,48 @@ describe('a 2025 upstream and a 2026-07-28 client', () => {
     expect(up.runs()).toBe(1);
   });
 
-  test('no timeout runs while the person thinks, and the retry gets the latest progress and later logs', async () => {
-    let report: (progress: number) => void;
-    const up = await asking(async (ask, at, { _meta: { progressToken } }) => {
-      report = (progress) =>
-        at.send({ method: 'notifications/progress', params: { progressToken, progress } });
+  test('no timeout runs while the person thinks, and the retry gets the logs and the latest progress', async () => {
+    let send: Peer['send'], progressToken;
+    const log = (level, data) =>
+      send({ method: 'notifications/message', params: { level, logger: 'db', data } });
+    const up = await asking(async (ask, at, { _meta }) => {
+      [send, progressToken] = [at.send, _meta.progressToken];
       await ask();
-      const params = { level: 'error', logger: 'db', data: { password: 'hunter2-hunter2' } };
-      at.send({ method: 'notifications/message', params: { ...params, level: 'debug' } });
-      at.send({ method: 'notifications/message', params });
+      log('error', { password: 'hunter2-hunter2' });
       return text('done');
     });
     const gw = await gateway(up, { backend: { timeout: 600 }, service: { timeout: 700 } });
     const client = await peer(gw.mcp, MODERN, CAN_ANSWER);
     const _meta = { progressToken: 'p', [`${KEY}logLevel`]: 'info' };
     const first = await client.call('echo', {}, { _meta });
-    [1, 2].forEach((step) => report(step));
-    await sleep(800);
+    for (const progress of [1, 2])
+      send({ method: 'notifications/progress', params: { progressToken, progress } });
+    log('debug', 'unwanted');
+    for (const data of ['a', 'b'.repeat(40_000), 'c'.repeat(40_000)]) log('info', data);
+    await sleep(750);
     const last = await client.call('echo', {}, { ...answering(first), _meta });
     expect(last.messages.slice(0, -1).map(({ params }) => params)).toEqual([
+      { level: 'info', logger: 'db', data: 'a' },
+      { level: 'info', logger: 'db', data: 'b'.repeat(40_000) },
       { progressToken: 'p', progress: 2 },
       { level: 'error', logger: 'db', data: { password: expect.not.stringContaining('hunter2') } },
     ]);
     expect(last.said).toBe('done');
+  });
+
+  test('a parked call outlasts a reload that replaces its child, and a drain', async () => {
+    const up = await upstream('2025-stdio');
+    const [a, b] = await twoReplicas(up, { onDisk: true, server: { max_close_wait_time: 20_000 } });
+    const client = await peer(b.mcp, MODERN, CAN_ANSWER);
+    const first = await (await peer(a.mcp, MODERN, CAN_ANSWER)).call('elicit_twice');
+    const changes = await a.reload({ client: fronting(up, { upstream: { connect_timeout: 9000 } }).client });
+    expect(changes.filter(({ key }) => !key.includes('[up].mcp') || key.endsWith('.path'))).toEqual([]);
+    await until(() => up.pids.length === 3);
+    const second = await client.call('elicit_twice', {}, answering(first));
+    const closing = a.server.close();
+    expect(JSON.parse((await client.call('elicit_twice', {}, answering(second))).said)).toEqual([ADA, ADA]);
+    await closing;
+    expect(up.catalog.ran).toEqual(['elicit_twice']);
   });
 
   test('the retry of a question that was withdrawn gets what followed', async () => {
@@ -196,6 +215,37 @@ describe('a 2025 upstream and a 2026-07-28 client', () => {
     expect((await client.call('echo', { text: 'No such file' })).said).toBe('No such file');
   });
 });
+
+test.each([OLD, MODERN])(
+  'a wide number keeps its digits across replicas, for a %s client',
+  async (revision) => {
+    const n = '{"n":9007199254740993}';
+    const exact = (message: object) => JSON.stringify({ jsonrpc: '2.0', ...message }).replaceAll('"N"', n);
+    let answer: string;
+    const script = {
+      'tools/call': async ({ id }, { send }: Peer) => {
+        send(exact({ id: 'q', method: ELICIT, params: { ...FORM, _meta: 'N' } }));
+        await until(() => answer);
+        send(exact({ method: 'notifications/message', params: { level: 'error', data: 'N' } }));
+        send(exact({ id, error: { code: 7, message: 'No.', data: 'N' } }));
+      },
+      response: (_, at: Peer) => void (answer = at.text),
+    };
+    const [a, b] = await twoReplicas(await raw(script, { over: 'http' }));
+    const client = await peer(a.mcp, revision, CAN_ANSWER);
+    const _meta = { [`${KEY}logLevel`]: 'info' };
+    const first = client.start(call('echo', {}, 1, { _meta }));
+    const { id, result } = await until(() => first.messages[0]);
+    const given = { action: 'accept', content: 'N' };
+    const next = result
+      ? modern(call('echo', {}, 1, { ...answering({ result }, given), _meta }), CAN_ANSWER)
+      : { id, result: given };
+    const mirrors = result && { 'mcp-method': 'tools/call', 'mcp-name': 'echo' };
+    const second = await post(b.mcp, exact(next), { ...client.headers, ...mirrors });
+    expect(((await first.whole).text + second.text).split(n)).toHaveLength(4);
+    expect(answer).toContain(n);
+  },
+);
 
 describe('a 2025 upstream and a 2025 client', () => {
   test("the client's own error is the upstream's answer, and a withdrawal reaches the client", async () => {
@@ -362,6 +412,18 @@ describe('two ends of 2026-07-28', () => {
     expect(events).toEqual(['ended', 'ended', 'commit']);
   });
 
+  test('an answer that was not asked for is no way around mcp.relay', async () => {
+    const up = await stateless(({ inputResponses }) => text(inputResponses));
+    const gw = await gateway(up, { upstream: { relay: ['elicitation'] } });
+    const client = await peer(gw.mcp, MODERN, CAN_ANSWER);
+    const early = (answer) => client.call('echo', {}, { inputResponses: { key: answer } });
+    expect((await early({ roots: [{ uri: 'file:///' }] })).error.message).toMatch(
+      /does not relay roots for up/,
+    );
+    expect(JSON.parse((await early(ADA)).said)).toEqual({ key: ADA });
+    expect(up.calls).toHaveLength(1);
+  });
+
   test('a missing capability is -32021, and a readable error for an older client', async () => {
     const data = { requiredCapabilities: { sampling: { tools: {} } } };
     const gw = await gateway(await stateless((_, at) => at.refuse(-32021, 'Needs sampling', data)));
@@ -423,21 +485,23 @@ describe('error -32042', () => {
     return { up, state };
   }
 
-  test('reaches a 2025 client, and the later notice reaches that client alone, on any replica', async () => {
-    const { up, state } = await needsPage();
-    const [a, b] = await twoReplicas(up);
-    const [client, other] = [await peer(a.mcp, OLD, CAN_ANSWER), await peer(a.mcp, OLD, CAN_ANSWER)];
-    const elsewhere = await peer(b.mcp, OLD);
-    const stream = await elsewhere.get({ 'mcp-session-id': client.session });
-    const bystander = await other.get();
-    expect((await client.call('echo')).error).toEqual({ code: -32042, message: 'Sign in first', data });
-    state.peer.send({ method: 'notifications/elicitation/complete', params: { elicitationId: 'e1' } });
-    expect((await stream.message('notifications/elicitation/complete')).params).toEqual({
-      elicitationId: 'e1',
-    });
-    expect(bystander.messages).toEqual([]);
-    expect((await elsewhere.call('echo')).said).toMatch(/supports URL elicitation/);
-  });
+  test.each([0, 1])(
+    'reaches a 2025 client, and the later notice that client alone, on replica %d',
+    async (at) => {
+      const { up, state } = await needsPage();
+      const replicas = await twoReplicas(up);
+      const [client, other] = await Promise.all([0, 1].map(() => peer(replicas[0].mcp, OLD, CAN_ANSWER)));
+      const unable = await peer(replicas[at].mcp, OLD);
+      const stream = await unable.get({ 'mcp-session-id': client.session });
+      const bystander = await other.get();
+      expect((await client.call('echo')).error).toEqual({ code: -32042, message: 'Sign in first', data });
+      const notice = { method: 'notifications/elicitation/complete', params: { elicitationId: 'e1' } };
+      state.peer.send(notice);
+      await stream.message(notice.method);
+      expect((await unable.call('echo')).said).toMatch(/supports URL elicitation/);
+      expect([stream.messages, bystander.messages]).toMatchObject([[notice], []]);
+    },
+  );
 
   test('is a question for a 2026-07-28 client, and then a fresh call', async () => {
     const { up, state } = await needsPage();
@@ -480,6 +544,12 @@ describe('a class that calls an upstream, under replay', () => {
       return Promise.all([ctx.elicit({ message: 'Sure?' }), this.up.call(ctx, 'echo')]);
     }
 
+    @Tool({ askMode: 'wait' })
+    async meanwhile(_: unknown, ctx: Context) {
+      const later = sleep(ctx.deadline - Date.now() + 10).then(() => this.up.call(ctx, 'echo'));
+      return (await Promise.all([ctx.elicit({ message: 'Sure?' }), later]))[1];
+    }
+
     @Method()
     plain(_: unknown, ctx: Context) {
       return this.up.call(ctx, 'echo');
@@ -498,6 +568,15 @@ describe('a class that calls an upstream, under replay', () => {
     for (; reply.result.inputRequests; reply = await client.call(name, {}, answering(reply)))
       messages.push(asked(reply)[0].params.message);
     expect([messages, reply.said, up.runs()]).toEqual([questions, expect.stringMatching(outcome), runs]);
+  });
+
+  test('the deadline that it passes on stands still while a question is open', async () => {
+    const up = await asking(() => text('done'));
+    const gw = await gateway(up, { classes: [Caller], service: { timeout: 500 } });
+    const client = await peer(gw.mcp, MODERN, CAN_ANSWER);
+    const first = await client.call('meanwhile');
+    await until(() => up.runs());
+    expect((await client.call('meanwhile', {}, answering(first))).said).toBe('done');
   });
 
   test('has nobody to ask over http', async () => {

@@ -71,6 +71,8 @@ test('a result passes as it came, and gains only what the revision needs', async
     [`${KEY}serverInfo`]: expect.not.objectContaining({ name: 'raw' }),
   });
   expect((await get('2025-03-26', sent)).result.content[1]).toEqual({ type: 'text', text: 'note: notes/1' });
+  const dated = { ...text('a').content[0], annotations: { lastModified: '2026-01-12T15:00:58' } };
+  expect((await get(OLD, { result: { content: [dated] } })).result).toEqual(text('a'));
 
   const failed = await get(OLD, { result: { ...result, isError: true } });
   expect(failed.result).toEqual({
@@ -99,11 +101,20 @@ test('structured content is wrapped as its listed schema is, and none is made up
 
 test('a number keeps its digits, and a string of digits stays a string', async () => {
   const { get } = await mirror();
-  const data = '{"id":9007199254740993,"ids":[12345678901234567890,"12345678901234567890"]}';
-  const reply = await get(OLD, {
-    json: `{"resultType":"complete","content":[],"structuredContent":${data}}`,
-  });
-  expect(reply.text).toContain(`"structuredContent":${data}`);
+  const n = '9007199254740993';
+  const rest = `"n":${n},"_meta":{"n":${n},"all":[${n},"${n}"]}`;
+  const block = `{"type":"resource_link","uri":"test://r","name":"r",${rest}}`;
+  for (const [members, ...request] of [
+    [`"content":[${block}],"structuredContent":{${rest}}`],
+    [`"content":[],"structuredContent":${n},"isError":true`],
+    [`"messages":[{"role":"user","content":${block}}]`, { name: 'p' }, 'prompts/get'],
+    [`"contents":[{"uri":"test://r","text":"",${rest}}]`, { uri: 'test://r' }, 'resources/read'],
+  ] as const) {
+    const json = `{"resultType":"complete",${members},${rest}}`;
+    const counts = (text: string) => [n, `"${n}"`].map((part) => text.split(part).length);
+    for (const client of [OLD, MODERN])
+      expect(counts((await get(client, { json }, ...(request as []))).text)).toEqual(counts(json));
+  }
 });
 
 test('a malformed result fails its call, and names the fault', async () => {

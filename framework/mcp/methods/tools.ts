@@ -57,7 +57,7 @@ export function toolResult({ call, revision }: Operation, returned: unknown, fai
   if (types.isUint8Array(data))
     throw new TypeError('A tool returned bytes. Wrap them in Content.image, .audio or .resource.');
   // The text is that of what JSON holds: a bigint is its digits, with no quotes.
-  const sent = toJsonValue(data);
+  const sent = relayed && !call.filtered ? data : toJsonValue(data);
   const json =
     sent === undefined ? undefined : wellFormed(relayed ? dataText(relayed, sent) : JSON.stringify(sent));
   const copied = json !== undefined && !(rich && value.copy === false);
@@ -107,8 +107,7 @@ const dataText = (result: Params, structuredContent: unknown): string =>
 function membersText(result: Params): string {
   const { content: _c, structuredContent: _s, resultType: _t, _meta, isError, ...others } = result;
   if (isError === false) others['isError'] = false;
-  const json = exactJson(withNumbersOf(result, others));
-  return json === '{}' ? '' : `,${json.slice(1, -1)}`;
+  return Object.keys(others).length === 0 ? '' : `,${exactJson(withNumbersOf(result, others)).slice(1, -1)}`;
 }
 
 /** An upstream's data need not fit its schema. It is wrapped if the listed schema is, or the revision cannot hold it. */
