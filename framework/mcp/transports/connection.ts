@@ -60,7 +60,8 @@ export class McpConnection {
     const scope = LOCAL_SCOPE + endpoint.service.app.nextRequestId();
     this.#subscriber = endpoint.fanOut.add(
       (change) => this.#announce(change),
-      () => this.#reader,
+      () => this.#reader!,
+      () => !this.#hasExpired,
     );
     if (endpoint.readChecks.needed) {
       this.#updates = new UpdateQueue(endpoint, {
