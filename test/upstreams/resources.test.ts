@@ -129,12 +129,14 @@ describe('selection', () => {
       'file:///{+path}',
       { uriTemplate: 'file:///users/{id}', name: 'user' },
       { uriTemplate: 'db://{id', name: 'broken' },
+      { uriTemplate: 'tree://{path*}', name: 'tree' },
+      'db2://t/{id}{?fields}',
     ],
   };
 
   test('what is left out cannot be read in any spelling', async () => {
     const up = await library('up', shelves);
-    const exclude = ['payroll', 'user', 'broken', 'file:///keys/*'];
+    const exclude = ['payroll', 'user', 'broken', 'tree', 'file:///keys/*', 'db2://t/admin'];
     const client = await (await gateway(up, { entry: { include: ['*'], exclude } })).join();
     const spellings = [
       'Pay roll',
@@ -156,6 +158,11 @@ describe('selection', () => {
       'FILE:/docs/Pay roll',
       'file:///users/7',
       'file:///%75sers/7',
+      'file:///users/7,8',
+      'FILE:///users/7%2F8',
+      'tree://a/b',
+      'db2://t/admin?fields=all',
+      'via-inner+file:///keys/a',
     ];
     for (const uri of [
       ...spellings,
@@ -170,8 +177,30 @@ describe('selection', () => {
     const ref = { type: 'ref/resource', uri: 'file:///users/{id}' };
     await expect(client.complete({ ref, argument: { name: 'id', value: '' } })).rejects.toThrow('Unknown');
     expect(up.reads).toEqual([]);
-    for (const uri of ['file:///docs/open', 'file:///docs/a%20b..c', 'note:1'])
+    for (const uri of ['file:///docs/open', 'file:///docs/a%20b..c', 'db2://t/1?fields=all', 'note:1'])
       expect(await read(client, uri)).toBe(`up ${uri}`);
+  });
+
+  test('what is left out is not among the values of a completion', async () => {
+    const completion = { values: ['docs/open', 'docs/Pay roll', 'keys/a', 'users/7', 'new'], total: 5 };
+    const up = await library('up', { ...shelves, script: { 'completion/complete': () => ({ completion }) } });
+    const entry = { include: ['*'], exclude: ['payroll', 'user', 'file:///keys/*'] };
+    const client = await (await gateway(up, { entry })).join();
+    const ref = { type: 'ref/resource', uri: 'file:///{+path}' };
+    expect((await client.complete({ ref, argument: { name: 'path', value: '' } })).completion).toEqual({
+      values: ['docs/open', 'new'],
+    });
+  });
+
+  test('what is turned off cannot be read in another spelling', async () => {
+    let changes;
+    const gw = await gateway(await library('up', { resources: ['x://a'], templates: ['x://t/{id}'] }), {
+      classes: [defineSource('switches', () => ({ load: () => [], watch: (_, given) => (changes = given) }))],
+    });
+    for (const name of ['up/x://a', 'up/x://t/{id}']) await changes.setEnabled('resource', name, false);
+    const client = await gw.join();
+    for (const uri of ['x://a', 'X://a#', 'X://t/1']) expect(await read(client, uri)).toBe(NOT_FOUND);
+    expect(await read(client, 'x://b')).toBe('up x://b');
   });
 
   test('while a list fails, nothing is read that it may exclude', async () => {
@@ -189,20 +218,41 @@ describe('selection', () => {
     expect((await client.readResource({ uri: 'file:///docs' })).contents).toEqual([contents[0]]);
   });
 
-  test('a URI that is not listed is read where a glob takes it, under that policy', async () => {
-    const up = await library('up');
-    const expose = [
-      { backend: 'up', include: ['pub://*'] },
-      { backend: 'up', include: ['hr://*'], policy: { scopes: ['hr'] } },
-    ];
-    const gw = await gateway(up, { mcp: { expose }, service: { auth: { tokens } } });
-    const [ann, bob] = [await gw.join('2025', as(0)), await gw.join('2025', as(1))];
-    expect(await read(bob, 'pub://1')).toBe('up pub://1');
-    expect(await read(bob, 'hr://1')).toBe(403);
-    expect(await read(ann, 'hr://2')).toBe('up hr://2');
-    expect(await read(ann, 'else://1')).toBe(NOT_FOUND);
-    expect(up.reads).toEqual(['pub://1', 'hr://2']);
-  });
+  const hr = { policy: { scopes: ['hr'] } };
+  test.each([
+    [
+      [{ include: ['pub://*.md', 'pub://find?q=*'] }, { include: ['hr://*'], ...hr }],
+      ['pub://a.md', 'pub://find?q=1'],
+      ['hr://1'],
+      ['else://1', 'pub://key#.md', 'pub://key?.md', 'pub://key%00.md'],
+    ],
+    [
+      [{ include: ['*'] }, { include: ['hr://*', 'f:///hr/*'], ...hr }],
+      ['pub://1', 'f:///a'],
+      ['hr://1', 'HR://1', 'f:///hr/1', 'f:///%68r/1'],
+      [],
+    ],
+    [
+      [{ include: ['*'], exclude: ['pub://*', 'f:///{+path}'], ...hr }, { include: ['pub://*', 'f:*'] }],
+      ['pub://1'],
+      ['hr://1'],
+      [],
+    ],
+  ])(
+    'a URI that is not listed is read where a glob takes it, under that policy: %j',
+    async (entries, ...uris) => {
+      const [open, guarded, absent] = uris;
+      const up = await library('up', { templates: ['f:///{+path}'] });
+      const expose = entries.map((entry) => ({ backend: 'up', kinds: ['resources'], ...entry }));
+      const gw = await gateway(up, { mcp: { expose }, service: { auth: { tokens } } });
+      const [ann, bob] = [await gw.join('2025', as(0)), await gw.join('2025', as(1))];
+      for (const uri of open) expect(await read(bob, uri)).toBe(`up ${uri}`);
+      for (const uri of guarded)
+        expect([await read(bob, uri), await read(ann, uri)]).toEqual([403, `up ${uri}`]);
+      for (const uri of absent) expect(await read(ann, uri)).toBe(NOT_FOUND);
+      expect(up.reads).toEqual([...open, ...guarded]);
+    },
+  );
 
   test("a selected tool's view is readable, and nothing beside it", async () => {
     const up = await library('up', { resources: ['ui://app/a', 'ui://app/b'], tools: [view('ui://app/a')] });
@@ -234,6 +284,13 @@ describe('selection', () => {
       const params = { ref: { type: 'ref/resource', uri: 't://{id}' }, argument: { name: 'id', value: '' } };
       expect((await client.complete(params)).completion.values).toEqual(['t://{id}']);
     }
+    script['resources/list'] = () => ({ resources: [], nextCursor: 'again' });
+    const cut = await gateway(await library('up', { over: 'http', script }), {
+      backend,
+      entry: { include: ['*'], exclude: ['hidden'] },
+    });
+    const client = await cut.join('2025', { headers: { 'x-key': 'k1' } });
+    await expect(client.readResource({ uri: 'x://k1/hidden' })).rejects.toThrow('has not listed all');
   });
 });
 
@@ -313,5 +370,8 @@ describe('several upstreams', () => {
         'b y://narrow',
       ]);
     }
+    const away = { ...b, backend: { command: [process.execPath, '-e', ''], mcp: { start_wait: 1 } } };
+    const lacking = await connect('2025', (await start({ ...setup, ...before(a, away) })).mcp);
+    await expect(lacking.readResource({ uri: 'x://doc' })).rejects.toThrow('b has not been reached');
   });
 });

@@ -116,8 +116,7 @@ export class ReadChecks {
   guards(resource: ServedMethod<'resource'> | undefined): boolean {
     const { changes, generation } = this.endpoint.service;
     const watchable = resource?.definition.watchable;
-    // The read alone tells what is selected of a caller's own lists.
-    if (resource && this.endpoint.catalog.upstreams?.isPersonal(resource)) return true;
+    if (resource && this.endpoint.catalog.upstreams?.isUncertain(resource)) return true;
     return changes.used && watchable !== true && (watchable !== undefined || generation.auth !== undefined);
   }
 

@@ -3,12 +3,12 @@
 import type { UpstreamLists } from '../../client/mcp/upstream.ts';
 import { messageOf } from '../../errors/rpc-error.ts';
 import type { ExposeEntry } from '../../sources/expose/offers.ts';
-import { matches } from '../../sources/expose/select.ts';
+import { hasPatterns, matches } from '../../sources/expose/select.ts';
 import type { Selected } from '../../sources/upstream/resources-links.ts';
-import { underOnePolicy, type Offered } from '../../sources/upstream/resources.ts';
+import { isUnder, takesResources, underOnePolicy, type Offered } from '../../sources/upstream/resources.ts';
 import { MAX_URI_LENGTH } from '../catalog.ts';
 import { UriTemplate } from '../uri-template.ts';
-import { asClientsSend, hasDots, loose, originsOf, readingsOf } from './spellings.ts';
+import { asClientsSend, bare, hasDots, loose, originsOf, readingsOf } from './spellings.ts';
 
 /** Matching takes time and memory for each. */
 const MAX_VARIABLES = 64;
@@ -29,14 +29,26 @@ function templateOf(text: string): UriTemplate {
   return new UriTemplate(text);
 }
 
-/** One that cannot be read is taken to match all that begins as it does. */
+/** Some servers let `{path*}` take slashes. One that cannot be read is taken to match all that begins as it does. */
 function widened(text: string): UriTemplate {
   try {
-    return templateOf(text);
+    return templateOf(text.replace(/\{(\w+)\*}/g, '{+$1}'));
   } catch {
     return new UriTemplate(`${text.slice(0, MAX_URI_LENGTH).split('{')[0]!}{+rest}`);
   }
 }
+
+const globsOf = (entry: ExposeEntry): string[] =>
+  hasPatterns(entry) && takesResources(entry) ? (entry.include ?? ['*']) : [];
+
+/** A glob that ends in `.md` does not take `key.pem#.md`. */
+const takes = (glob: string, uri: string): boolean =>
+  matches(glob, uri) && (matches(glob, bare(uri)) || matches(bare(glob), bare(uri)));
+
+const matchesAny = (globs: readonly string[], readings: ReadonlySet<string>): boolean =>
+  globs.map(loose).some((glob) => [...readings].some((reading) => matches(glob, reading)));
+
+const openness = (owner: Owner): number => (!owner ? 0 : owner.exposure.entry.policy ? 1 : 2);
 
 export class SelectedUris implements Selected {
   /** Those of the selected templates that can be matched. */
@@ -54,7 +66,7 @@ export class SelectedUris implements Selected {
   readonly #templates: Template[] = [];
   readonly #looseTemplates: Template[] = [];
   readonly #rest: Offered[];
-  readonly #excluded = new Map<ExposeEntry, string[]>();
+  readonly #isPartial: boolean;
   /** Whether one entry takes all that the upstream has or may have. */
   readonly #isWhole: boolean;
   /** Whether it stands for all callers, of whom each has other lists. */
@@ -68,22 +80,20 @@ export class SelectedUris implements Selected {
     const templates = new Map<string, Owner>();
     for (const { uriTemplate } of lists?.resourceTemplates ?? [])
       if (typeof uriTemplate === 'string') templates.set(uriTemplate, UNSELECTED);
-    for (const each of offered) {
+    for (const each of offered)
       if (each.form !== 'rest') (each.form === 'template' ? templates : fixed).set(each.uri, each);
-      const { entry } = each.exposure;
-      if (!this.#excluded.has(entry)) this.#excluded.set(entry, entry.exclude?.map(loose) ?? []);
-    }
+    this.#isPartial = lists?.lacksResources === true;
     this.#isPersonal = lists === undefined && offered[0]!.exposure.upstream.isPersonal;
     this.#rest = offered.filter(({ form }) => form === 'rest');
     for (const [uri, owner] of fixed) this.#addFixed(uri, owner);
     // Of two that are as narrow as each other, the earlier is taken.
-    for (const [text, owner] of [...templates].sort(([, a], [, b]) => Number(!!a) - Number(!!b)))
+    for (const [text, owner] of [...templates].sort(([, a], [, b]) => openness(a) - openness(b)))
       this.#addTemplate(text, owner);
     for (const uri of [...fixed.keys(), ...templates.keys()])
       for (const origin of originsOf(uri)) this.origins.add(origin);
 
     this.size = fixed.size + templates.size;
-    const [entry, other] = this.#excluded.keys();
+    const [entry, other] = new Set(offered.map(({ exposure }) => exposure.entry));
     this.#isWhole =
       other === undefined &&
       entry?.exclude === undefined &&
@@ -95,19 +105,25 @@ export class SelectedUris implements Selected {
     if (this.#isPersonal) return this.#guess(uri);
     const listed = this.#exact.get(uri);
     if (listed !== undefined) return listed ?? undefined;
-    const best = UriTemplate.best(this.#templates, uri)?.candidate;
-    const owner = best
-      ? best.owner
-      : underOnePolicy(this.#rest.filter(({ exposure }) => exposure.includes(uri)));
-    if (!owner || this.#isWhole) return owner ?? undefined;
+    const template = UriTemplate.best(this.#templates, uri)?.candidate.owner;
+    if (template === UNSELECTED || (!this.#isWhole && hasDots(uri))) return undefined;
+    const takers =
+      template && !template.exposure.excludes(uri)
+        ? [template]
+        : this.#rest.filter(
+            ({ exposure }) =>
+              !exposure.excludes(uri) && globsOf(exposure.entry).some((glob) => takes(glob, uri)),
+          );
+    const readings = readingsOf(uri, template?.uri);
+    const owner = takers[0] && underOnePolicy([...takers, ...this.#guards(uri, readings, template)]);
+    if (owner === undefined) return undefined;
     const { entry } = owner.exposure;
-    const readings = readingsOf(uri, /\?|\{&/.test(owner.uri));
-    if (hasDots(uri) || owner.exposure.excludes(uri) || this.#isAnothers(readings, entry)) return undefined;
-    for (const reading of readings) {
-      const other = UriTemplate.best(this.#looseTemplates, reading)?.candidate.owner;
-      if (other !== undefined && other?.exposure.entry !== entry) return undefined;
-    }
-    return owner;
+    const alike = this.#alike(readings);
+    if (matchesAny(entry.exclude ?? [], readings) || !alike.every((each) => isUnder(entry, each)))
+      return undefined;
+    // Switches and filters go by name, so another spelling is that of the same resource.
+    const same = alike.find((each) => each!.exposure.entry === entry);
+    return same && (same.form !== 'template' || owner.form === 'rest') ? same : owner;
   }
 
   /** The entry that is likeliest to select it. The read asks the caller's own lists. */
@@ -118,26 +134,43 @@ export class SelectedUris implements Selected {
   }
 
   isSettled(uri: string): boolean {
-    return this.#isWhole || this.#exact.has(uri);
+    return !this.#isPartial || this.#isWhole || this.#exact.has(uri);
   }
 
   withholds(uri: string, entry: ExposeEntry): boolean {
     if (this.#isWhole) return false;
     if (uri.length > MAX_URI_LENGTH) return true;
-    const owner = this.#exact.has(uri)
-      ? this.#exact.get(uri)
-      : UriTemplate.best(this.#templates, uri)?.candidate.owner;
-    if (owner !== undefined && owner?.exposure.entry !== entry) return true;
-    return !this.#exact.has(uri) && this.#isAnothers(readingsOf(uri, false), entry);
+    if (this.#exact.has(uri)) return !isUnder(entry, this.#exact.get(uri));
+    const template = UriTemplate.best(this.#templates, uri)?.candidate.owner;
+    if (template === UNSELECTED) return true;
+    const readings = readingsOf(uri, template?.uri);
+    const owners = [
+      ...(template ? [template] : []),
+      ...this.#alike(readings),
+      ...this.#guards(uri, readings, template),
+    ];
+    return matchesAny(entry.exclude ?? [], readings) || !owners.every((each) => isUnder(entry, each));
   }
 
-  /** Whether one of them is excluded from the entry, or is a listed resource that it does not select. */
-  #isAnothers(readings: ReadonlySet<string>, entry: ExposeEntry): boolean {
-    const globs = this.#excluded.get(entry) ?? [];
-    return [...readings].some(
-      (reading) =>
-        globs.some((glob) => matches(glob, reading)) ||
-        this.#loose.get(reading)?.some((owner) => owner?.exposure.entry !== entry),
+  /** The listed resources, and then the templates, that it may be taken for. */
+  #alike(readings: ReadonlySet<string>): Owner[] {
+    const templates = [...readings].flatMap(
+      (each) => UriTemplate.best(this.#looseTemplates, each)?.candidate ?? [],
+    );
+    return [
+      ...[...readings].flatMap((each) => this.#loose.get(each) ?? []),
+      ...templates.map(({ owner }) => owner),
+    ];
+  }
+
+  /** The entries whose globs put it under a policy. One whose globs match `template` itself has had its say on that. */
+  #guards(uri: string, readings: ReadonlySet<string>, template: Offered | undefined): Offered[] {
+    return this.#rest.filter(
+      ({ exposure }) =>
+        exposure.entry.policy !== undefined &&
+        !exposure.excludes(uri) &&
+        !(template && exposure.includes(template.uri)) &&
+        matchesAny(globsOf(exposure.entry), readings),
     );
   }
 

@@ -4,6 +4,7 @@ import { decodeEach } from '../uri/escapes.ts';
 
 /** How many layers of a server may each undo escapes. */
 const DECODINGS = 3;
+const QUALIFIERS = /^(?:via-[a-z\d.-]+\+)*(?:(ui:\/\/)(?:via-[a-z\d.-]+\/)*)?/;
 
 const parsed = (uri: string): string => (URL.canParse(uri) ? new URL(uri).href : uri);
 
@@ -25,13 +26,28 @@ export function loose(text: string): string {
     .replace(/[/\\]+/g, '/');
 }
 
-/** The `loose` forms of what an upstream may take a URI for. `hasQuery` says that it is known to heed the query. */
-export function readingsOf(uri: string, hasQuery: boolean): Set<string> {
+/** Without all that a server may cut off. It serves for globs too. */
+export const bare = (text: string): string => text.split(/[?#\0]|%00/)[0]!;
+
+/** The `loose` forms of what an upstream may take a URI for. `template` is the one that it matches. */
+export function readingsOf(uri: string, template = ''): Set<string> {
+  // After a variable, a query only says how to read what that has named.
+  const heedsQuery = /^[^{]*(?:\?|\{[?&])/.test(template);
+  // The upstream may be a gateway like this one.
+  const inner = unqualified(template) ? uri : uri.replace(QUALIFIERS, '$1');
+  const spellings = new Set(
+    [...new Set([uri, inner])].flatMap((each) => [
+      each,
+      parsed(each),
+      each.replace(/^([^/]*\/\/)(?:[^/?#]*@)?([^/?#:]*)(?::\d*(?=[/?#]|$))?/, '$1$2'),
+      each.split(/\0|%00/)[0]!,
+      // One variable may take these in.
+      parsed(each).replace(/[,\\]|%(?:25)*(?:2[3cf]|3f|5c)/gi, '~'),
+    ]),
+  );
   const readings = new Set<string>();
-  const withoutUser = uri.replace(/^([^/]*\/\/)(?:[^/?#]*@)?([^/?#:]*)(?::\d*(?=[/?#]|$))?/, '$1$2');
-  for (const spelling of [uri, parsed(uri), withoutUser, uri.split(/\0|%00/)[0]!]) {
-    const whole = loose(spelling);
-    for (const form of [whole, whole.split('#')[0]!, hasQuery ? whole : whole.split(/[?#]/)[0]!])
+  for (const whole of Array.from(spellings, loose)) {
+    for (const form of [whole, whole.split('#')[0]!, heedsQuery ? whole : bare(whole)])
       readings.add(form).add(form.replace(/\/$/, ''));
   }
   return readings;

@@ -1,5 +1,7 @@
 // Which upstream of a service a URI is read from. URIs are kept, unless they would lead elsewhere: those are qualified
 // with their upstream's name. It goes by the file and the upstreams' lists alone, so every replica can route any URI.
+import { createHash } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
 import type { RunningCall } from '../../call/call.ts';
 import type { Context } from '../../call/context.ts';
 import type { Upstream } from '../../client/mcp/upstream.ts';
@@ -11,11 +13,14 @@ import { withTimeout } from '../../runtime/timers.ts';
 import type { Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { ExposeEntry } from '../../sources/expose/offers.ts';
+import { readRecord, writeRecord } from '../../sources/upstream/clash-record.ts';
 import type { Exposure } from '../../sources/upstream/exposure.ts';
 import { routers, viewsOf, withViews, type Router } from '../../sources/upstream/resources-links.ts';
 import {
   definitionOf,
+  idOf,
   offeredAs,
+  sampleOf,
   takesResources,
   type Asked,
   type Offered,
@@ -26,11 +31,12 @@ import { describe, shownOptions } from '../listing.ts';
 import { UriTemplate } from '../uri-template.ts';
 import { PersonalUris } from './personal-uris.ts';
 import { SelectedUris } from './selected-uris.ts';
-import { digestOf, readLosers, writeLosers } from './shared-clashes.ts';
 import { asClientsSend, originsOf, qualified, tagOf, unqualified } from './spellings.ts';
 
 /** A caller's first list may take a token exchange and a handshake too. */
 const TIME_TO_LIST = 5000;
+/** It holds a list of the digests of what is served with its upstream's name. */
+const RECORD = 'upstream-uris';
 
 type Resource = ServedMethod<'resource'>;
 
@@ -56,14 +62,9 @@ interface Own {
   serves(uri: string): boolean;
 }
 
-const idOf = ({ exposure, form, uri }: Offered): string =>
-  `${exposure.upstream.name}\n${form === 'template'}\n${uri}`;
+const digestOf = (id: string): string => createHash('sha256').update(id).digest('base64url').slice(0, 11);
 
-/** A URI that a template stands for, and that a narrower one is unlikely to. */
-const sampleOf = ({ form, uri }: Pick<Offered, 'form' | 'uri'>): string =>
-  form === 'template'
-    ? uri.replace(/\{(?:([#./])|([?&;]))?[^}]*}/g, (_, lead = '', named) => (named ? '' : `${lead}~`))
-    : uri;
+const sampleFor = ({ form, uri }: Offered): string => (form === 'template' ? sampleOf(uri) : uri);
 
 export class UriRouter implements Router {
   /** What is listed, in its order, with its URI or template for clients. */
@@ -84,6 +85,14 @@ export class UriRouter implements Router {
   readonly #fixed = new Map<string, Member>();
   readonly #templates: { template: UriTemplate; member: Member }[] = [];
   readonly #signatures = new Map<string, Member>();
+  /** An update's URI is matched for each of its subscribers. */
+  readonly #matches = new LRUCache<string, Offered | false>({
+    max: 1000,
+    memoMethod: (written) => {
+      const member = this.#members.get(unqualified(written)?.tag ?? '') ?? this.#ownerOf(written);
+      return member?.selected.find(this.ownUri(written)) ?? false;
+    },
+  });
 
   private constructor(
     generation: Generation,
@@ -132,7 +141,8 @@ export class UriRouter implements Router {
     const exposures = resources.map(({ definition }) => offeredAs(definition)!.exposure);
     const mayClash = exposures.some(({ upstream }) => upstream !== exposures[0]!.upstream);
     const shares = mayClash && service.app.hasSharedStore && exposures.some(({ lists }) => lists);
-    const stored = shares ? await readLosers(service) : new Set<string>();
+    const record = shares ? await readRecord<string>(service, RECORD) : undefined;
+    const stored = new Set(record);
     // Until the service serves, the order of the file decides a clash, and not which upstream answered sooner.
     const serving = previous?.hasServed || service.url !== undefined ? previous : undefined;
     const known = new Set([...stored, ...(serving ? serving.#losers : [])]);
@@ -140,7 +150,7 @@ export class UriRouter implements Router {
     router.hasServed = serving !== undefined;
     const losers = router.#losers;
     const differs = losers.size !== stored.size || [...losers].some((each) => !stored.has(each));
-    if (shares && differs && !router.#lacksLists) writeLosers(service, losers).catch(() => undefined);
+    if (record && differs && !router.#lacksLists) void writeRecord(service, RECORD, [...losers]);
     return router;
   }
 
@@ -153,8 +163,12 @@ export class UriRouter implements Router {
     return [...this.#members.values()].some(({ personal }) => personal);
   }
 
-  isPersonal(resource: Resource): boolean {
-    return offeredAs(resource.definition)?.exposure.upstream.isPersonal === true;
+  /** Whether only a read can tell if a URI that leads to this resource is selected. */
+  isUncertain(resource: Resource): boolean {
+    const offered = offeredAs(resource.definition);
+    if (offered === undefined) return false;
+    const { upstream } = offered.exposure;
+    return upstream.isPersonal || this.#byName.get(upstream.name)?.selected.isSettled(offered.uri) === false;
   }
 
   /** Has an upstream's tool name its App view by the URI that leads there. */
@@ -184,7 +198,7 @@ export class UriRouter implements Router {
       return selected.offered.flatMap((each): object | [] => {
         const rest = open.get(each.exposure.entry);
         if (each.form !== form || !rest || selected.faults.has(each)) return [];
-        const sample = sampleOf(each);
+        const sample = sampleFor(each);
         const isKept = !this.#isTaken(sample) && this.#ownerOf(sample) === member;
         const method = Object.create(rest, {
           definition: { value: definitionOf(each, rest.name) },
@@ -215,7 +229,7 @@ export class UriRouter implements Router {
   declared(uri: string): Resource | undefined {
     const known = this.#declared.get(uri);
     if (known || !this.hasPersonal || typeof uri !== 'string' || uri.length > MAX_URI_LENGTH) return known;
-    const match = this.match(sampleOf({ form: 'template', uri }));
+    const match = this.match(sampleOf(uri));
     return match?.upstream.isPersonal ? match.resource : undefined;
   }
 
@@ -226,17 +240,10 @@ export class UriRouter implements Router {
 
   /** For a URI that is qualified, or that the service's own resources do not serve. */
   match(written: string): UpstreamMatch | undefined {
-    const named = this.isQualified(written) ? unqualified(written)! : undefined;
-    const uri = named?.uri ?? written;
-    const member = named ? this.#members.get(named.tag) : this.#ownerOf(uri);
-    const offered = member?.selected.find(uri);
-    return (
-      offered && {
-        resource: this.#methods.get(offered)!,
-        variables: { uri, written },
-        upstream: member!.upstream,
-      }
-    );
+    const offered = this.#matches.memo(written);
+    if (!offered) return undefined;
+    const variables = { uri: this.ownUri(written), written };
+    return { resource: this.#methods.get(offered)!, variables, upstream: offered.exposure.upstream };
   }
 
   uriFor(upstream: string, uri: string, isLink: boolean): string {
@@ -282,7 +289,7 @@ export class UriRouter implements Router {
       for (const each of round) {
         const member = this.#memberOf(each);
         const isRivalled = earlier.some((other) => other.member !== member);
-        const taker = isRivalled && UriTemplate.best(earlier, sampleOf(each))?.candidate.member;
+        const taker = isRivalled && UriTemplate.best(earlier, sampleFor(each))?.candidate.member;
         if (!taker || taker === member) this.#keep(each);
       }
     }
@@ -296,7 +303,7 @@ export class UriRouter implements Router {
   #keep(offered: Offered): void {
     const member = this.#memberOf(offered);
     const template = member.selected.templates.get(offered);
-    const sample = sampleOf(offered);
+    const sample = sampleFor(offered);
     const holder = template ? this.#signatures.get(template.signature) : this.#fixed.get(sample);
     if ((holder && holder !== member) || this.#isTaken(sample)) return;
     this.#kept.add(idOf(offered));
@@ -316,13 +323,18 @@ export class UriRouter implements Router {
     if (lister) return lister;
     const members = [...this.#members.values()];
     const only = (some: Member[]): Member | undefined => (some.length === 1 ? some[0] : undefined);
-    const takers = (some: Member[]): Member[] => some.filter(({ selected }) => selected.find(uri));
+    // A loser must not answer in place of a winner that this replica has yet to reach.
+    const hasLost = ({ selected }: Member): boolean => {
+      const offered = selected.find(uri);
+      return offered !== undefined && offered.form !== 'rest' && !this.#kept.has(idOf(offered));
+    };
+    if (this.#lacksLists && members.some(hasLost)) return only(members.filter(({ isAway }) => isAway));
     for (const origin of originsOf(uri)) {
       if (this.#ownOrigins.has(origin)) return undefined;
       const alike = members.filter(({ selected }) => selected.origins.has(origin));
       if (alike.length > 0) return only(alike);
     }
-    const able = takers(members);
+    const able = members.filter(({ selected }) => selected.find(uri));
     const listers = able.filter(({ selected }) => selected.find(uri)!.form === 'template');
     const kept = listers.filter(({ selected }) => this.#kept.has(idOf(selected.find(uri)!)));
     return only(kept) ?? only(able);

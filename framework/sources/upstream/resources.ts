@@ -18,6 +18,7 @@ import { routerOf, viewsOf } from './resources-links.ts';
 
 const MEMBERS = ['uri', 'uriTemplate', 'mimeType', 'annotations', 'size'];
 const MAX_NAME = 200;
+const MAX_COMPLETED = 100;
 
 /** What one entry of `mcp.expose` makes readable. */
 export interface Offered {
@@ -58,10 +59,11 @@ export function underOnePolicy<T extends Offered>(rivals: readonly T[]): T | und
     : undefined;
 }
 
+export const idOf = ({ exposure, form, uri }: Offered): string =>
+  `${exposure.upstream.name}\n${form === 'template'}\n${uri}`;
+
 export function offeredBy(exposures: readonly Exposure[]): Offered[] {
   const rivals = new Map<string, Offered[]>();
-  const idOf = ({ exposure, form, uri }: Offered): string =>
-    `${exposure.upstream.name}\n${form === 'template'}\n${uri}`;
   for (const offered of exposures.flatMap(selectedBy))
     if (!rivals.get(idOf(offered))?.push(offered)) rivals.set(idOf(offered), [offered]);
   const selected = [...rivals.values()].flatMap((all) => {
@@ -153,25 +155,50 @@ export function definitionOf(offered: Offered, name: string): RelayedDefinition<
   };
 }
 
-/** Whether the call has passed the policy of what a caller's own lists say that it is for. */
-const isUnder = ({ entry }: Exposure, found: Offered | undefined): boolean =>
-  found !== undefined && (found.exposure.entry === entry || found.exposure.entry.policy === undefined);
+/** Whether it is selected, and a call under `entry` has passed whatever policy it has. */
+export const isUnder = (entry: ExposeEntry, found: Offered | null | undefined): boolean =>
+  !!found && (found.exposure.entry === entry || found.exposure.entry.policy === undefined);
+
+/** A URI that a template stands for. A variable with no value gets one that a narrower template is unlikely to have. */
+export function sampleOf(template: string, values: Params = {}): string {
+  return template.replace(/\{([+#./;?&]?)([^}]*)}/g, (_, operator: string, names: string) => {
+    if (/[;?&]/.test(operator)) return '';
+    const given = names.split(',').map((name) => values[name.replace(/[*:].*/, '')]);
+    const texts = given.map((value) => (typeof value === 'string' ? value : '~'));
+    const escaped = texts.map((text) =>
+      operator || names.includes('*') ? text : text.replaceAll('/', '%2F'),
+    );
+    return operator.replace('+', '') + escaped.join(/[./]/.test(operator) ? operator : ',');
+  });
+}
 
 async function complete(offered: Offered, { ref, argument, context }: Params, ctx: Context): Promise<Params> {
-  const { exposure } = offered;
-  const { upstream } = exposure;
-  let { uri } = offered;
+  const { upstream, entry } = offered.exposure;
+  const router = routerOf(ctx)!;
+  const selected = await router.selectedFor(upstream, ctx);
+  let found: Offered | undefined = offered;
   if (offered.form === 'rest') {
-    const router = routerOf(ctx)!;
     const written = (ref as Params)['uri'] as string;
-    uri = router.ownUri(written);
-    const found = (await router.selectedFor(upstream, ctx)).offered.find(
-      (each) => each.uri === uri && each.listed,
-    );
-    if (!isUnder(exposure, found)) throw unknownName('prompt or resource', written);
+    found = selected.offered.find((each) => each.listed && each.uri === router.ownUri(written));
+    if (!isUnder(entry, found)) throw unknownName('prompt or resource', written);
   }
+  const { uri } = found!;
   const params = { ref: { type: 'ref/resource', uri }, argument, context };
-  return (await relay(upstream, ctx, 'completion/complete', params)) as Params;
+  const result = (await relay(upstream, ctx, 'completion/complete', params)) as Params;
+  const { completion } = result;
+  if (!isObject(completion) || !Array.isArray(completion['values'])) return result;
+  // The values are the names of resources, so those that are left out must not be among them.
+  const name = ((argument as Params)['name'] as string).replace(/[*:].*/, '');
+  const others = isObject(context) && isObject(context['arguments']) ? context['arguments'] : {};
+  const isShown = (value: unknown): boolean => {
+    const named = sampleOf(uri, { ...others, [name]: typeof value === 'number' ? `${value}` : value });
+    return selected.isSettled(named) && !selected.withholds(named, found!.exposure.entry);
+  };
+  const all = completion['values'].slice(0, MAX_COMPLETED);
+  const values = all.filter(isShown);
+  const total = values.length === all.length ? completion['total'] : undefined;
+  const hasMore = completion['values'].length > all.length || completion['hasMore'];
+  return { ...result, completion: { ...completion, values, total, hasMore } };
 }
 
 /** The arguments of a read: the URI for the upstream, and the one that the client wrote. */
@@ -189,11 +216,13 @@ async function read(
   if (lists === undefined && !upstream.isPersonal)
     throw frameworkError(Code.ClientConnect, `${upstream.name} has not been reached yet.`);
   const selected = await router.selectedFor(upstream, ctx);
-  if (lists?.lacksResources && !selected.isSettled(uri)) {
+  if (!selected.isSettled(uri)) {
     const message = `${upstream.name} has not listed all its resources, so it is not known whether this one is exposed.`;
     throw frameworkError(Code.ClientConnect, message);
   }
-  if (lists === undefined && !isUnder(exposure, selected.find(uri))) return undefined;
+  // The call came here on a guess, if the caller has lists of its own.
+  const found = selected.find(uri);
+  if (!isUnder(exposure.entry, found)) return undefined;
 
   const result = (await relay(upstream, ctx, 'resources/read', { uri })) as Params;
   const { contents, cacheScope } = result;
@@ -207,7 +236,7 @@ async function read(
   // One read may bring several resources, as that of a folder does.
   const sent = (contents as { uri: string }[]).flatMap((item) => {
     if (item.uri === uri) return { ...item, uri: written };
-    if (selected.withholds(item.uri, selected.find(uri)!.exposure.entry)) return [];
+    if (selected.withholds(item.uri, found!.exposure.entry)) return [];
     return { ...item, uri: router.uriFor(upstream.name, item.uri, false) };
   });
   if (sent.length === 0 && contents.length > 0) return undefined;
