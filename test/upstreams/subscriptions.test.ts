@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
-import { defineFilter, RpcError } from 'mcp-berth';
+import { afterAll, beforeAll, describe, expect, jest, test } from '@jest/globals';
+import { defineFilter, RpcError, Verifier } from 'mcp-berth';
 import { connect, WAYS, type ClientSetup, type Way } from '../support/clients.ts';
 import { startRedis, type RedisServer } from '../support/redis.ts';
 import { start } from '../support/server.ts';
@@ -27,8 +27,8 @@ const tokens = ['ann', 'bob'].map((name) => ({ name, token: `${name}-0123456789a
 const as = (i: number) => ({ headers: { authorization: `Bearer ${tokens[i].token}` } });
 
 /** A 2025 session whose requests go wherever the test sends them. */
-async function session(url: string) {
-  const headers = { 'content-type': 'application/json' };
+async function session(url: string, given = {}) {
+  const headers = { 'content-type': 'application/json', ...given };
   const post = (to: string, method: string, params: object) =>
     fetch(to, { method: 'POST', headers, body: JSON.stringify({ jsonrpc: '2.0', id: 1, method, params }) });
   const opened = await post(url, 'initialize', { protocolVersion: '2025-11-25', capabilities: {} });
@@ -77,6 +77,63 @@ test('subscribers share one subscription, which ends with the last of them', asy
   await until(() => up.subscribed.size === 0);
 });
 
+test('an update of a part reaches those who have subscribed to it, and to the whole', async () => {
+  const gw = await gateway(await library('up'));
+  const [whole, part] = [
+    await subscriber('2026', gw.mcp, ['x://a']),
+    await subscriber('2025', gw.mcp, ['x://a/1']),
+  ];
+  await touch(part.client, 'x://a/1');
+  await until(() => whole.heard.length + part.heard.length === 2);
+  expect([whole.heard, part.heard]).toEqual([['x://a'], ['x://a/1']]);
+});
+
+test('while a list fails, nobody is told of what it may exclude', async () => {
+  const script = { 'resources/templates/list': (_, peer) => peer.refuse(-32603) };
+  const up = await library('up', { resources: ['x://a'], script });
+  const gw = await gateway(up, { entry: { include: ['*'], exclude: ['user'] } });
+  const { client, heard } = await subscriber('2026', gw.mcp, ['x://users/1', 'x://a']);
+  for (const uri of ['x://users/1', 'x://a']) await touch(client, uri);
+  await until(() => heard.includes('x://a'));
+  expect(heard).toEqual(['x://a']);
+});
+
+test("a subscription follows its stream's forwarded header", async () => {
+  const up = await library('up', { over: 'http' });
+  const { mcp } = await gateway(up, { backend: { credentials: { forward_headers: ['X-Key'] } } });
+  const { ask, stream } = await session(mcp, { 'x-key': 'old' });
+  await ask(mcp, 'resources/subscribe', { uri: 'x://a' });
+  const events = await stream(mcp, { 'x-key': 'new' });
+  await until(() => events.text.includes('x://a'));
+  await until(() => !up.subscribed.has('1 x://a'));
+  expect([...up.subscribed]).toEqual(['2 x://a']);
+});
+
+test('over HTTP+SSE, an update waits for a fresh token, and is checked with that', async () => {
+  const exp = Date.now() / 1000 + 3600;
+  @Verifier('any')
+  class Any {
+    verify(token: string) {
+      return { id: 'ann', claims: token === 'old' ? { exp } : {} };
+    }
+  }
+  const up = await library('up');
+  const gw = await gateway(up, { extensions: [Any], service: { auth: { verifier: 'any' } } });
+  const headers = { authorization: 'Bearer old' };
+  const { client, heard } = await subscriber('sse', gw.mcp, ['x://a'], { headers });
+  const fresh = { authorization: 'Bearer new' };
+  const other = await subscriber('2026', gw.mcp, ['x://a'], { headers: fresh });
+  const clock = jest.spyOn(Date, 'now').mockReturnValue(exp * 1000 + 1);
+  const reads = up.reads.length;
+  await touch(other.client, 'x://a');
+  await until(() => other.heard.length > 0).finally(() => clock.mockRestore());
+  expect([heard, up.reads.length]).toEqual([[], reads + 1]);
+  Object.assign(headers, fresh);
+  await client.ping();
+  await until(() => heard.length > 0);
+  expect(up.reads).toHaveLength(reads + 2);
+});
+
 test('a subscription ends when its session expires', async () => {
   const up = await library('up');
   const { mcp } = await gateway(up, { mcp: { sessions: { idle: 400 } } });
@@ -86,7 +143,7 @@ test('a subscription ends when its session expires', async () => {
 });
 
 test('a subscription outlasts its child, and a reload', async () => {
-  const [up, next] = [await library('up'), await library('up')];
+  const [up, next, other] = [await library('up'), await library('up'), await library('other')];
   const gw = await gateway(up, { onDisk: true });
   const { client, heard } = await subscriber('2025', gw.mcp, ['x://a']);
   process.kill(up.pids[0]);
@@ -98,8 +155,13 @@ test('a subscription outlasts its child, and a reload', async () => {
   await until(() => next.subscribed.has('1 x://a') && heard.length === 2);
   await touch(client, 'x://a');
   await until(() => heard.length === 3);
-  await gw.reload(fronting(next, { entry: { include: ['touch'] } }));
-  await until(() => next.subscribed.size === 0);
+  await gw.reload(before(other));
+  await until(() => other.subscribed.has('1 x://a') && heard.length === 4);
+  await gw.reload({
+    ...before(other),
+    service: { mcp: { expose: [{ backend: 'other', include: ['touch'] }] } },
+  });
+  await until(() => other.subscribed.size === 0);
 });
 
 test('an update has the URI that was subscribed to, of the upstream that it names', async () => {
@@ -212,6 +274,37 @@ describe('on two replicas', () => {
     await end(b.mcp);
     // Each replica keeps the child that it fetches the lists from.
     await until(() => up.pids.filter(isRunning).length === 2);
+  });
+
+  test('a stream that resumes where nothing was watched is told', async () => {
+    const up = await upstream('2025-http');
+    const [a, b] = await replicas(up);
+    await b.server.close();
+    const { ask, stream } = await session(a.mcp);
+    await ask(a.mcp, 'resources/subscribe', { uri: 'test://note' });
+    const first = await stream(a.mcp);
+    await until(() => first.text.includes('id:'));
+    await a.server.close();
+    await up.catalog.updated('test://note');
+    const next = await gateway(up, { plugins: { store: { redis: { url: redis.url } } } });
+    const second = await stream(next.mcp, { 'last-event-id': /^id: ?(.*)$/m.exec(first.text)[1] });
+    await until(() => second.text.includes('test://note'));
+    expect(second.text).toContain('notifications/resources/updated');
+  });
+
+  test('a change on a replica that was cut off, and had not heard of the subscription, is told', async () => {
+    const up = await library('up');
+    const [, b] = await replicas(up);
+    await redis.command('ACL', 'SETUSER', 'cut', 'on', '>pass', '~*', '&*', '+@all');
+    const url = redis.url.replace('//', '//cut:pass@');
+    const caller = await (await gateway(up, { plugins: { store: { redis: { url } } } })).join('2026');
+    await redis.command('ACL', 'SETUSER', 'cut', 'off');
+    await redis.command('CLIENT', 'KILL', 'USER', 'cut');
+    const { heard } = await subscriber('2026', b.mcp, ['x://a']);
+    await touch(caller, 'x://a');
+    await redis.command('ACL', 'SETUSER', 'cut', 'on');
+    await until(() => heard.length > 0);
+    expect(heard[0]).toBe('x://a');
   });
 
   test("with isolation, an update is its caller's alone, whose connection does not expire", async () => {

@@ -106,13 +106,10 @@ export class Subscriptions {
   notified(key: string, method: string, { uri }: Params): void {
     const watched = method === 'notifications/resources/updated' && this.#watched.get(key);
     if (!watched || typeof uri !== 'string') return;
-    let form = formOf(uri);
-    while (!watched.watchers.has(form)) {
-      const whole = form.length <= MAX_RESOLVED && /^(.*)[/?#]/s.exec(form);
-      if (!whole) return;
-      form = whole[1]!;
-    }
-    for (const { updated } of watched.watchers.get(form)!) updated();
+    const form = formOf(uri);
+    const wholes = form.length <= MAX_RESOLVED ? [...form.matchAll(/[/?#]/g)] : [];
+    for (const each of [form, ...wholes.map(({ index }) => form.slice(0, index))])
+      for (const { updated } of watched.watchers.get(each) ?? []) updated();
   }
 
   /** Updates may have been missed, so everything counts as updated. */

@@ -129,6 +129,7 @@ export class PushStreams {
     const { config, service } = endpoint;
     const { scope } = session;
     const id = randomBytes(6).toString('base64url');
+    const began = performance.now();
     const record = await sessions.table.get(scope);
     if (record === undefined) throw sessionNotFound();
     const listed = ranked(record);
@@ -192,7 +193,11 @@ export class PushStreams {
     if (holder.streams.length > config.sessions.max_streams) holder.streams[0]!.events.end();
     if (config.resume.enabled && session.revision.primingEvents) events.prime(`g.${id}.${position}`);
 
-    if (replays) void read.then(() => holder.subscriber.upstreams?.replay(position));
+    void read.then(() => {
+      const { upstreams } = holder.subscriber;
+      upstreams?.renew();
+      if (replays) upstreams?.replay(position, began);
+    });
     if (held === undefined) return;
     // A stream that cannot catch up is ended, so that its client reconnects from where it was.
     await read;

@@ -74,6 +74,8 @@ export class PeerWatches {
   #sent: Promise<void> = Promise.resolve();
   #seq = 0;
   #closed = false;
+  /** Until its first beat or gap it has served too little to have missed anything. */
+  #isNew = true;
   #unsubscribe: Promise<Unsubscribe> | undefined;
 
   constructor(
@@ -89,7 +91,9 @@ export class PeerWatches {
       (gap) => this.store.subscribe(this.channel, { message, gap }),
       () => {
         Object.assign(this.#next().flags, { whole: true, ask: true });
-        if (!isFirst) this.events.gap();
+        if (isFirst) return;
+        this.#isNew = false;
+        this.events.gap();
       },
     ));
     isFirst = false;
@@ -116,6 +120,7 @@ export class PeerWatches {
 
   /** Call it at each `BEAT`. */
   beat(): void {
+    this.#isNew = false;
     this.#next();
     // During an outage the silence is the store's.
     const now = performance.now();
@@ -210,13 +215,16 @@ export class PeerWatches {
     const still = new Set(add);
     for (const topic of whole ? [...peer.topics].filter((each) => !still.has(each)) : drop)
       if (peer.topics.delete(topic)) this.events.unwanted(topic);
-    const placing = new Set<Promise<void>>();
-    for (const topic of add) {
-      if (!peer.topics.has(topic)) placing.add(this.events.wanted(topic));
-      peer.topics.add(topic);
+    const added = add.filter((topic) => !peer.topics.has(topic) && peer.topics.add(topic));
+    const placing = new Set(added.map((topic) => this.events.wanted(topic)));
+    // These were wanted for a time while this replica did not watch them, and its own calls may have changed them.
+    const late = whole && !this.#isNew ? added : [];
+    if (add.length > 0) {
+      void within(WAIT.forUpstream, Promise.all(placing)).then(() => {
+        this.#next().acks.push([from, seq]);
+        for (const topic of late) this.announce(topic);
+      });
     }
-    if (add.length > 0)
-      void within(WAIT.forUpstream, Promise.all(placing)).then(() => this.#next().acks.push([from, seq]));
 
     for (const [number, draft] of this.#unacknowledged) {
       const isDone = leaving || acks.some(([to, acked]) => to === this.#id && acked === number);

@@ -4,10 +4,11 @@ import { AsyncResource } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Subscription } from '../../client/mcp/subscriptions.ts';
 import type { Upstream } from '../../client/mcp/upstream.ts';
+import { throttled } from '../../log/throttle.ts';
 import { endOfTurn, every } from '../../runtime/timers.ts';
 import type { Catalog } from '../catalog.ts';
 import type { Endpoint } from '../endpoint.ts';
-import type { Audience } from '../fan-out.ts';
+import type { Subscriber } from '../fan-out.ts';
 import { BEAT, PeerWatches } from './peer-watches.ts';
 import { UpstreamWatcher } from './upstream-watcher.ts';
 
@@ -26,6 +27,8 @@ export interface Topic {
   /** The JSON of the upstream's name, the connection's key and the URI. */
   readonly id: string;
   readonly listeners: Set<() => void>;
+  /** When this replica began to watch it. */
+  readonly since: number;
   /** How many other replicas want it. */
   peers: number;
   upstream: Upstream | undefined;
@@ -47,7 +50,15 @@ export class UpstreamTopics {
   #room = MAX_WANTED;
   #isTelling = false;
 
-  constructor(readonly endpoint: Endpoint) {}
+  readonly warn: ReturnType<typeof throttled>;
+
+  constructor(readonly endpoint: Endpoint) {
+    this.warn = throttled(
+      endpoint.service.logger,
+      'warn',
+      'a subscription could not be moved to its new upstream',
+    );
+  }
 
   async start(): Promise<void> {
     const { store, app, name } = this.endpoint.service;
@@ -79,8 +90,8 @@ export class UpstreamTopics {
     for (const { subscription } of this.#topics.values()) subscription?.end();
   }
 
-  watcherFor(audience: Audience): UpstreamWatcher {
-    return new UpstreamWatcher(this, audience);
+  watcherOf(subscriber: Subscriber): UpstreamWatcher {
+    return (subscriber.upstreams ??= new UpstreamWatcher(this, subscriber));
   }
 
   /** Undefined if there is no room. */
@@ -115,7 +126,8 @@ export class UpstreamTopics {
     if (this.#routedBy?.deref() === catalog) return;
     this.#routedBy = new WeakRef(catalog);
     for (const topic of this.#topics.values()) this.#subscribe(topic);
-    fanOut.watchAll();
+    for (const subscriber of fanOut.everyone)
+      if (subscriber.uris.size > 0) this.watcherOf(subscriber).rewatch();
   }
 
   #renew(): void {
@@ -131,6 +143,7 @@ export class UpstreamTopics {
     topic = {
       id,
       listeners: new Set(),
+      since: performance.now(),
       peers: 0,
       upstream: undefined,
       subscription: undefined,
