@@ -1,4 +1,5 @@
 // Whose question or log it is, when a 2025 upstream does not say.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { until } from '../support/until.ts';
 import { gateway, raw, said, text, upstream, type Fronting, type Peer, type Script } from './support.ts';
@@ -24,13 +25,16 @@ async function person({ join }, name: string, hasRoots = false) {
     client
       .callTool({ name: tool, arguments: args }, undefined, { signal })
       .then(said, ({ message }) => message);
-  return { asked, logs, call };
+  return { asked, logs, call, client };
 }
 
 /** A child that holds every call open, for the test to speak through. */
 async function puppet(script: Script = {}, options?: Fronting, hasRoots = false) {
   const calls: Peer[] = [];
-  const up = await raw({ 'tools/call': (_, peer) => void calls.push(peer), ...script });
+  const up = await raw(
+    { 'tools/call': (_, peer) => void calls.push(peer), ...script },
+    { capabilities: { tools: {}, resources: script['resources/list'] && { subscribe: true } } },
+  );
   const running = await gateway(up, options);
   let questions = 0;
   return {
@@ -89,6 +93,75 @@ test("a question outlasts the call that carried it, if another of that client's 
   await Promise.all(results);
 });
 
+test('while a client is asked, the clock stops for each of its calls that may have asked', async () => {
+  const { running, held, ask } = await puppet({}, { backend: { timeout: 800 } });
+  const prepare = (client) => (client.fallbackRequestHandler = () => sleep(900, { action: 'decline' }));
+  const client = await running.join('2025', { capabilities: { elicitation: {} }, prepare });
+  const results = [1, 2].map(() => client.callTool({ name: 'echo', arguments: {} }).then(said));
+  const peers = [await held(1), await held(2)];
+  await ask(peers[1]);
+  for (const peer of peers) peer.reply(text('done'));
+  expect(await Promise.all(results)).toEqual(['done', 'done']);
+});
+
+describe("a log during one client's call is dropped", () => {
+  test("if another's has ended beside it", async () => {
+    const { ann, bob, held, log } = await puppet();
+    const first = ann.call();
+    const ended = await held(1);
+    const second = bob.call();
+    const live = await held(2);
+    ended.reply(text(''));
+    await first;
+    log(ended, 'secret');
+    live.reply(text(''));
+    await second;
+    expect(bob.logs).toEqual([]);
+  });
+
+  test("just after another's has ended", async () => {
+    const times = [];
+    const { ann, bob, log } = await puppet({
+      'tools/call': (_, peer) => (times.push(performance.now()), log(peer, 'trailing'), text('')),
+    });
+    await ann.call();
+    await bob.call();
+    // On a stalled machine the time for that is over.
+    if (performance.now() - times[0] < 250) expect(bob.logs).toEqual([]);
+    expect(ann.logs).toEqual(['trailing']);
+  });
+
+  test('once the upstream has logged after a call', async () => {
+    const { ann, bob, held, ask, log } = await puppet();
+    for (const [at, { call }] of [ann, bob, ann].entries()) {
+      const result = call();
+      const peer = await held(at + 1);
+      if (at > 0) await sleep(260);
+      log(peer, `during ${at}`);
+      peer.reply(text(''));
+      await result;
+      if (at === 1) log(peer, 'after');
+      await ask(peer);
+    }
+    expect([ann.logs, bob.logs]).toEqual([['during 0'], ['during 1']]);
+  });
+
+  test('while a subscription is placed', async () => {
+    const uri = 'test://ann';
+    const { ann, bob, held, log } = await puppet({
+      'resources/list': () => ({ resources: [{ name: 'ann', uri }] }),
+      'resources/read': () => ({ contents: [{ uri, text: '' }] }),
+      'resources/subscribe': (_, peer) => (log(peer, uri), {}),
+    });
+    const result = bob.call();
+    const live = await held(1);
+    await ann.client.subscribeResource({ uri });
+    live.reply(text(''));
+    await result;
+    expect(bob.logs).toEqual([]);
+  });
+});
+
 test("on a call's own stream it is that call's, whoever else is calling", async () => {
   const up = await upstream('2025-http');
   const running = await gateway(up);
@@ -141,6 +214,20 @@ describe('a cancelled call', () => {
     expect([fresh.instance, (await ask(fresh)).result.content]).toEqual([2, { name: 'bob' }]);
     fresh.reply(text('done'));
     expect(await result).toBe('done');
+  });
+
+  test('makes a child be replaced 8 times a minute at most', async () => {
+    const { up, ann, bob, held, ask } = await puppet();
+    const answers = [];
+    for (let count = 1; count <= 10; count++) {
+      const stop = new AbortController();
+      void (count % 2 ? ann : bob).call('echo', {}, stop.signal);
+      answers.push(await ask(await held(count)));
+      stop.abort();
+      await until(() => up.received.filter(({ method }) => /cancelled/.test(method)).length === count);
+    }
+    expect(up.pids).toHaveLength(9);
+    expect(answers.findIndex(({ error }) => error)).toBe(9);
   });
 
   test.each(['ann', 'bob'])(
@@ -228,16 +315,32 @@ describe('roots', () => {
     ]);
   });
 
-  test("on a call's own stream cross beside other clients' calls, and the session then takes no new one of theirs", async () => {
+  test("on a call's own stream wait for other clients' calls, and the session takes no new one of theirs", async () => {
     const up = await upstream('2025-http');
     const running = await gateway(up);
     const [ann, bob] = [await person(running, 'ann', true), await person(running, 'bob')];
     const waited = bob.call('wait');
     await until(() => up.catalog.ran.length > 0);
-    expect(await ann.call('roots')).toContain('file:///ann');
-    expect(JSON.parse(await bob.call('inspect')).instance).toBe(2);
+    const roots = ann.call('roots');
+    await until(async () => JSON.parse(await bob.call('inspect')).instance === 2);
+    expect(JSON.stringify(up.received)).not.toContain('file:///ann');
     up.catalog.release();
-    expect(await waited).toBe('waited');
+    expect([await waited, await roots]).toEqual(['waited', expect.stringContaining('file:///ann')]);
+  });
+
+  test('that are never given cost no child', async () => {
+    const { up, running, bob, held } = await puppet();
+    let isAsked = false;
+    const prepare = (client) => (client.fallbackRequestHandler = () => new Promise(() => (isAsked = true)));
+    const client = await running.join('2025', { capabilities: { roots: {} }, prepare });
+    const first = client.callTool({ name: 'echo', arguments: {} });
+    const asker = await held(1);
+    asker.send({ id: 'r', method: 'roots/list' });
+    await until(() => isAsked);
+    const second = bob.call();
+    for (const peer of [await held(2), asker]) peer.reply(text(''));
+    await Promise.all([first, second]);
+    expect(up.pids).toHaveLength(1);
   });
 
   test.each(['2025-stdio', '2025-http'] as const)(

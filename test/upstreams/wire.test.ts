@@ -255,6 +255,31 @@ describe('subscriptions/listen', () => {
   });
 });
 
+test('a subscriber that waited behind a slow subscription is told that it may have missed an update', async () => {
+  const [slow, next] = ['test://slow', 'test://next'];
+  const held = [];
+  const up = await raw(
+    {
+      'resources/list': () => ({ resources: [slow, next].map((uri) => ({ name: uri, uri })) }),
+      'resources/read': ({ params: { uri } }) => ({ contents: [{ uri, text: '' }] }),
+      'resources/subscribe': (_, peer) => void held.push(peer),
+    },
+    { capabilities: { resources: { subscribe: true } } },
+  );
+  const client = await (await gateway(up)).join();
+  let told = 0;
+  client.fallbackNotificationHandler = async ({ params }) => params?.uri === next && told++;
+  void client.subscribeResource({ uri: slow });
+  await until(() => held[0]);
+  await client.subscribeResource({ uri: next });
+  held[0].reply({});
+  await until(() => held[1]);
+  await client.ping();
+  const before = told;
+  held[1].reply({});
+  await until(() => told > before);
+});
+
 describe('misbehaviour', () => {
   test('stray, repeated and batched responses and floods do not disturb a call', async () => {
     const up = await raw({

@@ -1,15 +1,14 @@
 // Finds the transport and the revision of an upstream, and shakes hands with it.
-import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
 import { Timer, within } from '../../runtime/timers.ts';
 import { member } from '../../schema/references.ts';
 import { quoted } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
-import { META, REVISIONS, STATELESS, type Revision } from '../../transport/mcp/revisions.ts';
+import { REVISIONS, STATELESS, type Revision } from '../../transport/mcp/revisions.ts';
 import { NotDelivered, type Transport } from './channel.ts';
 import type { Connection, ConnectionSetup } from './connection.ts';
 import { LiveConnection, type Greeting } from './connection/live-connection.ts';
-import { JsonRpc } from './connection/json-rpc.ts';
+import { JsonRpc, settles } from './connection/json-rpc.ts';
 import { clientInfo, relayedCapabilities } from './connection/outgoing.ts';
 import { UpstreamError } from './upstream.ts';
 
@@ -164,14 +163,9 @@ class Search {
         if (supported === undefined) throw error;
         return { supportedVersions: supported.filter((name) => name !== STATELESS.name) };
       });
-    const { supportedVersions: supported, _meta: meta } = result;
+    const { supportedVersions: supported, capabilities } = result;
     if (!Array.isArray(supported)) throw new Mismatch('its answer names no revisions');
-    if (supported.includes(STATELESS.name))
-      return greetingOf(
-        STATELESS,
-        result,
-        (isObject(meta) ? meta[META.serverInfo] : undefined) ?? result['serverInfo'],
-      );
+    if (supported.includes(STATELESS.name)) return { revision: STATELESS, capabilities };
     const older = WITH_HANDSHAKE.find(({ name }) => supported.includes(name));
     if (older) this.#offered = older;
     else this.#attempts.length = 0;
@@ -185,24 +179,13 @@ class Search {
    * `initialize` would not do, since it holds a server of both kinds to the older one.
    */
   async #ignores(rpc: JsonRpc, answer: Promise<Params>): Promise<boolean> {
-    const patience = Math.min(PATIENCE, this.setup.config.connect_timeout / 8);
-    if (
-      await within(
-        patience,
-        answer.catch(() => undefined),
-      )
-    )
-      return false;
+    const timeout = this.setup.config.connect_timeout;
+    const patience = Math.min(PATIENCE, timeout / 8);
+    if (await settles(patience, answer)) return false;
     const ping = rpc.own('ping');
-    await within(
-      this.setup.config.connect_timeout / 2,
-      Promise.race([answer, ping.result]).catch(() => undefined),
-    );
+    await settles(timeout / 2, Promise.race([answer, ping.result]));
     rpc.forget(ping.id);
-    return !(await within(
-      patience,
-      answer.catch(() => undefined),
-    ));
+    return !(await settles(patience, answer));
   }
 
   async #initialize(rpc: JsonRpc): Promise<Greeting> {
@@ -213,7 +196,7 @@ class Search {
       capabilities: relayedCapabilities(config.relay, this.#offered),
       clientInfo: clientInfo(),
     }).result;
-    const { protocolVersion } = result;
+    const { protocolVersion, capabilities } = result;
     const revision = (this.#pinned ? [this.#pinned] : WITH_HANDSHAKE).find(
       ({ name }) => name === protocolVersion,
     );
@@ -224,16 +207,9 @@ class Search {
     await within(limit, rpc.channel.listen());
     // What a server asks as it starts comes ahead of this answer, and so cannot be taken for a call's question.
     const ping = rpc.own('ping');
-    const answersPing = await within(
-      limit,
-      ping.result.catch(() => undefined),
-    );
+    const ignoresPing = !(await settles(limit, ping.result));
     rpc.forget(ping.id);
-    return {
-      ...greetingOf(revision, result, result['serverInfo']),
-      settledBy: ping.id,
-      ignoresPing: !answersPing,
-    };
+    return { revision, capabilities, settledBy: ping.id, ignoresPing };
   }
 }
 
@@ -242,12 +218,4 @@ function supportedIn(error: unknown): unknown[] | undefined {
   const supported =
     error instanceof UpstreamError && error.jsonRpcCode === -32022 && member(error.data, 'supported');
   return Array.isArray(supported) ? supported : undefined;
-}
-
-function greetingOf(revision: Revision, { capabilities }: Params, serverInfo: unknown): Greeting {
-  return {
-    revision,
-    capabilities: isObject(capabilities) ? capabilities : {},
-    serverInfo: isObject(serverInfo) ? serverInfo : undefined,
-  };
 }

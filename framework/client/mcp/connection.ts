@@ -55,7 +55,6 @@ export interface ConnectionSetup {
 
 export interface Connection extends Dialect {
   readonly capabilities: Params;
-  readonly serverInfo: Params | undefined;
   /** Requests that have not ended. */
   readonly running: number;
   /**

@@ -1,13 +1,24 @@
 // The calls that an upstream may be running, and which of them a question or a log belongs to.
-import { isObject } from '../../../codec/json.ts';
-import type { Params, Request } from '../../../transport/mcp/messages.ts';
+import { member } from '../../../schema/references.ts';
+import type { Request } from '../../../transport/mcp/messages.ts';
 import { META } from '../../../transport/mcp/revisions.ts';
-import type { UpstreamRequest } from '../connection.ts';
-import type { JsonRpc } from './json-rpc.ts';
+import type { ConnectionSetup, UpstreamRequest } from '../connection.ts';
 
 /** How long an upstream is taken to go on with a cancelled call that it neither answers nor reports progress of. */
 const LINGERING = 600_000;
 const MAX_CANCELLED = 1000;
+/** How long after a call's result its logs are still expected. */
+const TRAILING = 250;
+
+/** What a backend's connections have shown. It outlasts them. */
+interface History {
+  /** The tools and prompts that have asked outside their own stream. */
+  readonly askers: Set<string>;
+  replacements: number;
+  /** Until then, it is taken to go on logging for calls that have ended. */
+  logsLateUntil: number;
+}
+const histories = new WeakMap<object, History>();
 
 /** A caller's request, from when it is sent until it ends. */
 export interface Flight {
@@ -21,22 +32,14 @@ export interface Flight {
   questions: Set<AbortController> | undefined;
 }
 
-/** For a call that takes several requests. */
-export interface Sender {
-  readonly rpc: JsonRpc;
-  readonly calls: Calls;
-  /** One of them, which is cancelled when the call is abandoned. */
-  send(
-    id: number,
-    flight: Flight,
-    method: string,
-    params: Params,
-    headers?: Record<string, string>,
-  ): Promise<Params>;
-}
-
 /** Why a message cannot be given to any call: none runs, several clients' do, or another's cancelled one may. */
 export type Doubt = 'none' | 'several' | 'cancelled';
+
+/** Whether the upstream says whose it is, by its stream or its task. */
+export const isAddressed = (message: Request, within: number | undefined): boolean =>
+  within !== undefined || typeof taskOf(message) === 'string';
+
+const taskOf = ({ meta }: Request): unknown => member(meta?.[META.relatedTask], 'taskId');
 
 export class Calls {
   /** By each of its `ids`. */
@@ -45,26 +48,45 @@ export class Calls {
   readonly #cancelled = new Map<number, { client: Flight['client']; until: number }>();
   /** Until then, a cancelled call for which there was no room may be running. */
   #overflowUntil = 0;
+  #lastId = 0;
+  /** Whose call ended last. `id` is `#lastId` at that time, and `other` at the last end of any other client's call. */
+  readonly #lastEnd = { client: undefined as Flight['client'] | undefined, id: 0, other: 0, time: -Infinity };
+  /** The session or caller of the latest call, and when another's had last ended before it came. */
+  #turn: { of: string | undefined; after: number } | undefined;
+  /** If so, a cancelled or ended call leaves no doubt, since it is that same caller's. */
+  readonly #isOneCallers: boolean;
+  readonly history: History;
 
-  /** If `isOneCallers`, a cancelled call leaves no doubt, since it is that same caller's. */
-  constructor(private readonly isOneCallers: boolean) {}
+  constructor({ owner, config }: ConnectionSetup) {
+    this.#isOneCallers = owner !== undefined;
+    this.history = histories.get(config) ?? { askers: new Set(), replacements: 0, logsLateUntil: 0 };
+    histories.set(config, this.history);
+  }
 
   add(id: number, flight: Flight): void {
-    flight.ids.push(id);
+    flight.ids.push((this.#lastId = id));
     this.#running.set(id, flight);
+    const of = typeof flight.client === 'string' ? flight.client : flight.request.call?.caller?.id;
+    if (!this.#turn || this.#turn.of !== of) this.#turn = { of, after: this.#lastEnd.time };
   }
 
   get(id: unknown): Flight | undefined {
     return this.#running.get(id as number);
   }
 
-  remove({ ids }: Flight): void {
+  remove({ ids, client }: Flight): void {
+    if (!this.#running.has(ids[0]!)) return;
+    const end = this.#lastEnd;
+    if (client !== end.client) end.other = end.id;
+    end.client = client;
+    end.id = this.#lastId;
+    end.time = performance.now();
     for (const id of ids) this.#running.delete(id);
   }
 
   /** Nobody waits for it, but the upstream may not have stopped. */
   linger(id: number, { client }: Pick<Flight, 'client'>): void {
-    if (this.isOneCallers) return;
+    if (this.#isOneCallers) return;
     this.#cancelled.delete(id);
     this.#cancelled.set(id, { client, until: performance.now() + LINGERING });
     if (this.#cancelled.size <= MAX_CANCELLED) return;
@@ -84,11 +106,27 @@ export class Calls {
     this.#cancelled.delete(id);
   }
 
+  /** A log has come while nothing was asked of the upstream. */
+  loggedUnasked(): void {
+    if (this.#lastId > 0 && this.#cancelled.size === 0)
+      this.history.logsLateUntil = performance.now() + LINGERING;
+  }
+
+  /** A log may trail its call's result, by the upstream's doing or on the GET stream, so it may be an ended call's. */
+  mayHearAnother({ client, ids }: Flight): boolean {
+    const end = this.#lastEnd;
+    const ended = client === end.client ? end.other : end.id;
+    if (this.#isOneCallers || ended === 0) return false;
+    return (
+      ended >= ids[0]! ||
+      performance.now() < Math.max(this.#turn!.after + TRAILING, this.history.logsLateUntil)
+    );
+  }
+
   /** The calls that `message` may belong to, oldest first. All are one client's. */
   ownersOf(message: Request, within: number | undefined): Flight[] | Doubt {
-    const related = message.meta?.[META.relatedTask];
-    const taskId = isObject(related) ? related['taskId'] : undefined;
-    if (within === undefined && typeof taskId !== 'string') return this.#ofOneClient();
+    if (!isAddressed(message, within)) return this.#ofOneClient();
+    const taskId = taskOf(message);
     const owner = this.get(within) ?? this.running.find((flight) => flight.taskId === (taskId ?? null));
     return owner ? [owner] : 'none';
   }

@@ -10,7 +10,8 @@ import {
 import type { Params } from '../../../transport/mcp/messages.ts';
 import { fetchLists } from '../lists.ts';
 import { UpstreamError } from '../upstream.ts';
-import type { Flight, Sender } from './calls.ts';
+import type { Flight } from './calls.ts';
+import type { LiveConnection } from './live-connection.ts';
 
 const MISMATCH = -32020;
 const MAX_RELISTED = 1000;
@@ -26,7 +27,7 @@ export class Mirroring {
   readonly #relisted = new Map<unknown, { tool: Tool; wrong: Tool | undefined }>();
 
   constructor(
-    private readonly sender: Sender,
+    private readonly sender: LiveConnection,
     private readonly toolsChanged: () => void,
   ) {}
 

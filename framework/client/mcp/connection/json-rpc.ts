@@ -1,6 +1,7 @@
 // Requests and their responses on one channel, under ids of our own.
 import { isObject } from '../../../codec/json.ts';
 import { Code, frameworkError, messageOf, RpcError } from '../../../errors/rpc-error.ts';
+import { within } from '../../../runtime/timers.ts';
 import { McpError, methodNotFound } from '../../../transport/mcp/errors.ts';
 import {
   errorText,
@@ -33,11 +34,6 @@ export interface Listener {
   lost(error: RpcError): void;
 }
 
-export interface Sent {
-  readonly id: number;
-  readonly result: Promise<Params>;
-}
-
 interface Pending {
   resolve(result: Params): void;
   reject(error: RpcError): void;
@@ -46,6 +42,12 @@ interface Pending {
 }
 
 export const refusal = (message: string): McpError => new McpError(Code.NoMethod, -32603, message);
+
+export const NO_CALL = 'No call is running, so there is no client to ask.';
+
+/** Whether `work` ends within `delay`, well or not. */
+export const settles = (delay: number, work: Promise<unknown>): Promise<boolean> =>
+  within(delay, Promise.allSettled([work]));
 
 export class JsonRpc {
   readonly channel: Channel;
@@ -84,6 +86,10 @@ export class JsonRpc {
     );
   }
 
+  get isIdle(): boolean {
+    return this.#pending.size === 0;
+  }
+
   nextId(): number {
     return ++this.#lastId;
   }
@@ -110,7 +116,7 @@ export class JsonRpc {
   }
 
   /** A request that the connection makes for its own sake. Its result may be ignored. */
-  own(method: string, params: Params = {}, call?: ClientCall): Sent {
+  own(method: string, params: Params = {}, call?: ClientCall): { id: number; result: Promise<Params> } {
     const id = this.nextId();
     const result = this.revision?.stateless
       ? this.request(id, method, ownParams(params, this.revision), call, { 'mcp-method': method })
@@ -212,13 +218,7 @@ export class JsonRpc {
     if (!this.#admits()) return;
     if (method === 'ping') this.answer(id, {});
     else if (this.listener) this.listener.message(message, within);
-    else
-      this.answer(
-        id,
-        method === 'roots/list'
-          ? refusal('No call is running, so there is no client to ask.')
-          : methodNotFound(method),
-      );
+    else this.answer(id, method === 'roots/list' ? refusal(NO_CALL) : methodNotFound(method));
   }
 
   /** Each answer takes memory until the upstream reads it, and over HTTP a request of its own. */

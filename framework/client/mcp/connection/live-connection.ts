@@ -5,7 +5,7 @@ import type { ClientLogLevel } from '../../../call/context.ts';
 import { isObject } from '../../../codec/json.ts';
 import { callerGone, Code, frameworkError, type RpcError } from '../../../errors/rpc-error.ts';
 import { member } from '../../../schema/references.ts';
-import { Timer, within } from '../../../runtime/timers.ts';
+import { Timer } from '../../../runtime/timers.ts';
 import { quoted } from '../../../transport/mcp/errors.ts';
 import { LOG_LEVELS, type Params, type Request } from '../../../transport/mcp/messages.ts';
 import { META, type Revision } from '../../../transport/mcp/revisions.ts';
@@ -15,11 +15,11 @@ import { MAX_QUESTIONS, type Party } from '../party.ts';
 import { URL_REQUIRED } from '../rounds.ts';
 import { UpstreamError } from '../upstream.ts';
 import { UrlElicitations } from '../url-elicitations.ts';
-import { Calls, type Doubt, type Flight, type Sender } from './calls.ts';
+import { Calls, isAddressed, type Flight } from './calls.ts';
 import { Mirroring } from './headers.ts';
-import type { JsonRpc } from './json-rpc.ts';
+import { settles, type JsonRpc } from './json-rpc.ts';
 import { paramsOf } from './outgoing.ts';
-import { Questions } from './questions.ts';
+import { isolationFor, Questions } from './questions.ts';
 import { needsTask, runTask } from './task.ts';
 import { Watch } from './watch.ts';
 
@@ -41,18 +41,16 @@ const ADVICE = {
 /** What the handshake found. */
 export interface Greeting {
   readonly revision: Revision;
-  readonly capabilities: Params;
-  readonly serverInfo: Params | undefined;
+  readonly capabilities: unknown;
   /** The id of the ping that followed `initialize`. */
   readonly settledBy?: number;
   readonly ignoresPing?: boolean;
 }
 
-export class LiveConnection implements Connection, Sender {
+export class LiveConnection implements Connection {
   readonly transport: Transport;
   readonly revision: Revision;
   readonly capabilities: Params;
-  readonly serverInfo: Params | undefined;
   readonly closed: Promise<void>;
   readonly calls: Calls;
   running = 0;
@@ -81,29 +79,30 @@ export class LiveConnection implements Connection, Sender {
   constructor(
     private readonly setup: ConnectionSetup,
     readonly rpc: JsonRpc,
-    { revision, capabilities, serverInfo, settledBy = 0, ignoresPing }: Greeting,
+    { revision, capabilities, settledBy = 0, ignoresPing }: Greeting,
   ) {
     this.transport = rpc.channel.transport;
     this.revision = revision;
-    this.capabilities = capabilities;
-    this.serverInfo = serverInfo;
+    this.capabilities = isObject(capabilities) ? capabilities : {};
     this.closed = new Promise((resolve) => (this.#onClosed = resolve));
     this.#probe = revision.stateless ? 'server/discover' : ignoresPing ? 'tools/list' : 'ping';
-    this.#level = !revision.stateless && capabilities['logging'] ? Infinity : 0;
+    this.#level = !revision.stateless && this.capabilities['logging'] ? Infinity : 0;
     this.#isStarting = !revision.stateless && setup.config.relay.includes('roots');
-    this.calls = new Calls(setup.owner !== undefined);
+    this.calls = new Calls(setup);
     this.#questions = new Questions({
       setup,
       rpc,
       calls: this.calls,
       settledBy,
-      doubted: (doubt) => this.#doubted(doubt),
+      doubted: (replace) => {
+        this.#advise('question');
+        if (replace) this.#end(undefined);
+      },
       asking: (party, params) => this.#giveUrl(party, params),
     });
-    const toolsChanged = (): void =>
-      this.#scope.runInAsyncScope(() => this.#changed('notifications/tools/list_changed', {}));
+    const toolsChanged = this.#scope.bind(() => this.#changed('notifications/tools/list_changed', {}));
     if (revision.stateless && this.transport !== 'stdio') this.#mirroring = new Mirroring(this, toolsChanged);
-    this.#watch = new Watch(setup, rpc, capabilities, () => this.#suspect());
+    this.#watch = new Watch(setup, rpc, this.capabilities, () => this.#suspect());
     rpc.listener = {
       message: (message, within) => this.#receive(message, within),
       late: (id) => this.calls.ended(id),
@@ -129,7 +128,7 @@ export class LiveConnection implements Connection, Sender {
       // The answer to a ping shows nothing of anyone's roots.
       const mayShowRoots = method !== 'ping';
       if (mayShowRoots) this.#keepRootsFrom(client);
-      if (this.#questions.wouldBeRefused(flight)) this.#end(undefined);
+      if (this.#questions.needsReplacement(flight)) this.#end(undefined);
       if (this.#ended !== undefined) throw new NotDelivered(this.#ended);
       const id = this.rpc.nextId();
       const params = paramsOf(request, this.revision, this.setup.config.relay, id);
@@ -153,6 +152,7 @@ export class LiveConnection implements Connection, Sender {
     }
   }
 
+  /** One of a call's requests, which is cancelled when the call is abandoned. */
   send(
     id: number,
     flight: Flight,
@@ -202,7 +202,11 @@ export class LiveConnection implements Connection, Sender {
     const { setup } = this;
     this.#ended = error?.message ?? `The connection to ${setup.name} is being replaced.`;
     this.#watch.stop();
-    this.#scope.runInAsyncScope(() => (error ? setup.lost(error) : setup.spent()));
+    this.#scope.runInAsyncScope(() => {
+      if (error) return setup.lost(error);
+      this.#questions.replaced(this.closed);
+      setup.spent();
+    });
     if (this.running === 0) void this.close();
   }
 
@@ -210,10 +214,7 @@ export class LiveConnection implements Connection, Sender {
   async #outwaitStart(): Promise<void> {
     const left = this.#born + STARTING - performance.now();
     if (left > 0) await sleep(left);
-    await within(
-      PREPARING,
-      this.rpc.brief(this.#probe).catch(() => undefined),
-    );
+    await settles(PREPARING, this.rpc.brief(this.#probe));
     this.#isStarting = false;
   }
 
@@ -222,11 +223,7 @@ export class LiveConnection implements Connection, Sender {
     const rank = LOG_LEVELS.indexOf(level);
     if (rank >= 0 && rank < this.#level) {
       this.#level = rank;
-      const set = (): Promise<unknown> =>
-        within(
-          PREPARING,
-          this.rpc.brief('logging/setLevel', { level }).catch(() => undefined),
-        );
+      const set = (): Promise<unknown> => settles(PREPARING, this.rpc.brief('logging/setLevel', { level }));
       const change = this.#scope.runInAsyncScope(() => this.#levelChange?.then(set) ?? set());
       this.#levelChange = change;
       void change.then(() => this.#levelChange === change && (this.#levelChange = undefined));
@@ -335,7 +332,12 @@ export class LiveConnection implements Connection, Sender {
     const rank = LOG_LEVELS.indexOf(level as ClientLogLevel);
     if (rank < 0) return;
     const owners = this.calls.ownersOf(message, within);
-    if (typeof owners === 'string') return owners === 'none' ? undefined : this.#advise('log');
+    const isGuessed = !isAddressed(message, within);
+    if (owners === 'none') return isGuessed && this.rpc.isIdle ? this.calls.loggedUnasked() : undefined;
+    if (typeof owners === 'string' || (isGuessed && this.calls.mayHearAnother(owners.at(-1)!)))
+      return this.#advise('log');
+    // Some servers log the URI of each subscription, which may be anyone's.
+    if (isGuessed && !this.setup.owner && this.#watch.isChanging) return;
     const wants = ({ request: { party } }: Flight): boolean =>
       party?.logLevel !== undefined && rank >= LOG_LEVELS.indexOf(party.logLevel);
     // Of one client's calls, each must have asked for it, since it may be any one's.
@@ -355,18 +357,11 @@ export class LiveConnection implements Connection, Sender {
     if (this.#changes <= MAX_CHANGES_PER_SECOND) this.setup.notified(method, params);
   }
 
-  #doubted(doubt: Doubt): void {
-    if (doubt !== 'none') this.#advise('question');
-    // A cancelled call is seldom answered, so only a new connection ends the doubt soon.
-    if (doubt === 'cancelled') this.#end(undefined);
-  }
-
   #advise(about: keyof typeof ADVICE): void {
     const now = performance.now();
     if (now < (this.#advised.get(about) ?? 0)) return;
     this.#advised.set(about, now + ADVICE_INTERVAL);
-    const isolation = this.setup.owner ? 'session' : 'caller or session';
-    const fix = `Set mcp.isolation to ${isolation}, which gives each its own connection.`;
+    const fix = `Set ${isolationFor(this.setup)}, which gives each its own connection.`;
     this.#scope.runInAsyncScope(() => this.setup.logger.warn(ADVICE[about], { fix }));
   }
 }

@@ -1,4 +1,5 @@
 // The requests that a 2025 upstream sends during a call, each put to that call's client or refused.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { RpcError } from '../../../errors/rpc-error.ts';
 import { methodNotFound } from '../../../transport/mcp/errors.ts';
 import type { Id, Params, Request } from '../../../transport/mcp/messages.ts';
@@ -6,63 +7,75 @@ import { META } from '../../../transport/mcp/revisions.ts';
 import type { ConnectionSetup, UpstreamRequest } from '../connection.ts';
 import { KINDS, type Party } from '../party.ts';
 import type { Calls, Doubt, Flight } from './calls.ts';
-import { refusal, type JsonRpc } from './json-rpc.ts';
+import { NO_CALL, refusal, type JsonRpc } from './json-rpc.ts';
 
 /** On one connection. */
 const MAX_OPEN = 4096;
 const MAX_ASKERS = 1000;
 const SEVERAL = Symbol('several clients');
+/** How long roots wait for other clients' calls to leave the connection. */
+const DRAINING = 5000;
+/** Each replacement starts a process. It counts for `period`, and for as long as the old connection is open. */
+const REPLACEMENTS = { max: 8, period: 60_000 };
 
-/** By backend, the tools and prompts that have asked outside their own stream. It outlasts connections. */
-const askers = new WeakMap<object, Set<string>>();
 const nameOf = ({ method, params: { name } }: UpstreamRequest): string =>
   `${method} ${typeof name === 'string' ? name.slice(0, 200) : ''}`;
 
-const DOUBTS: Readonly<Record<Doubt, string>> = {
-  none: 'No call is running, so there is no client to ask.',
+const DOUBTS = {
   several:
-    'Calls of several clients are running on this connection, so the gateway cannot give this question to one of them. Try again, or set mcp.isolation for this backend.',
+    'Calls of several clients are running on this connection, so this question cannot go to one of them.',
   cancelled:
-    "Another client's cancelled call may still be running on this connection, so the gateway cannot tell whose question this is. Try again, or set mcp.isolation for this backend.",
+    "Another client's cancelled call may still be running on this connection, and this may be its question.",
+  spent: 'Roots would take a new connection, and too many have been made.',
 };
 
-export interface QuestionsSetup {
+export const isolationFor = ({ owner }: ConnectionSetup): string =>
+  `mcp.isolation to ${owner ? 'session' : 'caller or session'}`;
+
+interface QuestionsSetup {
   readonly setup: ConnectionSetup;
   readonly rpc: JsonRpc;
   readonly calls: Calls;
   /** The id of our first request after the handshake. Until that or a later one is answered, the server is starting. */
   readonly settledBy: number;
-  /** A question was refused for this reason. */
-  doubted(doubt: Doubt): void;
+  /** A question was refused, and isolation would have let it through. With `replace`, so would a new connection. */
+  doubted(replace: boolean): void;
   asking(party: Party, params: Params): void;
 }
 
 export class Questions {
   /** The client whose roots a shared connection has been given. A server keeps them, and may show them to anyone. */
   #rootsOf: Flight['client'] | undefined;
-  /** The same, for each answer that is awaited. */
-  readonly #awaitedRoots: Flight['client'][] = [];
   /** By the upstream's id. Each withdraws its question. */
   readonly #open = new Map<Id, AbortController>();
 
   constructor(private readonly parts: QuestionsSetup) {}
 
-  /** Whether it has, or is about to have, the roots of a client other than this one. */
   holdsRootsOfOthers(client: Flight['client']): boolean {
-    if (this.#rootsOf !== undefined && this.#rootsOf !== client) return true;
-    return this.#awaitedRoots.length > 0 && this.#awaitedRoots.some((other) => other !== client);
+    return this.#rootsOf !== undefined && this.#rootsOf !== client;
   }
 
-  /** Whether it has asked before, and would now be refused because of another client's cancelled call. */
-  wouldBeRefused({ request, client }: Flight): boolean {
-    return (
-      this.parts.calls.lingersBeside(client) &&
-      askers.get(this.parts.setup.config)?.has(nameOf(request)) === true
+  /** Whether it has asked before, and only a new connection would let it ask after another client's cancelled call. */
+  needsReplacement({ request, client }: Flight): boolean {
+    const { calls } = this.parts;
+    return calls.lingersBeside(client) && this.#mayReplace && calls.history.askers.has(nameOf(request));
+  }
+
+  replaced(closed: Promise<void>): void {
+    const { history } = this.parts.calls;
+    history.replacements++;
+    void Promise.all([closed, sleep(REPLACEMENTS.period, 0, { ref: false })]).then(
+      () => history.replacements--,
     );
   }
 
+  get #mayReplace(): boolean {
+    const { rpc, calls } = this.parts;
+    return rpc.channel.transport === 'streamable' || calls.history.replacements < REPLACEMENTS.max;
+  }
+
   take(message: Request, within: number | undefined): void {
-    const { rpc, setup } = this.parts;
+    const { rpc, setup, calls, settledBy } = this.parts;
     const id = message.id!;
     const kind = KINDS.get(message.method);
     // Any answer would be taken for that of the first.
@@ -70,23 +83,25 @@ export class Questions {
     if (kind === undefined || rpc.revision!.stateless || !setup.config.relay.includes(kind))
       return rpc.answer(id, methodNotFound(message.method));
     if (this.#open.size >= MAX_OPEN) return rpc.answer(id, refusal('Too many questions are open.'));
-    const owners = this.parts.calls.ownersOf(message, within);
-    if (within === undefined) this.#noteAskers();
+    const isStarting = kind === 'roots' && within === undefined && rpc.answered < settledBy;
+    const owners = isStarting ? 'none' : calls.ownersOf(message, within);
     if (typeof owners === 'string') return rpc.answer(id, this.#refusal(owners, message));
+    const { request } = owners[0]!;
+    if (kind === 'roots' && !setup.owner && this.#rootsOf === undefined && !this.#mayReplace)
+      return rpc.answer(id, this.#refusal('spent', message));
+    const { askers } = calls.history;
+    const isAsker = within === undefined && owners.length === 1 && request.party?.capabilities[kind];
+    if (isAsker && askers.size < MAX_ASKERS) askers.add(nameOf(request));
     if (message.meta) delete message.meta[META.relatedTask];
 
     const withdrawn = new AbortController();
     this.#open.set(id, withdrawn);
-    const asked =
-      kind === 'roots'
-        ? this.#askRoots(message, owners, withdrawn.signal, within)
-        : this.#ask(message, owners, withdrawn.signal);
-    void asked
+    void this.#ask(message, owners, withdrawn.signal)
       .catch((error: unknown) => (error instanceof RpcError ? error : refusal('The client gave no answer.')))
       .then((outcome) => {
         if (withdrawn.signal.aborted) return;
         this.#open.delete(id);
-        rpc.answer(id, outcome, owners[0]!.request.call);
+        rpc.answer(id, outcome, request.call);
       });
   }
 
@@ -100,32 +115,15 @@ export class Questions {
     for (const id of this.#open.keys()) this.withdraw(id);
   }
 
-  async #askRoots(
-    message: Request,
-    owners: Flight[],
-    withdrawn: AbortSignal,
-    within: number | undefined,
-  ): Promise<Params> {
-    const { rpc, setup, settledBy } = this.parts;
-    const { client, request } = owners[0]!;
-    if (within === undefined && rpc.answered < settledBy) throw this.#refusal('none', message);
-    if (setup.owner || !request.party?.capabilities['roots']) return this.#ask(message, owners, withdrawn);
-    this.#awaitedRoots.push(client);
-    try {
-      const roots = await this.#ask(message, owners, withdrawn);
-      this.#rootsOf = (this.#rootsOf ?? client) === client ? client : SEVERAL;
-      return roots;
-    } finally {
-      this.#awaitedRoots.splice(this.#awaitedRoots.indexOf(client), 1);
-    }
-  }
-
   /** Any of one client's calls can carry the question. If that call ends first, it was another's, which takes over. */
-  async #ask({ method, params }: Request, owners: Flight[], withdrawn: AbortSignal): Promise<Params> {
-    const { calls } = this.parts;
+  async #ask(message: Request, owners: Flight[], withdrawn: AbortSignal): Promise<Params> {
+    const { method, params } = message;
+    const { calls, setup } = this.parts;
+    const kind = KINDS.get(method)!;
     for (;;) {
       const running = owners.filter((flight) => calls.isRunning(flight));
-      const flight = running.find(({ questions }) => !questions?.size) ?? running[0];
+      const able = running.filter(({ request }) => request.party?.capabilities[kind]);
+      const flight = able.find(({ questions }) => !questions?.size) ?? able[0] ?? running[0];
       if (flight === undefined || withdrawn.aborted) throw refusal('The call has ended.');
       const { party } = flight.request;
       if (party === undefined) throw refusal('The call has no MCP client to ask.');
@@ -136,7 +134,12 @@ export class Questions {
       withdrawn.addEventListener('abort', abort);
       questions.add(carried);
       try {
-        return await party.ask({ method, params }, carried.signal);
+        let asked = party.ask({ method, params }, carried.signal);
+        // Whichever has asked waits for the person too.
+        for (const { request } of running) asked = request.call?.served?.pauseDeadline(asked) ?? asked;
+        const answer = await asked;
+        if (kind === 'roots' && !setup.owner) await this.#reserveFor(flight.client, message, carried.signal);
+        return answer;
       } catch (error) {
         if (calls.isRunning(flight)) throw error;
       } finally {
@@ -146,17 +149,22 @@ export class Questions {
     }
   }
 
-  #noteAskers(): void {
-    const { calls, setup } = this.parts;
-    const [flight, ...others] = calls.running;
-    if (flight === undefined || others.length > 0) return;
-    const names = askers.get(setup.config) ?? new Set();
-    if (names.size < MAX_ASKERS) askers.set(setup.config, names.add(nameOf(flight.request)));
+  /** Takes no new call of other clients, and waits for those that run. One at a question may stand for minutes. */
+  async #reserveFor(client: Flight['client'], message: Request, signal: AbortSignal): Promise<void> {
+    this.#rootsOf = (this.#rootsOf ?? client) === client ? client : SEVERAL;
+    const limit = performance.now() + DRAINING;
+    while (this.parts.calls.running.some((other) => other.client !== client && !other.questions?.size)) {
+      if (performance.now() > limit) throw this.#refusal('several', message);
+      await sleep(20, 0, { signal });
+    }
   }
 
-  #refusal(doubt: Doubt, { method }: Request): RpcError {
-    this.parts.setup.refused(method);
-    this.parts.doubted(doubt);
-    return refusal(DOUBTS[doubt]);
+  #refusal(doubt: Doubt | 'spent', { method }: Request): RpcError {
+    const { setup } = this.parts;
+    setup.refused(method);
+    if (doubt === 'none') return refusal(NO_CALL);
+    // A cancelled call is seldom answered, so only a new connection ends the doubt soon.
+    this.parts.doubted(doubt === 'cancelled' && this.#mayReplace);
+    return refusal(`${DOUBTS[doubt]} Try again, or set ${isolationFor(setup)} in the gateway.`);
   }
 }

@@ -5,7 +5,8 @@ import { member } from '../../../schema/references.ts';
 import type { Params } from '../../../transport/mcp/messages.ts';
 import { NotDelivered } from '../channel.ts';
 import { UpstreamError } from '../upstream.ts';
-import type { Flight, Sender } from './calls.ts';
+import type { Flight } from './calls.ts';
+import type { LiveConnection } from './live-connection.ts';
 
 export const needsTask = (tool: Tool | undefined, capabilities: Params): boolean =>
   tool?.execution?.taskSupport === 'required' &&
@@ -14,7 +15,12 @@ export const needsTask = (tool: Tool | undefined, capabilities: Params): boolean
 const taskIdOf = (result: Params): unknown => member(result['task'], 'taskId');
 
 /** Starts the task under the request id `id`, and waits for its result. */
-export async function runTask(sender: Sender, id: number, flight: Flight, params: Params): Promise<Params> {
+export async function runTask(
+  sender: LiveConnection,
+  id: number,
+  flight: Flight,
+  params: Params,
+): Promise<Params> {
   const { rpc, calls } = sender;
   const { request } = flight;
   const { call } = request;

@@ -36,6 +36,8 @@ interface Stream {
 export class Watch {
   #wanted: ReadonlySet<string> | undefined;
   #updating: Promise<void> | undefined;
+  /** Whether someone has stopped waiting for the change that is under way, and so may miss an update. */
+  #isLate = false;
   #stopped = false;
   #hasWarned = false;
   /** In 2025, the URIs that the upstream has answered for. */
@@ -60,7 +62,11 @@ export class Watch {
       this.#wanted = wanted;
       this.#updating ??= this.#update();
     }
-    await within(CONFIRMATION, this.#updating);
+    if (!(await within(CONFIRMATION, this.#updating))) this.#isLate = true;
+  }
+
+  get isChanging(): boolean {
+    return this.#updating !== undefined;
   }
 
   acknowledged(id: unknown): void {
@@ -94,6 +100,8 @@ export class Watch {
       wanted = this.#wanted!;
       await (this.rpc.revision!.stateless ? this.#listen(wanted) : this.#subscribe(wanted));
     }
+    if (this.#isLate && !this.#stopped) this.setup.gap();
+    this.#isLate = false;
     this.#updating = undefined;
   }
 
@@ -102,28 +110,20 @@ export class Watch {
     let failed = false;
     const change = async (uri: string): Promise<void> => {
       const isHeld = this.#subscribed.delete(uri);
-      const error = await this.rpc
-        .brief(isHeld ? 'resources/unsubscribe' : 'resources/subscribe', { uri })
-        .then(
-          () => undefined,
-          (thrown: unknown) => thrown,
-        );
+      const method = isHeld ? 'resources/unsubscribe' : 'resources/subscribe';
+      const outcome = await this.rpc.brief(method, { uri }).catch((error: unknown) => error);
       if (isHeld) return;
-      if (error instanceof UpstreamError) this.#refused(error);
-      if (error === undefined || error instanceof UpstreamError) this.#subscribed.add(uri);
-      else failed = true;
+      if (outcome instanceof UpstreamError) this.#refused(outcome);
+      if (outcome instanceof Error && !(outcome instanceof UpstreamError)) return void (failed = true);
+      this.#subscribed.add(uri);
+      this.#isLate ||= this.#delay > DELAY.first;
     };
-    const began = performance.now();
     const changed = [...new Set([...this.#subscribed, ...wanted])].filter(
       (uri) => wanted.has(uri) !== this.#subscribed.has(uri),
     );
-    const adds = changed.some((uri) => wanted.has(uri));
     while (changed.length > 0 && !this.#stopped) await Promise.all(changed.splice(0, AT_ONCE).map(change));
-    // Whoever waited has gone on without them.
-    const isLate = adds && performance.now() - began > CONFIRMATION;
     if (this.#stopped) return;
     if (failed) this.#retry = setTimeout(() => void (this.#updating ??= this.#update()), this.#delay).unref();
-    else if (isLate || this.#delay > DELAY.first) this.setup.gap();
     this.#delay = failed ? Math.min(2 * this.#delay, DELAY.most) : DELAY.first;
   }
 
