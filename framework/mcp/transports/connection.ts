@@ -80,6 +80,7 @@ export class McpConnection {
     this.#callerIsRefused = false;
     this.#reader = readerOf(incoming, this.#session.client, this.#session.scope);
     if (this.#withheld.size > 0) this.#release();
+    this.#subscriber.upstreams?.release();
     if (!Array.isArray(parsed))
       return this.#dispatch(parsed, incoming, undefined, (text) => text && this.outlet.send(text, incoming));
     const refusal = batchRefusal(parsed, this.#session.revision);
