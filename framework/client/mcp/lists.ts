@@ -226,10 +226,12 @@ export async function fetchLists(
   request: ListRequest,
   { capabilities, only = NAMES, logger }: { capabilities?: Params; only?: ListName[]; logger?: Logger } = {},
 ): Promise<UpstreamLists> {
+  let lacksResources = false;
   const lists = NAMES.map(async (name) => {
     if (!only.includes(name)) return [name, []];
     const fetched = await fetchList(name, request, capabilities);
     if (fetched.failure) throw fetched.failure;
+    if (fetched.cut && name.startsWith('resource')) lacksResources = true;
     const reason = faultOf(fetched);
     if (reason) logger?.warn(NOT_WHOLE, { list: name, reason });
     return [name, [...fetched.entries.values()].map(({ value }) => value)];
@@ -237,6 +239,7 @@ export async function fetchLists(
   return {
     ...Object.fromEntries(await Promise.all(lists)),
     capabilities: capabilities ?? {},
+    lacksResources,
   } as UpstreamLists;
 }
 

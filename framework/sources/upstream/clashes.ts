@@ -2,9 +2,9 @@
 // go to another.
 import { isDeepStrictEqual } from 'node:util';
 import { relayedOf } from '../../method/relayed.ts';
-import { withTimeout } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { Chosen } from '../expose/offers.ts';
+import { readRecord, writeRecord } from './clash-record.ts';
 import type { Exposure, UpstreamOffer } from './exposure.ts';
 import { promptName, toolName } from './names.ts';
 
@@ -90,42 +90,22 @@ export function holdersOf({ generation }: HostedService): Holders {
   );
 }
 
-const RECORD_LIMITS = { ttl: 30 * 86_400_000, max: 1000 };
-const NO_NAMES = { v: '1', names: '[]' };
-const TIME_TO_READ = 1000;
+const RECORD = 'upstream-names';
 /** An upstream's own name that is longer is not recorded. */
 const MAX_RECORDED = 128;
 
-/** What replicas tell each other of who has which name. Without the store, each goes by what it has seen. */
-export class SharedHolders {
-  constructor(private readonly service: HostedService) {}
+/** What replicas have told each other of who has which name, if that can be read. */
+export async function storedHolders(service: HostedService): Promise<Holders | undefined> {
+  const names = await readRecord<[string, Holder]>(service, RECORD);
+  return names && new Map(names);
+}
 
-  get #table() {
-    return this.service.store.table('upstream-names', RECORD_LIMITS);
-  }
-
-  /** Undefined if the store does not answer, or has a record of another version. */
-  async read(): Promise<Holders | undefined> {
-    try {
-      const record = (await withTimeout(TIME_TO_READ, this.#table.get(this.service.name))) ?? NO_NAMES;
-      if (record['v'] !== '1') return undefined;
-      const names = JSON.parse(record['names']!) as [string, Holder][];
-      return new Map(names.map(([name, [backend, own]]) => [name, [backend, String(own)]]));
-    } catch {
-      return undefined;
-    }
-  }
-
-  /** Records the names that it serves. Those of the backends that are `away` stay as other replicas wrote them. */
-  async write(away: ReadonlySet<string>): Promise<void> {
-    const stored = await this.read();
-    if (stored === undefined) return;
-    const kept = [...stored].filter(([, [backend]]) => away.has(backend));
-    const served = [...holdersOf(this.service)].filter(([, [, own]]) => own.length <= MAX_RECORDED);
-    const names = new Map([...kept, ...served]);
-    if (isDeepStrictEqual(names, stored)) return;
-    const fields = { v: '1', names: JSON.stringify([...names]) };
-    const { name } = this.service;
-    if (await this.#table.create(name, fields)) await this.#table.update(name, fields);
-  }
+/** Records the names that it serves. Those of the backends that are `away` stay as other replicas wrote them. */
+export async function storeHolders(service: HostedService, away: ReadonlySet<string>): Promise<void> {
+  const stored = await storedHolders(service);
+  if (stored === undefined) return;
+  const kept = [...stored].filter(([, [backend]]) => away.has(backend));
+  const served = [...holdersOf(service)].filter(([, [, own]]) => own.length <= MAX_RECORDED);
+  const names = new Map([...kept, ...served]);
+  if (!isDeepStrictEqual(names, stored)) await writeRecord(service, RECORD, [...names]);
 }

@@ -10,7 +10,7 @@ import type { Reading, SourceHost } from '../../service/source.ts';
 import { hopOf } from '../../transport/mcp/hops.ts';
 import { selections } from '../expose/selections.ts';
 import { checkEntries } from './check-entry.ts';
-import { holdersOf, SharedHolders } from './clashes.ts';
+import { holdersOf, storedHolders, storeHolders } from './clashes.ts';
 import { definitionsOf, reportFaults } from './definitions.ts';
 import { exposureOf, type UpstreamEntry } from './exposure.ts';
 import { mayName } from './names.ts';
@@ -44,7 +44,6 @@ const entriesOf = (reading: Pick<Reading, 'config' | 'backends'>): UpstreamEntry
 
 export class UpstreamSource {
   readonly #followed = new Map<Upstream, () => void>();
-  readonly #shared: SharedHolders;
   readonly #personal = new WeakMap<Reading['config'], PersonalSource[]>();
   #isStale = false;
   #isApplying = false;
@@ -54,9 +53,7 @@ export class UpstreamSource {
     private readonly service: HostedService,
     private readonly isPatient: boolean,
     private readonly changed: () => (() => Promise<boolean>) | undefined,
-  ) {
-    this.#shared = new SharedHolders(service);
-  }
+  ) {}
 
   async load({ report }: SourceHost, reading: Reading): Promise<MethodDefinition[]> {
     const { service } = this;
@@ -74,7 +71,7 @@ export class UpstreamSource {
       this.follow(entries);
       await this.#firstLists(entries, reading);
     }
-    const stored = this.#sharesNames(entries) ? await this.#shared.read() : undefined;
+    const stored = this.#sharesNames(entries) ? await storedHolders(service) : undefined;
     const exposures = entries.map((entry) => exposureOf(entry, entry.upstream.lists, report));
     const personal = all.filter(isPersonal).map((entry) => exposureOf(entry, undefined, report));
     // The store has the last word, or replicas that saw two upstreams' changes in different orders would never agree.
@@ -130,7 +127,7 @@ export class UpstreamSource {
     const entries = entriesOf(this.service.generation);
     if (!this.#sharesNames(entries)) return;
     const away = entries.filter(({ upstream }) => !upstream.lists).map(({ backend }) => backend);
-    this.#shared.write(new Set(away)).catch(() => undefined);
+    storeHolders(this.service, new Set(away)).catch(() => undefined);
   }
 
   /** Even one upstream may have two tools that want one name, such as `a.b` and `a_b`. */
