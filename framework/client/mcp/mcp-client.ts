@@ -18,6 +18,7 @@ import { Limit } from '../limit.ts';
 import type { UpstreamRequest } from './connection.ts';
 import type { Connections } from './connections.ts';
 import { partyOf } from './party.ts';
+import { abandon } from './slot.ts';
 import type { Subscription } from './subscriptions.ts';
 import type { Upstream, UpstreamLists, UpstreamState } from './upstream.ts';
 
@@ -210,10 +211,7 @@ export class McpClient extends Client implements Upstream {
       waiting.heldUp = mayWrite ? WAS_SENT : '';
       if (mayWrite && served) served.timeoutNote = ` ${WAS_SENT}`;
     };
-    const stop = (): void => {
-      request.abandoned = true;
-      request.onAbandon?.();
-    };
+    const stop = (): void => abandon(request);
     const result = await limit.race(() => connections.request(parent, request, sending), stop, waiting);
     served?.hideMarked(result);
     if (isTool && result['isError'] === true) throw new ToolFailure(result);

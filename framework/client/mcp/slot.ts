@@ -1,9 +1,9 @@
 // The connection of one key, through its losses and restarts.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Code, frameworkError, messageOf, RpcError } from '../../errors/rpc-error.ts';
-import { MAX_DELAY } from '../../runtime/timers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { HttpStatusError } from '../http-status-error.ts';
+import { Limit } from '../limit.ts';
 import { NotDelivered } from './channel.ts';
 import { connect } from './connect.ts';
 import type { Connection, UpstreamRequest } from './connection.ts';
@@ -163,17 +163,11 @@ export class Slot {
       onAbandon: undefined,
     };
     await this.connected();
-    return new Promise((resolve, reject) => {
-      const timer = after(config.connect_timeout, () => {
-        const message = `${name} did not answer ${method} within ${config.connect_timeout} ms.`;
-        reject(frameworkError(Code.ClientTimeout, message));
-        request.abandoned = true;
-        request.onAbandon?.();
-      });
-      this.send(request)
-        .then(resolve, reject)
-        .finally(() => clearTimeout(timer));
-    });
+    const limit = new Limit(name, undefined, config.connect_timeout);
+    return limit.race(
+      () => this.send(request),
+      () => abandon(request),
+    );
   }
 
   /** Fails what still runs or waits. Resolves when its processes are gone, and never rejects. */
@@ -296,7 +290,7 @@ export class Slot {
   }
 
   #bePatient(wait: number): void {
-    if (wait > 0) this.#patience = after(wait, () => this.#giveUp());
+    if (wait > 0) this.#patience = setTimeout(() => this.#giveUp(), wait);
   }
 
   /** From now on calls fail at once, until a start succeeds. */
@@ -316,13 +310,13 @@ export class Slot {
     const isFirstLoss = this.#failures++ === 0 && this.#patience !== undefined;
     const full = isFirstLoss ? 0 : Math.min(BACKOFF.first * 2 ** (this.#failures - 1), longest);
     const delay = full * (0.5 + Math.random() / 2);
-    const timer = after(delay, () => {
+    const timer = setTimeout(() => {
       this.#retry = undefined;
       if (this.#waiters.size > 0 || this.pool.isKeptUp(this)) return this.#start();
       // The next call starts it, as if for the first time.
       clearTimeout(this.#patience);
       this.#failure = this.#patience = undefined;
-    });
+    }, delay);
     this.#retry = { timer: isWaitedFor ? timer : timer.unref(), at: performance.now() + delay };
   }
 
@@ -355,7 +349,9 @@ function isOutage(error: RpcError): boolean {
 const isUnusable = (error: unknown): error is HttpStatusError =>
   error instanceof HttpStatusError && UNUSABLE.has(error.code);
 
-const after = (delay: number, fire: () => void): NodeJS.Timeout =>
-  setTimeout(fire, Math.min(delay, MAX_DELAY));
+export function abandon(request: UpstreamRequest): void {
+  request.abandoned = true;
+  request.onAbandon?.();
+}
 
 const abandoned = (): RpcError => frameworkError(Code.Cancelled, 'The call has ended.');
