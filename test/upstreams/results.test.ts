@@ -184,7 +184,7 @@ test("an error keeps its message and data, with a code of the client's revision"
 });
 
 test('an error about our connection, or an upstream that is down, is a tool error', async () => {
-  const { get, up } = await mirror({}, OLD);
+  const { get, up } = await mirror({ upstream: { connect_timeout: 1500 } }, OLD);
   for (const code of [-32600, -32020, -32001]) {
     const reply = await get(MODERN, { error: [code, 'No.'] });
     expect([reply.status, reply.result.isError, reply.said]).toEqual([
