@@ -34,6 +34,8 @@ const LINGER = 1000;
 const ACCEPT_TIMEOUT = 30_000;
 /** Requests that run nothing, and so may be sent twice. */
 const REPEATABLE = /^(?:initialize|ping|server\/discover|subscriptions\/listen|.*\/list)$/;
+/** Requests that do not wait for `max_connections`. An upstream that is only busy would seem to be down. */
+const EXEMPT = /^(?:initialize|ping|server\/discover|subscriptions\/listen)$/;
 
 /** Compression would hold events back. */
 const COMMON_HEADERS = { 'accept-encoding': 'identity', 'user-agent': `mcp-berth/${version()}` };
@@ -324,7 +326,7 @@ export abstract class HttpChannel implements Channel {
               return headersWith(node.host, headers, shown);
             },
             isRepeatable: !isCall || REPEATABLE.test(message.method!),
-            isExempt: !isCall || message.method === 'subscriptions/listen',
+            isExempt: !isCall || EXEMPT.test(message.method!),
           },
           fetch,
         );
