@@ -192,6 +192,23 @@ describe('a tool that requires a task', () => {
     expect(await Promise.all(results)).toEqual(['accept', 'decline']);
   });
 
+  test('may ask in the same write that names the task', async () => {
+    const _meta = { [`${MCP}related-task`]: { taskId: 't' } };
+    const params = { message: '?', requestedSchema: { type: 'object', properties: {} }, _meta };
+    const question = { jsonrpc: '2.0', id: 'q', method: 'elicitation/create', params };
+    const up = await raw(
+      {
+        'tools/call': ({ id }, peer) =>
+          peer.send(JSON.stringify([{ jsonrpc: '2.0', id, result: created('t') }, question])),
+        'tasks/result': async () => text((await until(() => sent(up, undefined)[0])).result ?? 'refused'),
+      },
+      setup,
+    );
+    const prepare = (client) => (client.fallbackRequestHandler = async () => ({ action: 'decline' }));
+    const client = await (await gateway(up)).join('2025', { capabilities: { elicitation: {} }, prepare });
+    expect(said(await call(client, 'slow'))).toBe('{"action":"decline"}');
+  });
+
   test.each(['tools/call', 'tasks/result'])(
     'is cancelled when its caller leaves during %s',
     async (method) => {
@@ -277,7 +294,18 @@ test('a subscriber that waited behind a slow subscription is told that it may ha
   await client.ping();
   const before = told;
   held[1].reply({});
-  await until(() => told > before);
+  await expect(until(() => told > before)).resolves.toBe(true);
+});
+
+test('a ping does not wait for max_connections, so a busy upstream is not taken to hang', async () => {
+  const up = await upstream('2025-http');
+  const client = await (await gateway(up, { backend: { max_connections: 1 } })).join();
+  const waited = call(client, 'wait');
+  await until(() => up.catalog.ran.length > 0);
+  await call(client, 'echo', {}, { timeout: 200 }).catch(() => {});
+  await until(() => sent(up, 'ping').length === 2);
+  up.catalog.release();
+  expect(said(await waited)).toBe('waited');
 });
 
 describe('misbehaviour', () => {

@@ -101,9 +101,12 @@ export class Calls {
     if (cancelled) this.linger(id as number, cancelled);
   }
 
-  /** A cancelled call has been answered. */
-  ended(id: number): void {
+  /** An answer ends a cancelled call, or names a running one's task, of which the very next message may speak. */
+  answered(id: number, result: unknown): void {
     this.#cancelled.delete(id);
+    const flight = this.get(id);
+    const taskId = member(member(result, 'task'), 'taskId');
+    if (flight && typeof taskId === 'string') flight.taskId ??= taskId;
   }
 
   /** A log has come while nothing was asked of the upstream. */

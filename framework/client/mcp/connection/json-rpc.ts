@@ -26,8 +26,8 @@ const MAX_REQUESTS_PER_SECOND = 1000;
 export interface Listener {
   /** A request other than `ping`, or a notification. */
   message(message: Request, within: number | undefined): void;
-  /** A response that nobody waits for. */
-  late(id: number): void;
+  /** Any response, even one that nobody waits for. It is called before the next message is read. */
+  answered(id: number, result: unknown): void;
   /** A request will have no response, though the upstream may be running it. */
   cutOff(id: number): void;
   gap(): void;
@@ -199,7 +199,8 @@ export class JsonRpc {
     const id = Number(given ?? within);
     if (id > this.answered && id <= this.#lastId) this.answered = id;
     const pending = this.#take(id);
-    if (pending === undefined) return this.listener?.late(id);
+    this.listener?.answered(id, result);
+    if (pending === undefined) return;
     if (isObject(error)) {
       const { code, message, data } = error;
       const text =

@@ -105,7 +105,7 @@ export class LiveConnection implements Connection {
     this.#watch = new Watch(setup, rpc, this.capabilities, () => this.#suspect());
     rpc.listener = {
       message: (message, within) => this.#receive(message, within),
-      late: (id) => this.calls.ended(id),
+      answered: (id, result) => this.calls.answered(id, result),
       cutOff: (id) => {
         const flight = this.calls.get(id);
         if (flight) this.calls.linger(id, flight);

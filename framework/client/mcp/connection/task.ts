@@ -12,8 +12,6 @@ export const needsTask = (tool: Tool | undefined, capabilities: Params): boolean
   tool?.execution?.taskSupport === 'required' &&
   ['tasks', 'requests', 'tools', 'call'].reduce(member, capabilities) !== undefined;
 
-const taskIdOf = (result: Params): unknown => member(result['task'], 'taskId');
-
 /** Starts the task under the request id `id`, and waits for its result. */
 export async function runTask(
   sender: LiveConnection,
@@ -35,15 +33,14 @@ export async function runTask(
       calls.linger(id, flight);
       rpc.limit(id, creation);
       creation.then(
-        (result) => cancel(taskIdOf(result)),
+        (result) => cancel(member(result['task'], 'taskId')),
         () => undefined,
       );
       reject(callerGone());
     };
   });
-  const taskId = taskIdOf(created);
-  if (typeof taskId !== 'string') return created;
-  flight.taskId = taskId;
+  const { taskId } = flight;
+  if (taskId === undefined) return created;
   try {
     return await sender.send(rpc.nextId(), flight, 'tasks/result', { taskId });
   } catch (error) {
