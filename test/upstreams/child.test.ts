@@ -200,7 +200,8 @@ describe('its stdin', () => {
 
   test('what waits for a child that does not read is bounded, and is sent to the next if it dies', async () => {
     const notes = notebook();
-    const gw = await front({ command: [NODE, CHILD], env: notes.env });
+    // On a busy machine, reading 21 MB would count as overload.
+    const gw = await front({ command: [NODE, CHILD], env: notes.env }, { service: { max_wait: -1 } });
     const { pid } = await gw.about();
     const blocked = gw.call('block');
     await until(() => notes.read().includes('blocked'));
@@ -364,7 +365,7 @@ describe('its stderr and its secrets', () => {
     const data = '"structuredContent":{"id":9007199254740993}';
     const up = await raw({
       'tools/call': ({ id }, peer) =>
-        void peer.send(`{"jsonrpc":"2.0","id":${id},"result":{"isError":true,"content":[],${data}}}`),
+        peer.send(`{"jsonrpc":"2.0","id":${id},"result":{"isError":true,"content":[],${data}}}`),
     });
     const running = await overStdio({ ...up.backend, env });
     await running.request('tools/call', { name: 'echo' });

@@ -140,6 +140,7 @@ test.each(['stdio', 'http'] as const)(
       return new WeakRef(store);
     })();
     await until(() => (collectGarbage(), held.deref() === undefined) || sleep(20, false), 3000);
+    expect(held.deref()).toBeUndefined();
   },
 );
 
