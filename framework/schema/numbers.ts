@@ -96,9 +96,10 @@ function note(holder: object, key: string): void {
 export function withNumbersOf<T>(original: unknown, copy: T): T {
   if (original === copy || typeof original !== 'object' || typeof copy !== 'object' || !original || !copy)
     return copy;
-  for (const [key, member] of Object.entries(copy)) {
+  for (const key of Array.isArray(copy) ? copy.keys() : Object.keys(copy)) {
+    const member = (copy as Members)[key];
     if (typeof member === 'object') withNumbersOf((original as Members)[key], member);
-    else if (wasNumber(original, key) && member === (original as Members)[key]) note(copy, key);
+    else if (wasNumber(original, key) && member === (original as Members)[key]) note(copy, String(key));
   }
   return copy;
 }

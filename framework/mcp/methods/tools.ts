@@ -103,11 +103,16 @@ export function toolResult({ call, revision }: Operation, returned: unknown, fai
 const dataText = (result: Params, structuredContent: unknown): string =>
   exactJson(withNumbersOf(result, { structuredContent })).slice('{"structuredContent":'.length, -1);
 
+const IN_CONTENT = new Set(['content', 'structuredContent', 'resultType', '_meta']);
+
 /** The members of an upstream's result that `Content` has no place for. */
 function membersText(result: Params): string {
-  const { content: _c, structuredContent: _s, resultType: _t, _meta, isError, ...others } = result;
-  if (isError === false) others['isError'] = false;
-  return Object.keys(others).length === 0 ? '' : `,${exactJson(withNumbersOf(result, others)).slice(1, -1)}`;
+  const keys = Object.keys(result).filter((key) =>
+    key === 'isError' ? result[key] === false : !IN_CONTENT.has(key),
+  );
+  if (keys.length === 0) return '';
+  const others = Object.fromEntries(keys.map((key) => [key, result[key]]));
+  return `,${exactJson(withNumbersOf(result, others)).slice(1, -1)}`;
 }
 
 /** An upstream's data need not fit its schema. It is wrapped if the listed schema is, or the revision cannot hold it. */
