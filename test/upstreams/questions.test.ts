@@ -336,7 +336,7 @@ describe('a 2026-07-28 upstream and a 2025 client', () => {
 
   test.each([
     [needing(WHO), {}, /supports elicitation/],
-    [needing({ r: { method: 'roots/list' } }), CAN_ANSWER, /needs roots, which this server does not relay/],
+    [needing({ r: { method: 'roots/list' } }), CAN_ANSWER, /needs roots, which the gateway does not relay/],
     [needing({ x: { method: 'tools/call' } }), CAN_ANSWER, /malformed reply: "x" is no elicitation/],
     [needing(), CAN_ANSWER, /needs inputRequests or requestState/],
   ])('what cannot be asked is a tool error: %j', async (result, capabilities, message) => {

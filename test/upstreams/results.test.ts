@@ -190,7 +190,7 @@ test('an error about our connection, or an upstream that is down, is a tool erro
     expect([reply.status, reply.result.isError, reply.said]).toEqual([
       200,
       true,
-      `up failed this server's request with error ${code}: No.`,
+      `up failed the gateway's request with error ${code}: No.`,
     ]);
   }
   up.stop();

@@ -36,6 +36,8 @@ export interface ChannelEvents {
 
 export interface Channel {
   readonly transport: Transport;
+  /** Whether the upstream cannot tell it from another channel, since it has given no session. */
+  readonly lacksSession?: boolean;
   /** Settles once it is written or accepted, and never rejects. Messages sent before that may overtake it over HTTP. */
   send(message: Outbound): Promise<void> | undefined;
   /** Nobody waits for this request any more. Returns false if it had not been sent, and now never is. */

@@ -78,6 +78,8 @@ class Search {
       { transport, stateless: true },
       { transport, stateless: false },
     ];
+    // Over HTTP only a session keeps callers apart, and 2026-07-28 has none.
+    if (!isChild && config.isolation !== 'shared') all.reverse();
     if (!isChild) all.push({ transport: 'sse', stateless: false });
     const isKnown = (attempt: Attempt): number =>
       Number(attempt.transport === known?.transport && attempt.stateless === known.revision.stateless);
@@ -201,6 +203,11 @@ class Search {
       ({ name }) => name === protocolVersion,
     );
     if (revision === undefined) throw new Mismatch(`it answered in revision ${quoted(protocolVersion)}`);
+    // With no session, a server can put its questions only in 2026-07-28. If it does not speak that, this will do.
+    if (rpc.channel.lacksSession && !this.setup.known && this.#attempts[0]?.stateless) {
+      this.#attempts.splice(1, 0, { transport: 'streamable', stateless: false });
+      throw new Mismatch('it gave no session');
+    }
     rpc.revision = revision;
     await rpc.notify('notifications/initialized');
     const limit = Math.min(SETTLING, config.connect_timeout / 4);

@@ -55,6 +55,7 @@ export interface ConnectionSetup {
 
 export interface Connection extends Dialect {
   readonly capabilities: Params;
+  readonly lacksSession: boolean;
   /** Requests that have not ended. */
   readonly running: number;
   /**

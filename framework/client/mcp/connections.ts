@@ -63,6 +63,7 @@ export class Connections {
   /** The lists whose change was last counted. Several services may follow them. */
   #counted: object | undefined;
   #isRetired = false;
+  #hasWarnedOfSharing = false;
   readonly #logEviction: ReturnType<typeof throttled>;
 
   constructor(
@@ -85,6 +86,10 @@ export class Connections {
       capabilities: async () => (await this.#ownSlot().connected()).capabilities,
       request: async (method, params) => this.#ownSlot().ask(method, params),
     });
+  }
+
+  get name(): string {
+    return this.setup.name;
   }
 
   get counts(): { shared: number; isolated: number } {
@@ -193,7 +198,7 @@ export class Connections {
   }
 
   stopped(): RpcError {
-    const why = this.around.open.stopping ? 'this server is stopping' : 'its connection was closed';
+    const why = this.around.open.stopping ? 'the gateway is stopping' : 'its connection was closed';
     return frameworkError(Code.ClientConnect, `Cannot call ${this.setup.name}: ${why}.`);
   }
 
@@ -207,6 +212,7 @@ export class Connections {
     const { transport, revision } = connection;
     this.known = { transport, revision };
     this.status.up(slot, connection);
+    if (connection.lacksSession) this.#warnOfSharing(connection);
     const isCommon = this.isPersonal && revision.stateless && this.setup.config.isolation === 'shared';
     if (isCommon && !this.#stateless?.connection) this.#stateless = slot;
     else if (!isCommon) this.#stateless = undefined;
@@ -221,6 +227,22 @@ export class Connections {
   missed(slot: Slot): void {
     this.subscriptions.missed(slot.key);
     if (slot === this.#own) this.lists.stale();
+  }
+
+  #warnOfSharing({ revision }: Connection): void {
+    const { config, logger } = this.setup;
+    if (this.#hasWarnedOfSharing || config.isolation === 'shared') return;
+    if (this.isPersonal && config.isolation === 'caller') return;
+    this.#hasWarnedOfSharing = true;
+    const unpin =
+      config.revision && revision.stateless ? 'Remove mcp.revision if it has sessions in 2025. ' : '';
+    const fix = this.isPersonal
+      ? 'Their own credentials keep callers apart, and nothing does their sessions. Set mcp.isolation to shared.'
+      : "If it keeps state, send each caller's own credentials, by token exchange or a forwarded header.";
+    logger.warn('the upstream gives no session, so mcp.isolation cannot keep its callers apart', {
+      revision: revision.name,
+      fix: unpin + fix,
+    });
   }
 
   #slots(): Slot[] {

@@ -2,7 +2,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { isDeepStrictEqual } from 'node:util';
 import type { Tool } from '@modelcontextprotocol/server';
-import { messageOf } from '../../errors/rpc-error.ts';
+import { Code, messageOf, type RpcError } from '../../errors/rpc-error.ts';
 import type { Logger } from '../../log/logger.ts';
 import { start } from '../../runtime/text.ts';
 import { MAX_DELAY } from '../../runtime/timers.ts';
@@ -25,6 +25,7 @@ const ANNOUNCED_POLLS = 5;
 /** How long a list that has come waits for the others, so that they make one change. */
 const GATHER = 500;
 const MAX_LOGGED = 50;
+const NO_ANSWER = new Set<unknown>([Code.ClientTimeout, Code.ClientNetwork, Code.ClientConnect]);
 
 export interface ListsSetup {
   readonly logger: Logger;
@@ -52,6 +53,7 @@ class List {
   streak = 0;
   /** What was last logged as wrong with it. */
   fault: string | undefined;
+  isUnanswered = false;
 
   constructor(readonly name: ListName) {}
 }
@@ -178,8 +180,11 @@ export class Lists {
   #take(list: List, fetched: Fetched): void {
     const { logger } = this.setup;
     const fault = faultOf(fetched);
-    if (fault && fault !== list.fault) logger.warn(NOT_WHOLE, { list: list.name, reason: fault });
-    list.fault = fault;
+    const isUnanswered = NO_ANSWER.has((fetched.failure as RpcError | undefined)?.code);
+    // An upstream that hangs fails every list, in one way after another.
+    const isKnown = isUnanswered && this.#lists.some((each) => each.isUnanswered);
+    if (fault && fault !== list.fault && !isKnown) logger.warn(NOT_WHOLE, { list: list.name, reason: fault });
+    [list.fault, list.isUnanswered] = [fault, isUnanswered];
     list.wasWhole ||= !fetched.failure && !fetched.cut;
     if (fetched.failure && fetched.entries.size === 0) return;
     const before = list.entries;

@@ -105,7 +105,7 @@ function admitted(brought: Params, { backend }: ClientCall): Params {
   const withheld = [...KINDS.values()].filter((kind) => backend.mcp?.relay?.includes(kind) === false);
   for (const answer of Object.values(brought['inputResponses'] ?? {})) {
     const kind = withheld.find((each) => isObject(answer) && MARKS[each] in answer);
-    if (kind) throw invalidParams(`This server does not relay ${kind} for ${backend.name}.`);
+    if (kind) throw invalidParams(`The gateway does not relay ${kind} for ${backend.name}.`);
   }
   return brought;
 }
@@ -162,7 +162,7 @@ function allowed(questions: UpstreamQuestion[], request: UpstreamRequest): Upstr
     if (request.party === undefined)
       throw failure(request, `needs ${kind}, and there is no MCP client to ask.`);
     if (request.call?.backend.mcp?.relay?.includes(kind) === false)
-      throw failure(request, `needs ${kind}, which this server does not relay for it.`);
+      throw failure(request, `needs ${kind}, which the gateway does not relay for it.`);
   }
   return questions;
 }

@@ -1,5 +1,6 @@
 // The resources that are watched on an upstream. They outlast its connections, and each new one is told of them.
 import { AsyncResource } from 'node:async_hooks';
+import { member } from '../../schema/references.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { Connection } from './connection.ts';
 
@@ -11,6 +12,8 @@ const MAX_RESOLVED = 4096;
 export interface Subscription {
   /** Resolves once the upstream has been told, has refused, or is found to be down. It never rejects. */
   readonly inPlace: Promise<void>;
+  /** Whether its connection is open, and the upstream has declared there that it takes no subscriptions. */
+  isInVain(): boolean;
   end(): void;
 }
 
@@ -71,6 +74,10 @@ export class Subscriptions {
     watchers.set(form, (watchers.get(form) ?? new Set()).add(watcher));
     return {
       inPlace: count === 0 ? this.#tell(key, watched) : watched.told,
+      isInVain: () => {
+        const declared = this.#connections.get(key)?.capabilities;
+        return declared !== undefined && member(declared['resources'], 'subscribe') !== true;
+      },
       end: () => {
         const alike = watchers.get(form);
         if (!alike?.delete(watcher)) return;

@@ -88,6 +88,11 @@ export class UpstreamWatcher {
     await Promise.all([this.#placed(watched), this.#updates.subscribed(guarded)]);
   }
 
+  /** Whether the URI is an upstream's that announces no updates. That is known once it is `inPlace`. */
+  isInVain(uri: string): boolean {
+    return this.#watches.get(uri)?.topic.subscription?.isInVain() ?? false;
+  }
+
   /** Watches each URI where it is routed now. One that has moved may have other contents there. */
   rewatch(): void {
     this.#watchedAs = this.subscriber.reader();

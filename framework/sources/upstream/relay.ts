@@ -121,11 +121,11 @@ function errorFor(
     const lacks = !isDeclared(required, ctx.client?.capabilities);
     if (lacks && revision.stateless) return new McpError(Code.Validation, code, message, 400, data);
     const what = isObject(required) ? pathsOf(required).join(' and ').slice(0, 200) : 'a capability';
-    const cause = lacks ? 'the client has not declared' : 'this server does not relay for it';
+    const cause = lacks ? 'the client has not declared' : 'the gateway does not relay for it';
     return frameworkError(Code.Validation, `${name} needs ${what}, which ${cause}.`);
   }
   if (OF_CONNECTION.has(code) || (code === -32000 && OF_CONNECTION_TEXT.test(message)))
-    return frameworkError(Code.System, `${name} failed this server's request with error ${code}: ${message}`);
+    return frameworkError(Code.System, `${name} failed the gateway's request with error ${code}: ${message}`);
 
   const notFound = method === 'resources/read' && (code === -32002 || code === -32602);
   let sent = notFound ? revision.resourceNotFound : code;

@@ -24,6 +24,8 @@ const ENDLESS = 256 * 1024 * 1024;
 const MAX_BATCH = 1000;
 /** How long a child that is going gets for its last output and its exit status. Its descendants may hold the pipes. */
 const LAST_WORDS = 250;
+/** For this long after a request is abandoned, the child is taken to be still running it. */
+const STILL_AT_WORK = 1000;
 /** A read with this many `lines` that answer nothing is followed by a rest, some `times` as long as it took. A long line counts as several. */
 const FLOOD = { lines: 256, lineSize: 128, times: 10, longest: 1000 };
 
@@ -52,6 +54,7 @@ export class ChildChannel implements Channel {
   #waitingSize = 0;
   #willFlush = false;
   #unanswering = 0;
+  #abandonedAt = -Infinity;
   /** While it is `going`, what it wrote is still read, and nothing is written. */
   #state: 'running' | 'going' | 'gone' = 'running';
   /** Why it is gone, for callers. */
@@ -60,6 +63,8 @@ export class ChildChannel implements Channel {
   constructor(
     private readonly setup: ChildSetup,
     private readonly events: ChannelEvents,
+    /** Whom it is kept for, in the log. */
+    caller: string | undefined,
   ) {
     const loop = loopOf(setup.program);
     try {
@@ -69,7 +74,7 @@ export class ChildChannel implements Channel {
       process.nextTick(() => this.#notSpawned(error));
     }
     const pid = this.#group?.leader.on('error', (error) => this.#notSpawned(error)).pid;
-    this.#logger = setup.logger.child({ child_pid: pid });
+    this.#logger = setup.logger.child({ child_pid: pid, caller });
     this.#logSkipped = throttled(this.#logger, 'warn', 'skipped a line on the stdout of the child');
     if (pid === undefined) this.#state = 'going';
     else this.#attach(this.#group!);
@@ -96,7 +101,7 @@ export class ChildChannel implements Channel {
   abandon(id: number): boolean {
     const line = this.#waiting.get(id);
     if (line) this.#unqueue(line);
-    this.#written.delete(id);
+    if (this.#written.delete(id)) this.#abandonedAt = performance.now();
     return !line;
   }
 
@@ -105,10 +110,11 @@ export class ChildChannel implements Channel {
   close(): Promise<void> {
     return this.setup.scope.runInAsyncScope(async () => {
       if (this.#state !== 'gone') {
+        if (this.#stderr) this.#logger.info('stopping the child');
         [this.#state, this.#reason] = ['gone', `${this.setup.name} was stopped.`];
         queueMicrotask(() => this.#failAll());
       }
-      await this.#group?.end();
+      await this.#group?.end(performance.now() - this.#abandonedAt < STILL_AT_WORK);
     });
   }
 

@@ -17,5 +17,6 @@ export function childOpener(
   const scope = new AsyncResource('BerthChild');
   const { name, max_body_size: maxLine } = config;
   const setup = { name, maxLine, program, secrets: new ChildSecrets(config), logger, scope };
-  return (_transport, events) => scope.runInAsyncScope(() => new ChildChannel(setup, events));
+  return (_transport, events, owner) =>
+    scope.runInAsyncScope(() => new ChildChannel(setup, events, owner?.caller?.id));
 }

@@ -5,7 +5,8 @@ import type { Logger } from '../../../log/logger.ts';
 import type { Program } from './program.ts';
 import { guard } from './watchdog.ts';
 
-const AFTER_INPUT = 1000;
+/** One that is `busy` seldom ends with its input, and a stop that has aborted its call has little time left. */
+const AFTER_INPUT = { idle: 1000, busy: 100 };
 const AFTER_TERM = 2000;
 /** What KILL leaves is a zombie that nobody reaps, or is stuck in the kernel. */
 const AFTER_KILL = 500;
@@ -35,25 +36,25 @@ export class ProcessGroup {
   }
 
   /** Closes its input, then sends TERM, then KILL. Resolves when all are gone, and never rejects. */
-  end(): Promise<void> {
-    return (this.#ended ??= this.#end());
+  end(isBusy = false): Promise<void> {
+    return (this.#ended ??= this.#end(isBusy ? AFTER_INPUT.busy : AFTER_INPUT.idle));
   }
 
   get #hasExited(): boolean {
     return this.leader.exitCode !== null || this.leader.signalCode !== null;
   }
 
-  async #end(): Promise<void> {
+  async #end(afterInput: number): Promise<void> {
     const { stdin, stdout, stderr } = this.leader;
     const isEmpty = (): boolean => !this.#signal(0);
     // It may never read what is still to be written.
     stdin?.destroy();
-    await until(() => this.#isEmpty || this.#hasExited, AFTER_INPUT);
+    await until(() => this.#isEmpty || this.#hasExited, afterInput);
     if (this.#signal('SIGTERM') && !(await until(isEmpty, AFTER_TERM))) {
       this.logger.debug('the process group outlasted SIGTERM, and is killed');
       this.#signal('SIGKILL');
       if (!(await until(isEmpty, AFTER_KILL)) && process.pid === 1)
-        this.logger.warn('as process 1, the server cannot reap what a child leaves behind', {
+        this.logger.warn('as process 1, the gateway cannot reap what a child leaves behind', {
           fix: 'Run it under an init, as with docker run --init.',
         });
     }

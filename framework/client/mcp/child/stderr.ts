@@ -10,6 +10,8 @@ const MAX_LINE = 2048;
 const TAIL = 4096;
 /** A child that writes more than this at a stretch is made to wait, so that reading it takes little of our time. */
 const BURST = { bytes: 1024 * 1024, pause: 100 };
+/** A server that asks for roots as it starts gets none, and may print our refusal as if it were a fault. */
+const NO_ROOTS = /roots.*(?:there is no client to ask|the client has not declared it)\.$/;
 
 /** Drains a child's stderr into the log at a bounded rate, and keeps its end. */
 export class Stderr {
@@ -73,7 +75,7 @@ export class Stderr {
     if (this.#logged > LINES) return void (this.#skipped += line.length + 1);
     const text = shown(line, this.hide);
     if (text === '') return;
-    this.logger.info('stderr of the child', {
+    this.logger[NO_ROOTS.test(text) ? 'debug' : 'info']('stderr of the child', {
       text,
       ...(this.#skipped > 0 && { skipped_bytes: this.#skipped }),
     });

@@ -11,7 +11,7 @@ import { LOG_LEVELS, type Params, type Request } from '../../../transport/mcp/me
 import { META, type Revision } from '../../../transport/mcp/revisions.ts';
 import { NotDelivered, type Transport } from '../channel.ts';
 import type { Connection, ConnectionSetup, UpstreamRequest } from '../connection.ts';
-import { MAX_QUESTIONS, type Party } from '../party.ts';
+import { KINDS, MAX_QUESTIONS, type Party } from '../party.ts';
 import { URL_REQUIRED } from '../rounds.ts';
 import { UpstreamError } from '../upstream.ts';
 import { UrlElicitations } from '../url-elicitations.ts';
@@ -32,7 +32,12 @@ const STARTING = 400;
 const ADVICE_INTERVAL = 60_000;
 const OWNER = Symbol('owner');
 
+/** How the Python and TypeScript SDKs fail a handler that asks as in 2025. They list no 2025 revision that they speak. */
+const CANNOT_ASK = /no back-channel for server-initiated|Server-to-client requests are not available/;
+const PIN = 'If the upstream also speaks 2025, set mcp.revision: 2025-11-25 for it in the gateway.';
+
 const ADVICE = {
+  revision: 'the upstream asks a question in a way that 2026-07-28 does not have',
   question: "a question of the upstream was refused, since it may be another client's",
   log: "a log message of the upstream was dropped, since it may be another client's",
   roots: "the shared connection is replaced, since the upstream holds one client's roots",
@@ -51,6 +56,7 @@ export class LiveConnection implements Connection {
   readonly transport: Transport;
   readonly revision: Revision;
   readonly capabilities: Params;
+  readonly lacksSession: boolean;
   readonly closed: Promise<void>;
   readonly calls: Calls;
   running = 0;
@@ -83,6 +89,7 @@ export class LiveConnection implements Connection {
   ) {
     this.transport = rpc.channel.transport;
     this.revision = revision;
+    this.lacksSession = rpc.channel.lacksSession ?? false;
     this.capabilities = isObject(capabilities) ? capabilities : {};
     this.closed = new Promise((resolve) => (this.#onClosed = resolve));
     this.#probe = revision.stateless ? 'server/discover' : ignoresPing ? 'tools/list' : 'ping';
@@ -140,9 +147,11 @@ export class LiveConnection implements Connection {
       } else result = await this.send(id, flight, method, params);
       // The server's own lists are shown to everyone, and may be fetched twice.
       if (request.call === undefined && mayShowRoots) this.#keepRootsFrom(client);
+      if (result['isError']) this.#couldNotAsk(member((result['content'] as unknown[] | null)?.[0], 'text'));
       return this.#cleaned(result);
     } catch (error) {
       this.#learnFrom(error, party);
+      if (error instanceof UpstreamError && this.#couldNotAsk(error.message)) error.message += ` ${PIN}`;
       throw error;
     } finally {
       request.onAbandon = undefined;
@@ -293,6 +302,13 @@ export class LiveConnection implements Connection {
       this.#suspect();
   }
 
+  /** The call is not sent again in another revision, since it has run up to its question. */
+  #couldNotAsk(failure: unknown): boolean {
+    if (!this.revision.stateless || typeof failure !== 'string' || !CANNOT_ASK.test(failure)) return false;
+    this.#advise('revision');
+    return true;
+  }
+
   #giveUrl(party: Party, params: unknown): void {
     if (member(params, 'elicitationId') !== undefined)
       (this.#urls ??= new UrlElicitations()).given(party, params);
@@ -300,6 +316,7 @@ export class LiveConnection implements Connection {
 
   #receive(message: Request, within: number | undefined): void {
     const { method, params } = message;
+    if (message.id !== undefined && this.revision.stateless && KINDS.has(method)) this.#advise('revision');
     if (message.id !== undefined) return this.#questions.take(message, within);
     switch (method) {
       case 'notifications/progress':
@@ -312,7 +329,7 @@ export class LiveConnection implements Connection {
       case 'notifications/elicitation/complete':
         return this.#urls?.completed(params);
       case 'notifications/subscriptions/acknowledged':
-        return this.#watch.acknowledged(within ?? message.meta?.[META.subscription]);
+        return this.#watch.acknowledged(within ?? message.meta?.[META.subscription], params['notifications']);
       default:
         if (CHANGE.test(method)) this.#changed(method, params);
     }
@@ -361,7 +378,8 @@ export class LiveConnection implements Connection {
     const now = performance.now();
     if (now < (this.#advised.get(about) ?? 0)) return;
     this.#advised.set(about, now + ADVICE_INTERVAL);
-    const fix = `Set ${isolationFor(this.setup)}, which gives each its own connection.`;
+    const fix =
+      about === 'revision' ? PIN : `Set ${isolationFor(this.setup)}, which gives each its own connection.`;
     this.#scope.runInAsyncScope(() => this.setup.logger.warn(ADVICE[about], { fix }));
   }
 }

@@ -58,6 +58,7 @@ export class Watch {
 
   async set(uris: ReadonlySet<string>): Promise<void> {
     const wanted = new Set(this.#declares('resources', 'subscribe') ? uris : []);
+    if (wanted.size < uris.size) this.#warn('it does not declare resources.subscribe');
     if (wanted.size !== this.#wanted?.size || [...wanted].some((uri) => !this.#wanted!.has(uri))) {
       this.#wanted = wanted;
       this.#updating ??= this.#update();
@@ -69,9 +70,11 @@ export class Watch {
     return this.#updating !== undefined;
   }
 
-  acknowledged(id: unknown): void {
+  acknowledged(id: unknown, honoured: unknown): void {
     const stream = this.#streams.get(id);
     if (stream === undefined) return;
+    if (typeof stream.topics.at(-1) === 'string' && !member(honoured, 'resourceSubscriptions'))
+      this.#warn('it acknowledged no resourceSubscriptions');
     stream.decided?.();
     stream.decided = undefined;
     if (stream.missed) this.setup.gap();
@@ -206,7 +209,12 @@ export class Watch {
 
   /** Its message may repeat the URI, which is a caller's. */
   #refused({ jsonRpcCode: code }: UpstreamError): void {
-    if (!this.#hasWarned) this.setup.logger.warn('the upstream refused a subscription', { code });
+    this.#warn(`it answered with error ${code}`);
+  }
+
+  #warn(reason: string): void {
+    if (!this.#hasWarned)
+      this.setup.logger.warn('the upstream refused a subscription, so no update will come of it', { reason });
     this.#hasWarned = true;
   }
 }

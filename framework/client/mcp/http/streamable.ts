@@ -55,6 +55,10 @@ export class StreamableChannel extends HttpChannel {
   #listened: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
 
+  get lacksSession(): boolean {
+    return this.#session === undefined;
+  }
+
   listen(): Promise<void> {
     return (this.#listened ??= new Promise((answered) =>
       this.setup.scope.runInAsyncScope(() => void this.#listen(answered).then(answered)),
