@@ -24,7 +24,7 @@ const START_WAIT = 10_000;
 
 /** What a server's clients have open, those that a reload retired too. */
 export interface Opened extends OpenNodes {
-  readonly upstreams: Set<{ close(): Promise<void> }>;
+  readonly upstreams: Set<{ readonly name: string; close(): Promise<void> }>;
   /** Resolves as soon as a stop is asked for, which ends the wait of a start or a reload for first lists. */
   readonly stopAsked: Promise<void>;
   /** Set before `closed`, while the upstreams close. */
@@ -137,6 +137,11 @@ export class Backends implements Lifecycle {
 
   start(): void {
     for (const client of this.current.values()) void client.start();
+  }
+
+  /** The names of those that have a child or a session left. */
+  get openUpstreams(): string[] {
+    return [...this.#open.upstreams].map(({ name }) => name);
   }
 
   async close(): Promise<void> {

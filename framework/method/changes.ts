@@ -41,6 +41,8 @@ const MAX_APPENDING = 500;
 export class ChangeFeed extends Changes {
   /** Whether any class or source can announce a change. If none can, no resource is ever updated, though lists may change. */
   used = false;
+  /** Whether a class has injected it, and so may announce an update of any URI. */
+  isInjected = false;
   /** The newest change that this replica has heard of. */
   position = 0;
   readonly switches = new Switches(

@@ -26,6 +26,8 @@ export interface Part {
   /** Names it in the log. */
   readonly name: string;
   readonly lifecycle: Lifecycle;
+  /** Names what has yet to end, if it is late to stop. */
+  waitingFor?(): string[];
   /** Points a failed step at the key of the file that most likely causes it. */
   blame(error: unknown, step: StartStep): Problem;
 }

@@ -157,7 +157,10 @@ export class Assembly implements Application {
       this.#part('the admin port', ['server'], 'Correct its settings.', this.admin.lifecycle() ?? {}),
       this.#part('the bounds on memory', ['server'], CORRECT_IT, { reloaded: () => this.#limitMemory() }),
       this.#part('the bound on unsent bytes', ['server'], CORRECT_IT, this.unsent),
-      this.#part('the backends', ['client'], CORRECT_IT, this.clients),
+      {
+        ...this.#part('the backends', ['client'], CORRECT_IT, this.clients),
+        waitingFor: () => this.clients.openUpstreams,
+      },
     ];
   }
 
@@ -358,7 +361,7 @@ export class Assembly implements Application {
     injector.offer(Admin, () => this.admin);
     injector.offer(Logger, () => this.logs.logger());
     injector.offer(Changes, () => {
-      changes.used = true;
+      changes.used = changes.isInjected = true;
       return changes;
     });
     // Naming the token loads prom-client, so that waits until a class asks for something unknown.

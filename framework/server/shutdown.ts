@@ -28,7 +28,8 @@ export async function shutDown(assembly: Assembly, serving: boolean, callLimit =
   const left = (share: number): number => total - share * reserve - (performance.now() - started);
   const stop = async (part: Part, step: StopStep, limit: number): Promise<void> => {
     try {
-      if (!(await within(limit, runStep(part, step)))) logger.warn(`${part.name} did not stop in time`);
+      if (!(await within(limit, runStep(part, step))))
+        logger.warn(`${part.name} did not stop in time`, { waiting_for: part.waitingFor?.() });
     } catch (error) {
       logger.error(`${part.name} failed to stop`, { error });
     }

@@ -457,7 +457,7 @@ describe('exchange', () => {
     );
     const { call, shown } = await startFront(credentials, { service, extensions: [Keys] });
     for (const key of ['guest-token', 'database-key'])
-      expect(await call(key)).toContain("this caller has a key of this server's own");
+      expect(await call(key)).toContain("this caller has a key of the gateway's own");
     expect(await call(await issuer.sign(), 'detached')).toContain('it was called outside any call');
     const open = await startFront(credentials);
     expect(await open.call(await issuer.sign())).toContain('this call has no authenticated caller');
@@ -485,7 +485,7 @@ describe('exchange', () => {
     expect(backend.received[0].headers.authorization).toBe('Bearer issued-1-user-1');
     const refused = await call('guest-token');
     expect(refused.status).not.toBe(401);
-    expect([...refused.headers.values()].join()).toContain("a key of this server's own");
+    expect([...refused.headers.values()].join()).toContain("a key of the gateway's own");
 
     endpoint.answer = (res) => reply(res, 401, { error: 'invalid_client' });
     const { status, headers } = await call(await issuer.sign({ sub: 'other' }));

@@ -57,7 +57,7 @@ describe("with the server's own credentials", () => {
     const refused = await stateless(gw.mcp, undefined, 'tools/call', { name: 'echo' });
     expect([refused.status, refused.headers.get('www-authenticate')]).toEqual([200, null]);
     const told = said((await json(Promise.resolve(refused))).result);
-    expect(told).toContain('It refused this server, not your token.');
+    expect(told).toContain('It refused the gateway, not your token.');
     expect(told).not.toMatch(/issued-|upstream\.example/);
   });
 

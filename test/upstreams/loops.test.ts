@@ -8,7 +8,7 @@ import { start } from '../support/server.ts';
 import { until } from '../support/until.ts';
 import { gateway, raw, said, tool } from './support.ts';
 
-const LOOP = 'leads back to this server in a loop';
+const LOOP = 'leads back to the gateway in a loop';
 
 class Next extends Backend('next') {}
 

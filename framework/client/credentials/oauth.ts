@@ -48,7 +48,7 @@ export class OAuth {
     if (caller === undefined) throw this.#denied('this call has no authenticated caller');
     const proof = proofOf(caller);
     if (proof === undefined) throw this.#denied('this caller showed no token');
-    if (proof.by !== 'issuer') throw this.#denied("this caller has a key of this server's own");
+    if (proof.by !== 'issuer') throw this.#denied("this caller has a key of the gateway's own");
     const { tenant = TENANT } = caller;
     const isListed = (url: string): boolean => url.replaceAll(TENANT, () => tenant) === proof.issuer;
     if (issuer !== undefined && ![issuer].flat().some(isListed))
@@ -90,7 +90,7 @@ export class OAuth {
     const message = `Cannot call ${this.backend}: its token endpoint ${reason}.`;
     if (kind === 'refusal') return frameworkError(FORBIDDEN, message, { grpcStatus: 'PERMISSION_DENIED' });
     if (kind === 'misconfiguration')
-      return frameworkError(CLIENT_REFUSED, `${message} This server's log says more.`, {
+      return frameworkError(CLIENT_REFUSED, `${message} The gateway's log says more.`, {
         grpcStatus: 'INTERNAL',
       });
     const advice = `Nothing was sent. Retry in ${Math.ceil(retryAfter / 1000)} s.`;

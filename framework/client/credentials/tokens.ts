@@ -179,7 +179,7 @@ export class Tokens {
   }
 }
 
-const BUSY: Failure = { kind: 'outage', reason: 'has too many requests of this server waiting' };
+const BUSY: Failure = { kind: 'outage', reason: 'has too many requests of the gateway waiting' };
 const SILENT: Failure = { kind: 'outage', reason: 'did not answer in time' };
 
 function timesOf(asked: number, lifetime: number, subject?: Subject): { renewal: number; lastUse: number } {

@@ -32,7 +32,7 @@ export function restError(
   if (status === 401) {
     summary += isPersonal(config.credentials)
       ? ' It refused the credentials that were sent for you.'
-      : ' It refused this server, not your token.';
+      : ' It refused the gateway, not your token.';
   }
   const reason = conceal(headers['www-authenticate'] ?? '')
     .match(REASON)

@@ -96,6 +96,11 @@ export const listen: Handler = {
       await Promise.all([updates?.subscribed(guarded), subscriber.upstreams?.inPlace(uris)]);
       if (call.aborted) throw call.aborted;
     }
+    if (subscriber.upstreams && !endpoint.service.changes.isInjected) {
+      for (const uri of uris) if (subscriber.upstreams.isInVain(uri)) subscriber.unsubscribe(uri);
+      honoured.resourceSubscriptions = uris.filter((uri) => subscriber.uris.has(uri));
+      if (subscriber.uris.size === 0) delete honoured.resourceSubscriptions;
+    }
 
     const acknowledgement = requestText('notifications/subscriptions/acknowledged', {
       _meta,
@@ -111,7 +116,7 @@ export const listen: Handler = {
     const missed = [...(early?.values() ?? [])].sort((a, b) => a.seq - b.seq);
     early = undefined;
     missed.forEach(hear);
-    return ended || { _meta };
+    return Object.keys(honoured).length > 0 ? ended : { _meta };
   },
 };
 

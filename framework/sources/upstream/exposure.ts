@@ -65,7 +65,7 @@ export function exposureOf(of: UpstreamEntry, lists: UpstreamLists | undefined, 
     (offer) => !hasLooped(offer.listed as { name: string }, of.hop, entry.prefix),
   );
   if (everything.length < listed.length) {
-    const message = `${of.backend} leads back to this server in a loop, so what comes back from here is left out`;
+    const message = `${of.backend} leads back to the gateway in a loop, so what comes back from here is left out`;
     report(
       [...key, 'backend'],
       message,

@@ -74,7 +74,7 @@ class CallersTools implements PersonalSource {
     this.ttl = (backend.mcp ?? upstreamSchema.parse({})).poll_interval;
     this.settings = [backend, entries.map(({ entry }) => entry)];
     this.#headers = personalHeaders(backend.credentials!);
-    this.#logLoop = throttled(service.logger, 'warn', 'an upstream leads back to this server in a loop');
+    this.#logLoop = throttled(service.logger, 'warn', 'an upstream leads back to the gateway in a loop');
   }
 
   shownOf({ headers }: Lister['incoming']): unknown {
