@@ -116,13 +116,16 @@ export class Backends implements Lifecycle {
     }
   }
 
+  isInjected(client: Client, clients = this.current): boolean {
+    return [...this.#injected].some((token) => clients.get(backendMarkOf(token)!.name) === client);
+  }
+
   /** Call it once every class has been bound. An entry that nothing reads and nothing can call may be a slip. */
   warnOfUncallable(clients = this.current, { problems }: Reading = this.app): void {
-    const used = new Set([...this.#injected].map((token) => clients.get(backendMarkOf(token)!.name)));
     for (const [client, [obstacle]] of clients.obstacles) {
       // A target that could not be read has its error, and is not missing.
       if (
-        used.has(client) ||
+        this.isInjected(client, clients) ||
         problems.some(({ key, severity }) => key === obstacle!.key && severity === 'error')
       )
         continue;

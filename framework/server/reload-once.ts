@@ -104,7 +104,9 @@ export async function reloadOnce(
       message: messageOf(error),
       fix,
     });
-    throw new StartupError(shown(problemsOf(error, unforeseen)));
+    // The first line is taken for the cause.
+    const rank = ({ severity }: Problem): number => Number(severity !== 'error');
+    throw new StartupError(shown(problemsOf(error, unforeseen)).sort((a, b) => rank(a) - rank(b)));
   }
 
   app.file = reload.file;
