@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { protosOf } from '../codec/protobuf/protos-of.ts';
+import { isExposed } from '../config/backend-keys.ts';
 import type { BackendConfig, Report } from '../config/config.ts';
 import { Code, frameworkError } from '../errors/rpc-error.ts';
 import type { Problem } from '../errors/startup-error.ts';
@@ -63,7 +64,11 @@ export async function createClient(
       else into(problems)([key], message, `Set protocol: ${protocol}, or remove the key.`, 'warning');
     }
   }
-  const isMeant = config.proto.length > 0 || hasOwnKeys || ((isRest || isMcp) && !!config.credentials);
+  const isMeant =
+    config.proto.length > 0 ||
+    hasOwnKeys ||
+    ((isRest || isMcp) && !!config.credentials) ||
+    (isMcp && isExposed(config, server.service));
   const hinder = into(isMeant ? problems : obstacles);
   const mcp = isMcp ? await import('./mcp/create-mcp-client.ts') : undefined;
   const target =

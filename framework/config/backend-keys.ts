@@ -1,4 +1,6 @@
 // The names by which an entry of `client.service` is found.
+import type { ServiceConfig } from './config.ts';
+
 interface Named {
   readonly name: string;
   readonly callee: string;
@@ -13,6 +15,11 @@ export function backendKeys(entries: readonly Named[]): string[] {
 
 export function answersTo({ name, callee }: Named, given: string): boolean {
   return given === name || given === callee || given === `${name}/${callee}`;
+}
+
+/** Whether one of the services names it in `mcp.expose`. */
+export function isExposed(entry: Named, services: readonly ServiceConfig[]): boolean {
+  return services.some(({ mcp }) => mcp?.expose.some(({ backend }) => answersTo(entry, backend)));
 }
 
 /** For a name that finds no one entry: the fix if that is because several answer to it. */

@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 import { byPosition, hasErrors, StartupError, type Problem } from '../errors/startup-error.ts';
 import { FileStamps } from '../runtime/file-stamps.ts';
+import { answersTo } from './backend-keys.ts';
 import { checkConfig } from './checks.ts';
 import type { Config, ConfigFile } from './config.ts';
 import { Decoder, type VariableUse } from './decoder.ts';
@@ -12,6 +13,7 @@ import { applyOverlay } from './overlay.ts';
 import { Place, type Report } from './place.ts';
 import { fileSchema } from './schema/file.ts';
 import { SecretFiles } from './secret-files.ts';
+import { IGNORED } from './unknown-keys.ts';
 import { loadFile, loadText } from './yaml/text.ts';
 import { parseTree, type YamlNode } from './yaml/tree.ts';
 import type { Environment } from './yaml/variables.ts';
@@ -114,22 +116,23 @@ const READ_OVER: [key: RegExp, protocols: string[]][] = [
   [/^(?:base_path|credentials)$/, ['restful', 'mcp']],
 ];
 
-function weighByProtocol({ client }: Config, root: Place, problems: Problem[]): void {
+function weighByProtocol({ client, server }: Config, root: Place, problems: Problem[]): void {
   const backends = new Map(client.service.map((each, i) => [root.at('client', 'service', i).key, each]));
+  // Beside an MCP server an unknown key may be meant to keep callers apart, or hold `--read-only`.
+  const upstreams = [...backends].filter(([, { protocol }]) => protocol === 'mcp');
+  const closed = upstreams.map(([key]) => key);
+  for (const [i, { mcp }] of server.service.entries())
+    for (const [j, { backend }] of (mcp?.expose ?? []).entries())
+      if (upstreams.some(([, each]) => answersTo(each, backend)))
+        closed.push(root.at('server', 'service', i, 'mcp', 'expose', j).key);
   for (const [i, problem] of problems.entries()) {
     const [, entry = '', key = ''] =
       /^(client\.service\[\d+])\.(\w+)(?:$|[.[])/.exec(problem.key ?? '') ?? [];
     const protocol = backends.get(entry)?.protocol;
     if (protocol && READ_OVER.some(([keys, protocols]) => keys.test(key) && !protocols.includes(protocol)))
       problems[i] = { ...problem, severity: 'warning' };
-    // Clients' files have this key, and what it holds may be `--read-only`.
-    else if (protocol === 'mcp' && key === 'args')
-      problems[i] = {
-        ...problem,
-        severity: 'error',
-        message: 'unknown key',
-        fix: 'Put the arguments in command, after the program.',
-      };
+    else if (problem.message === IGNORED && closed.some((above) => problem.key?.startsWith(`${above}.`)))
+      problems[i] = { ...problem, severity: 'error', message: 'unknown key' };
   }
 }
 

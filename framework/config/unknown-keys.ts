@@ -1,9 +1,12 @@
 // An unknown key is a warning, unless ignoring it could leave a service without authentication, TLS or policy.
 // In an overlay any could, since the file beneath it serves all the same.
 import { nearest } from '../errors/suggest.ts';
+import { whereItGoes } from './misplaced-keys.ts';
 import type { Place, Report } from './place.ts';
 import { shapeOf, type Shape } from './schema/shape.ts';
 import type { Entry, YamlNode } from './yaml/tree.ts';
+
+export const IGNORED = 'unknown key, which is ignored';
 
 const GUARDS = ['auth', 'tls_cert', 'tls_key', 'ca_cert'];
 const GUARD_KEY = /^(?:auth|scopes|token|tls(?:_.*)?|ca_cert|enable_tls)$/;
@@ -17,16 +20,19 @@ export function reportUnknownKey(entry: Entry, parent: Place, shape: Shape, repo
   const inOverlay = entry.origin.layer > 0;
   if (parent.key === '' && isScaffolding(entry, guards || inOverlay)) return;
 
-  const place = parent.below(guess === undefined && maySpillSecret(entry, shape) ? '…' : entry.key, entry);
+  const advice = whereItGoes(parent.key, entry.key);
+  const isHidden = (advice ?? guess) === undefined && maySpillSecret(entry, shape);
+  const place = parent.below(isHidden ? '…' : entry.key, entry);
   const ours = [...shape.fields].filter(([, field]) => !shapeOf(field).goOnly).map(([name]) => name);
   const fix =
-    guess === undefined
+    advice ??
+    (guess === undefined
       ? `Remove it, or check its indentation. The keys here are: ${ours.join(', ')}.`
-      : `Did you mean "${guess}"?`;
+      : `Did you mean "${guess}"?`);
   if (shape.closed || guards)
     report(place, 'unknown key, which may be meant for sign-in, TLS or policy', fix);
   else if (inOverlay) report(place, 'unknown key, so the overlay would not change what it is meant to', fix);
-  else report(place, 'unknown key, which is ignored', fix, 'warning');
+  else report(place, IGNORED, fix, 'warning');
 }
 
 /** Swapped letters count as two edits, which is too far for `nearest` in a short key. */

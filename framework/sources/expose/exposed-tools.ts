@@ -29,7 +29,8 @@ export async function exposedTools(given: SourceHost): Promise<MethodDefinition[
   const entries: Exposed[][] = [];
   for (const [index, entry] of host.config.mcp!.expose.entries()) {
     if (!entry.methods && !hasPatterns(entry)) {
-      const fix = "Add methods, include, tags or read_only: true. For all that it has, write include: ['*'].";
+      const tags = (host.backends.get(entry.backend) as Client | undefined)?.config.protocol === 'restful';
+      const fix = `Add methods, include${tags ? ', tags' : ''} or read_only: true. For all that it has, write include: ['*'].`;
       host.report(keyOf(index), `it selects nothing of ${entry.backend}`, fix);
       continue;
     }
@@ -155,6 +156,14 @@ async function offersOf(host: SourceHost, index: number): Promise<Offers | undef
   }
   // Those have a source of their own.
   if (client.config.protocol === 'mcp') return undefined;
+  if (
+    client.config.proto.length === 0 &&
+    !client.config.openapi &&
+    (client.config.command ?? client.config.mcp)
+  ) {
+    const message = `${backend} has the keys of an MCP server, but its protocol is ${client.config.protocol}`;
+    return refuse(message, 'Add protocol: mcp to its entry under client.service.');
+  }
   if (config.mcp!.expose[index]!.kinds)
     report([...keyOf(index), 'kinds'], `${backend} is no MCP server, and has tools alone`, 'Remove it.');
   if (client.config.protocol === 'restful') {
@@ -173,7 +182,7 @@ async function offersOf(host: SourceHost, index: number): Promise<Offers | undef
   if (client.config.proto.length === 0)
     return refuse(
       `${backend} has no .proto to take schemas from`,
-      'Add proto to its entry under client.service. For a REST API, add protocol: restful and openapi.',
+      'Add proto to its entry under client.service. For a REST API, add protocol: restful and openapi. For an MCP server, add protocol: mcp.',
     );
   if (client.methods.digest === undefined) return undefined;
   const { protoOffers } = await import('../proto/backend-tools.ts');
