@@ -17,6 +17,7 @@ const MCP_LABELS = [
   'gen_ai_tool_name',
 ] as const;
 const CALL_LABELS = ['service', 'code', 'route'] as const;
+const UPSTREAM_LABELS = ['backend', 'mcp_method_name', 'code'] as const;
 const HTTP_LABELS = ['service', 'method', 'status', 'route'] as const;
 
 /** The `opentelemetry` plugin finds it by name. It is there without the plugin too, for the alerts that read it. */
@@ -59,6 +60,7 @@ export interface Instruments {
   repairs: Counter;
   streamMessages: Counter;
   droppedLines: Counter;
+  upstreamCalls: Durations<typeof UPSTREAM_LABELS>;
   upstreamStarts: Counter;
   upstreamEnds: Counter;
   upstreamListChanges: Counter;
@@ -175,6 +177,13 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
       'logger',
       'writer',
     ]),
+    upstreamCalls: new Durations(
+      registry,
+      'berth_upstream_call_duration_seconds',
+      'Calls of an MCP upstream.',
+      BUCKETS,
+      UPSTREAM_LABELS,
+    ),
     upstreamStarts: counter('berth_upstream_starts_total', 'Attempts to connect to an MCP upstream.', [
       'backend',
       'reason',

@@ -59,6 +59,25 @@ test.each(['2025-stdio', '2026-http'] as const)('a class calls %s, and a tool re
   expect(await via(client, 'fail')).toMatchObject({ ...text('It failed.'), isError: true });
 });
 
+test('a schema takes the member that a server wrapped its value in, or the text', async () => {
+  const up = await raw({ 'tools/call': ({ params }) => params.arguments });
+  const { backend } = await calling(up);
+  const read = (structuredContent: object, schema, words?: string) =>
+    backend.call(undefined, 'read', { content: [], ...(words && text(words)), structuredContent }, schema);
+  expect(await read({ content: 'a' }, z.string())).toBe('a');
+  expect(await read({ content: 'a' }, z.object({ content: z.string() }))).toEqual({ content: 'a' });
+  expect(await read({ result: ['a'] }, z.array(z.string()), 'a')).toEqual(['a']);
+  const Items = z.array(z.object({ a: z.number().optional() }));
+  expect(await read({ result: [{ a: 1 }] }, Items)).toEqual([{ a: 1 }]);
+  expect(await read({ a: 1, b: 2 }, z.string(), 'Two')).toBe('Two');
+  await expect(read({ a: 1, b: 2 }, z.string())).rejects.toThrow(
+    /"read" of up.*keys: a, b\): expected string/,
+  );
+  await expect(read({ result: ['a'] }, z.array(z.number()))).rejects.toThrow(/its result: .*expected number/);
+  // Its member is no wrapped value, though a schema of optional keys would take it.
+  await expect(read({ a: { b: 1 } }, z.object({ a: z.number().optional() }))).rejects.toThrow('keys: a');
+});
+
 test('a result with unknown members stays a result, and a class may call as it starts', async () => {
   const up = await raw({ 'tools/call': () => ({ ...text('hi'), extra: 1 }) });
   let first;
@@ -99,7 +118,7 @@ test('filters, spans and metrics see a call, and the upstream gets the trace and
   expect(seen[0]).toEqual(['mcp', 'tools/call', 'inspect']);
   expect(JSON.stringify(up.requests)).not.toMatch(/tenant/);
   const requests = 'Development_trpc_ClientFilter_requests';
-  expect(await metric(requests, { CalleeMethod: 'inspect', Code: 0 })).toBe(1);
+  expect(await metric(requests, { CalleeService: 'up', CalleeMethod: 'inspect', Code: 0 })).toBe(1);
   expect(await metric(requests, { CalleeMethod: 'fail', Code: 999 })).toBe(1);
   await server.close();
   const span = await otlp.span('tools/call inspect');

@@ -32,6 +32,12 @@ function shortServiceName(name: string): string {
   return parts.slice(parts.length === 3 ? 2 : 3).join('.');
 }
 
+/** Over tRPC's own protocols it is Go's label, even where that is empty. */
+function backendLabel({ name, protocol }: ClientCall['backend']): string {
+  if (protocol === 'trpc' || protocol === 'http') return shortServiceName(name);
+  return (name.startsWith('trpc.') && shortServiceName(name)) || name;
+}
+
 /** Records calls under the names of tRPC-Go's filter, `<namespace>_<subsystem>_<side>_requests` and `_time`. */
 function filterSeries(
   side: 'ServerFilter' | 'ClientFilter',
@@ -141,7 +147,7 @@ export function clientMetrics(host: PluginHost): Filter {
       const labels = {
         CallerService: shortServiceName(call.service),
         CallerMethod: (call.parent as Call | undefined)?.target?.label ?? call.parent?.name ?? '',
-        CalleeService: backends.admit(shortServiceName(call.backend.name)),
+        CalleeService: backends.admit(backendLabel(call.backend)),
         CalleeMethod: methods.admit(call.name),
         CalleeContainerName: '',
         CalleeSetName: '',

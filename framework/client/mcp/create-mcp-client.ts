@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { answersTo } from '../../config/backend-keys.ts';
 import type { BackendConfig, Report, ServiceConfig } from '../../config/config.ts';
 import { isPersonal } from '../../config/credential-values.ts';
+import { UNDER_MCP } from '../../config/misplaced-keys.ts';
 import { upstreamSchema } from '../../config/schema/upstream.ts';
 import { chooseFrom } from '../../errors/suggest.ts';
 import type { Logger } from '../../log/logger.ts';
@@ -50,6 +51,8 @@ export function checkEntry(
   } else {
     for (const key of ['env', 'cwd'] as const) if (config[key]) ignored([key], 'a target starts no child');
   }
+
+  if (has('transport')) report(['transport'], 'here it is a key of tRPC-Go, and has no effect', UNDER_MCP);
 
   const given = {
     proto: config.proto.length > 0,
@@ -116,7 +119,7 @@ export async function createMcpClient(
   const { outsideAnyCall } = parts;
   const connections = new Connections(config, setup, { metrics, open: opened, outsideAnyCall });
   if (previous?.lists && !connections.isPersonal) connections.lists.inherit(previous.lists);
-  return new McpClient(config, parts, connections);
+  return new McpClient(config, parts, connections, metrics);
 }
 
 function warnOfAnonymous(config: BackendConfig, services: readonly ServiceConfig[], report: Report): void {

@@ -1,14 +1,19 @@
 // A backend whose protocol is `mcp`.
 import type { CallToolResult, Tool } from '@modelcontextprotocol/server';
+import { codeLabel } from '../../call/call-metrics.ts';
 import type { Context } from '../../call/context.ts';
 import { runFilters, type Filter } from '../../call/filter.ts';
 import { isObject } from '../../codec/json.ts';
 import type { BackendConfig } from '../../config/config.ts';
-import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
 import { contentOf } from '../../method/content.ts';
 import { FailedResult } from '../../method/returned.ts';
+import { LabelSet } from '../../metrics/label-set.ts';
+import type { Metrics } from '../../metrics/metrics.ts';
 import { isAsyncIterable } from '../../runtime/streams.ts';
+import { firstFew, printable, shortened } from '../../runtime/text.ts';
 import type { Schema } from '../../schema/schema.ts';
+import type { Validator } from '../../schema/validators/validator.ts';
 import { withHop } from '../../transport/mcp/hops.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { BackendCallOptions } from '../backend.ts';
@@ -20,7 +25,7 @@ import type { Connections } from './connections.ts';
 import { partyOf } from './party.ts';
 import { abandon } from './slot.ts';
 import type { Subscription } from './subscriptions.ts';
-import type { Upstream, UpstreamLists, UpstreamState } from './upstream.ts';
+import { UpstreamError, type Upstream, type UpstreamLists, type UpstreamState } from './upstream.ts';
 
 const CALL_TOOL = 'tools/call';
 /** What a class may name. Any other name is a tool's. */
@@ -38,6 +43,8 @@ const RESULT_KEYS = new Set(['content', 'structuredContent', 'isError', '_meta']
 const OF_OTHER_PROTOCOLS = ['oneWay', 'attachment', 'onReply', 'query', 'headers', 'body'] as const;
 const LISTS = ['tools', 'prompts', 'resources', 'resourceTemplates'] as const;
 const WAS_SENT = 'The call was sent, and may have taken effect.';
+/** The members in which Python's servers and server-filesystem put a value that is no object. */
+const WRAPPERS = new Set(['result', 'content']);
 const NO_OPTIONS: BackendCallOptions = {};
 
 /** A result with `isError`, which filters see as a failure. */
@@ -65,8 +72,15 @@ export class McpClient extends Client implements Upstream {
   readonly name: string;
   readonly isPersonal: boolean;
   readonly #connections: Connections;
+  /** The upstream chooses its own error codes. */
+  readonly #codes = new LabelSet(20);
 
-  constructor(config: BackendConfig, parts: ClientParts, connections: Connections) {
+  constructor(
+    config: BackendConfig,
+    parts: ClientParts,
+    connections: Connections,
+    private readonly metrics: Metrics,
+  ) {
     super(config, parts);
     this.name = config.name;
     this.#connections = connections;
@@ -97,7 +111,7 @@ export class McpClient extends Client implements Upstream {
 
   /** Another client over the same connections. */
   withCallSettings(config: BackendConfig, filters: readonly Filter[]): McpClient {
-    return new McpClient(config, { ...this.parts, filters }, this.#connections);
+    return new McpClient(config, { ...this.parts, filters }, this.#connections, this.metrics);
   }
 
   override async start(): Promise<void> {
@@ -175,13 +189,7 @@ export class McpClient extends Client implements Upstream {
       const validator = schema && (await this.validator(schema));
       const result = await this.#send(call, inner, limit, undefined);
       if (method !== CALL_TOOL) return this.accept(call, result, validator);
-      if (validator === undefined) return returnable(result);
-      let value = result['structuredContent'];
-      if (value === undefined) {
-        const text = (value = textOf(result));
-        if ((await validator.validate(text)).problem) value = jsonIn(text) ?? text;
-      }
-      return this.accept(call, value, validator);
+      return validator ? this.#valueOf(call, result, validator) : returnable(result);
     });
   }
 
@@ -212,11 +220,61 @@ export class McpClient extends Client implements Upstream {
       if (mayWrite && served) served.timeoutNote = ` ${WAS_SENT}`;
     };
     const stop = (): void => abandon(request);
-    const result = await limit.race(() => connections.request(parent, request, sending), stop, waiting);
-    served?.hideMarked(result);
-    if (isTool && result['isError'] === true) throw new ToolFailure(result);
-    return result;
+    const started = performance.now();
+    let code = '0';
+    try {
+      const result = await limit.race(() => connections.request(parent, request, sending), stop, waiting);
+      served?.hideMarked(result);
+      if (isTool && result['isError'] === true) throw new ToolFailure(result);
+      return result;
+    } catch (error) {
+      code = this.#codeOf(error);
+      throw error;
+    } finally {
+      const seconds = (performance.now() - started) / 1000;
+      this.metrics.instruments?.upstreamCalls.observe([this.name, method, code], seconds);
+    }
   }
+
+  #codeOf(error: unknown): string {
+    if (error instanceof ToolFailure) return 'tool_error';
+    if (error instanceof UpstreamError) return this.#codes.admit(String(error.jsonRpcCode));
+    if (!(error instanceof RpcError)) return String(Code.Unknown);
+    return error.type === 'framework' ? codeLabel(error) : this.#codes.admit(codeLabel(error));
+  }
+
+  /** The first form of a tool's result that the schema takes. */
+  async #valueOf(call: ClientCall, result: Params, validator: Validator): Promise<unknown> {
+    const problems: string[] = [];
+    for (const [form, value] of formsOf(result)) {
+      call.served?.hideMarked(value);
+      const checked = await validator.validate(value);
+      if (checked.problem === undefined) return checked.value;
+      problems.push(`${form}: ${checked.problem}`);
+    }
+    const tool = JSON.stringify(call.name.slice(0, 100));
+    throw frameworkError(
+      Code.ClientValidation,
+      `Invalid reply from ${tool} of ${this.name}: ${problems.join('; ')}`,
+    );
+  }
+}
+
+/** What a schema may be meant for, most likely first, each with the words for it in an error. */
+function* formsOf(result: Params): Generator<[form: string, value: unknown]> {
+  const data = result['structuredContent'];
+  if (isObject(data)) {
+    const keys = Object.keys(data);
+    const shown = firstFew(keys.map((key) => printable(shortened(key, 64))));
+    yield [`its structuredContent (keys: ${shown || 'none'})`, data];
+    const [key = ''] = keys;
+    // A schema of optional keys would take any object, and lose what it holds.
+    if (keys.length === 1 && (WRAPPERS.has(key) || !isObject(data[key]))) yield [`its ${shown}`, data[key]];
+  } else if (data !== undefined) yield ['its structuredContent', data];
+  const text = textOf(result);
+  if (text !== '' || data === undefined) yield ['its text', text];
+  const json = jsonIn(text);
+  if (json !== undefined) yield ['the JSON in its text', json];
 }
 
 /** The `method` and `name` of a client filter's `ctx`. A URI is a caller's own text, so it is no name. */
