@@ -1,5 +1,7 @@
+import { isExposed } from '../config/backend-keys.ts';
 import { RpcError } from '../errors/rpc-error.ts';
 import { LocalClient, type LocalClientOptions } from '../mcp/local-client.ts';
+import { printable } from '../runtime/text.ts';
 import { enforceScopes } from '../server/enforce-scopes.ts';
 import { RunningServer } from '../server/server.ts';
 import { pickMcpService } from '../server/stdio-server.ts';
@@ -21,7 +23,7 @@ export interface LocalOptions extends FileOptions {
 export async function withLocalClient(
   { service, caller: who, ...files }: LocalOptions,
   options: LocalClientOptions,
-  use: (client: LocalClient) => Promise<string>,
+  use: (client: LocalClient, missing: () => string[]) => Promise<string>,
 ): Promise<void> {
   const stdout = reserveStdout();
   const file = readCommandConfig(files);
@@ -36,11 +38,23 @@ export async function withLocalClient(
     for (let output = 0; logs.level(name, output); output++) logs.setLevel(name, output, 'warn');
   await server.serve({ signals: false, listen: false });
   try {
-    const text = await use(new LocalClient(server.stdioEndpoint, { ...options, caller }));
+    const text = await use(new LocalClient(server.stdioEndpoint, { ...options, caller }), () =>
+      missingUpstreams(server),
+    );
     await new Promise((resolve) => stdout.once('error', resolve).write(text && `${text}\n`, resolve));
   } catch (error) {
     throw error instanceof RpcError ? new Refusal(`berth: ${error.message}`) : error;
   } finally {
     await server.close();
   }
+}
+
+/** A line for each exposed upstream that has not given its tools. */
+function missingUpstreams({ assembly }: RunningServer): string[] {
+  return [...assembly.clients.current.values()].flatMap(({ config, upstream }) => {
+    if (!upstream || !isExposed(config, [assembly.services[0]!.config])) return [];
+    const { name, state, reason = 'it has not given its lists' } = upstream.state;
+    const isMissing = upstream.isPersonal ? state === 'down' : upstream.lists === undefined;
+    return isMissing ? printable(`berth: the tools of ${name} are missing: ${reason}`) : [];
+  });
 }

@@ -5,7 +5,7 @@ import { chooseFrom } from '../../errors/suggest.ts';
 import type { ElicitReply, LocalClientOptions, RequestOptions } from '../../mcp/local-client.ts';
 import { isObject, parseJson } from '../../codec/json.ts';
 import { NOTICE_KEY } from '../../method/trim-lists.ts';
-import { UsageError } from '../command-table.ts';
+import { Refusal, UsageError } from '../command-table.ts';
 import { withLocalClient, type LocalOptions } from '../local-session.ts';
 
 interface CallOptions extends LocalOptions {
@@ -31,7 +31,7 @@ export async function callCommand(options: CallOptions, tool: string): Promise<n
   const interrupt = new AbortController();
   let code = 0;
 
-  await withLocalClient(options, { elicit }, async (client) => {
+  await withLocalClient(options, { elicit }, async (client, missing) => {
     process.once('SIGINT', () => interrupt.abort());
     try {
       const { text, ...result } = await client.callTool(tool, args, { onProgress, signal: interrupt.signal });
@@ -55,8 +55,11 @@ export async function callCommand(options: CallOptions, tool: string): Promise<n
         const names = [...(await client.listTools()), ...(await client.unlistedTools())].map(
           ({ name }) => name,
         );
-        if (!names.includes(tool))
+        if (!names.includes(tool)) {
+          if (missing().length > 0)
+            throw new Refusal([`berth: no tool is named "${tool}" now.`, ...missing()].join('\n'));
           throw new UsageError(`no tool is named "${tool}". ${chooseFrom(tool, names)}`);
+        }
       }
       code = interrupt.signal.aborted ? INTERRUPTED : 1;
       console.error(interrupt.signal.aborted ? 'Cancelled.' : `${tool} failed: ${(error as Error).message}`);

@@ -1,3 +1,4 @@
+import { isExposed } from '../../config/backend-keys.ts';
 import { requireService } from '../../config/checks.ts';
 import type { Config } from '../../config/config.ts';
 import { formatProblem, StartupError, type Problem } from '../../errors/startup-error.ts';
@@ -61,6 +62,7 @@ async function inspect(files: FileOptions): Promise<Report> {
     });
     await server.close();
     warnOfNoMcp(server);
+    warnOfIdleBackends(server);
     const shown = (file.masked() as Config).server.service;
     const services = shown.map(({ name, protocol, address }, i) => {
       const service = server.assembly.services[i]!;
@@ -87,5 +89,19 @@ function warnOfNoMcp({ assembly }: RunningServer): void {
     if (generation.methods.ofKind('tool').length === 0) continue;
     const message = `its tools are served as ${config.protocol} RPCs, and no service speaks MCP`;
     report(['protocol'], message, 'For MCP, set protocol: http_no_protocol.', 'warning');
+  }
+}
+
+/** An MCP server or an OpenAPI document is listed for its tools. A source may use any backend, and nothing tells which. */
+function warnOfIdleBackends({ assembly }: RunningServer): void {
+  const { file, clients, services, problems } = assembly;
+  if (services.some(({ hasSources }) => hasSources)) return;
+  for (const [index, client] of [...clients.current.values()].entries()) {
+    const { config, upstream, rest } = client;
+    if (!upstream && !rest?.document) continue;
+    if (clients.isInjected(client) || isExposed(config, file.config.server.service)) continue;
+    const message = `nothing exposes or injects ${config.name}, so none of its tools is served`;
+    const fix = `Add { backend: ${config.name}, include: ['*'] } to a service's mcp.expose, or remove the entry.`;
+    problems.push(file.problem(['client', 'service', index], message, fix, 'warning'));
   }
 }

@@ -25,9 +25,11 @@ export async function toolsCommand(options: ToolsOptions): Promise<number> {
     const text = `${name} ${description}`.toLowerCase();
     return words.every((word) => text.includes(word));
   };
-  await withLocalClient(options, {}, async (client) => {
+  let missing: string[] = [];
+  await withLocalClient(options, {}, async (client, findMissing) => {
     const listed = (await client.listTools()).filter(matches);
     const unlisted = (await client.unlistedTools()).filter(matches);
+    missing = findMissing();
     if (options.json) return JSON.stringify([...listed, ...unlisted], null, 2);
     const heading = unlisted.length > 0 ? ['Not listed, and found by search_tools:'] : [];
     const show = options.brief ? briefly : describe;
@@ -37,7 +39,8 @@ export async function toolsCommand(options: ToolsOptions): Promise<number> {
       `The service has no tools${which}.`
     );
   });
-  return 0;
+  for (const line of missing) console.error(line);
+  return missing.length > 0 ? 1 : 0;
 }
 
 function briefly({ name, description = '' }: Tool): string {

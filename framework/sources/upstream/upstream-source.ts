@@ -77,8 +77,9 @@ export class UpstreamSource {
     // The store has the last word, or replicas that saw two upstreams' changes in different orders would never agree.
     const definitions = definitionsOf(exposures, new Map([...holdersOf(service), ...(stored ?? [])]));
     reportFaults(exposures, report);
-    for (const { lists, key, backend } of exposures) {
-      if (lists || !isRunning) continue;
+    for (const { lists, key, backend, upstream } of exposures) {
+      // A reload that is already refused tries none.
+      if (lists || !isRunning || upstream.state.state === 'unused') continue;
       const fix = 'They appear once it answers. The log says why it has not.';
       report(key, `${backend} has not given its lists, so none of its tools is served yet`, fix, 'warning');
     }
