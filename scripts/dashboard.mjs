@@ -272,6 +272,7 @@ const ROWS = {
     ),
   ],
   'MCP upstreams': [
+    ...trio('Upstreams', 'berth_upstream_call_duration_seconds', PROCESS, 'backend'),
     chart('Upstreams up', 'The share of replicas on which each takes calls.', 'percentunit', {
       '{{backend}}': `avg by (backend) (berth_upstream_up{${PROCESS}})`,
     }),

@@ -157,6 +157,7 @@ test('the counts equal the traffic sent', async () => {
   expect(await figure('Failed calls', { service: 'rpc' })).toBe(2);
   expect(await figure('Server faults')).toBe(2);
   expect(await figure('Rejected')).toBe(5);
+  expect(await counts('Upstreams: errors')).toEqual({ 'broken trpc_111': 1 });
   expect(await read('Upstreams up')).toEqual({ broken: 0 });
   expect(Object.keys(await read('Upstream ends and refusals'))).toEqual(['broken failed_start']);
   expect((await read('Tools: latency'))['mcp hang p50']).toBeGreaterThan(0.2);

@@ -1,16 +1,21 @@
 import { once } from 'node:events';
-import { Context, Method, RpcError, Service, Tool } from 'mcp-berth';
+import { Backend, Context, Method, RpcError, Service, Tool } from 'mcp-berth';
 import { z } from 'zod';
+
+class Broken extends Backend('broken') {}
 
 @Service({ name: 'test.Shop' })
 export class Shop {
+  constructor(private readonly broken: Broken) {}
+
   @Tool({ input: z.object({ amount: z.number() }) })
   pay({ amount }: { amount: number }) {
     if (amount < 0) throw new RpcError(7, 'The amount is negative.');
     return { paid: amount };
   }
   @Tool()
-  crash() {
+  async crash(_: unknown, ctx: Context) {
+    await this.broken.call(ctx, 'any').catch(() => undefined);
     throw new Error('A bug');
   }
   @Tool()
