@@ -140,8 +140,12 @@ describe('requests', () => {
   });
 
   test('that wait count against max_request_bytes', async () => {
-    const { peer, metric } = await connected({}, { max_request_bytes: '1MiB' });
-    for (const id of upTo(20)) peer.write(...held(id), ...upTo(60).map(() => dataFrame(id, { pad })));
+    const { peer, metric, state } = await connected({}, { max_request_bytes: '1MiB' });
+    for (const id of upTo(20)) {
+      peer.write(...held(id), ...upTo(60).map(() => dataFrame(id, { pad })));
+      // A stream that is not yet admitted when the memory fills is refused, whichever came first.
+      await until(() => state.taken);
+    }
     const refused = await until(() => upTo(20).map(peer.endOf).find(Boolean));
     expect(refused.error).toMatchObject({ code: 22, message: expect.stringContaining('max_request_bytes') });
     expect(peer.endOf(1)).toBeUndefined();
