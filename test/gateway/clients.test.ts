@@ -1,7 +1,6 @@
 // Other people's servers behind two replicas that share Redis, called by each official client.
 import { existsSync, readFileSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
 import { ListRootsRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import {
@@ -171,8 +170,7 @@ beforeAll(async () => {
       const target = { transport, era, url: transport === 'sse' ? `${url}/sse` : url };
       return perform([name, client], language, target, chosen);
     };
-    // A log that comes just after another client's call is nobody's.
-    for (const client of clientsOf(upstream)) await turn(client, false).then(() => sleep(250));
+    for (const client of clientsOf(upstream)) await turn(client, false);
     // These come last: a child's questions and logs are nobody's while a cancelled call may be running in it.
     for (const client of clientsOf(upstream)) await turn(client, true);
   });

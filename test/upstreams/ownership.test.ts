@@ -6,10 +6,13 @@ import { gateway, raw, said, text, upstream, type Fronting, type Peer, type Scri
 
 const form = (message: string) => ({ message, requestedSchema: { type: 'object', properties: {} } });
 
+const tokenOf = (name: string) => `${name}-token-of-some-length`;
+
 /** A client that answers every question, and notes what it is asked and told. */
 async function person({ join }, name: string, hasRoots = false) {
   const [asked, logs] = [[], []];
   const client = await join('2025', {
+    headers: { authorization: `Bearer ${tokenOf(name)}` },
     capabilities: { elicitation: {}, roots: hasRoots ? {} : undefined },
     prepare: (client) => {
       client.fallbackNotificationHandler = async ({ params }) => params?.data && logs.push(params.data);
@@ -104,6 +107,17 @@ test('while a client is asked, the clock stops for each of its calls that may ha
   expect(await Promise.all(results)).toEqual(['done', 'done']);
 });
 
+test('clients that take turns each get their logs, where nothing makes them different callers', async () => {
+  const { ann, bob, log } = await puppet({
+    'tools/call': ({ params }, peer) => (log(peer, params.arguments.text), text('')),
+  });
+  for (const [at, { call }] of [ann, bob, ann, bob].entries()) await call('echo', { text: `${at}` });
+  expect([ann.logs, bob.logs]).toEqual([
+    ['0', '2'],
+    ['1', '3'],
+  ]);
+});
+
 describe("a log during one client's call is dropped", () => {
   test("if another's has ended beside it", async () => {
     const { ann, bob, held, log } = await puppet();
@@ -119,11 +133,15 @@ describe("a log during one client's call is dropped", () => {
     expect(bob.logs).toEqual([]);
   });
 
-  test("just after another's has ended", async () => {
+  test("just after another caller's has ended", async () => {
     const times = [];
-    const { ann, bob, log } = await puppet({
-      'tools/call': (_, peer) => (times.push(performance.now()), log(peer, 'trailing'), text('')),
-    });
+    const tokens = ['ann', 'bob'].map((name) => ({ name, token: tokenOf(name) }));
+    const { ann, bob, log } = await puppet(
+      {
+        'tools/call': (_, peer) => (times.push(performance.now()), log(peer, 'trailing'), text('')),
+      },
+      { service: { auth: { tokens } } },
+    );
     await ann.call();
     await bob.call();
     // On a stalled machine the time for that is over.
@@ -136,7 +154,6 @@ describe("a log during one client's call is dropped", () => {
     for (const [at, { call }] of [ann, bob, ann].entries()) {
       const result = call();
       const peer = await held(at + 1);
-      if (at > 0) await sleep(260);
       log(peer, `during ${at}`);
       peer.reply(text(''));
       await result;

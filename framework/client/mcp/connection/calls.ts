@@ -1,4 +1,5 @@
 // The calls that an upstream may be running, and which of them a question or a log belongs to.
+import { ownerOf } from '../../../auth/authenticator.ts';
 import { member } from '../../../schema/references.ts';
 import type { Request } from '../../../transport/mcp/messages.ts';
 import { META } from '../../../transport/mcp/revisions.ts';
@@ -51,8 +52,8 @@ export class Calls {
   #lastId = 0;
   /** Whose call ended last. `id` is `#lastId` at that time, and `other` at the last end of any other client's call. */
   readonly #lastEnd = { client: undefined as Flight['client'] | undefined, id: 0, other: 0, time: -Infinity };
-  /** The session or caller of the latest call, and when another's had last ended before it came. */
-  #turn: { of: string | undefined; after: number } | undefined;
+  /** The caller of the latest call, and when another's had last ended before it came. */
+  #turn: { of: string; after: number } | undefined;
   /** If so, a cancelled or ended call leaves no doubt, since it is that same caller's. */
   readonly #isOneCallers: boolean;
   readonly history: History;
@@ -66,7 +67,7 @@ export class Calls {
   add(id: number, flight: Flight): void {
     flight.ids.push((this.#lastId = id));
     this.#running.set(id, flight);
-    const of = typeof flight.client === 'string' ? flight.client : flight.request.call?.caller?.id;
+    const of = ownerOf(flight.request.call?.caller);
     if (!this.#turn || this.#turn.of !== of) this.#turn = { of, after: this.#lastEnd.time };
   }
 
