@@ -23,6 +23,8 @@ async function startServer(name: string, issuer: string) {
   const modules = [`${ROOT}/test/prometheus/shop.ts`];
   const file = stringify({
     server: { service: [{ name, ip: '127.0.0.1', port: 0, protocol: 'http', modules, auth }] },
+    // The shop injects it, and nothing here calls it.
+    client: { service: [{ name: 'broken', protocol: 'mcp', command: ['false'] }] },
     plugins: { metrics: { prometheus: { port: 0 } } },
   });
   const { printed } = berth(['serve'], { cwd: project({ 'mcp_config.yaml': file }) });
@@ -40,7 +42,7 @@ async function startServer(name: string, issuer: string) {
 
 test('an outage of the issuer and a loop that is blocked 1 s in 5 fire alerts, and a healthy server fires none', async () => {
   const issuer = createServer((_, res) => res.writeHead(500).end()).listen(0, '127.0.0.1');
-  await once(issuer, 'listening');
+  await once(issuer.unref(), 'listening');
   const issuerUrl = `http://127.0.0.1:${(issuer.address() as AddressInfo).port}`;
   const [sick, healthy] = await Promise.all(['sick', 'healthy'].map((name) => startServer(name, issuerUrl)));
   const rules = opsFile('prometheus/alerts.yml')
