@@ -51,8 +51,11 @@ export class RedisCluster {
   /** Where a key lives. */
   async locate(key: string): Promise<{ slot: string; master: RedisServer; replica: RedisServer }> {
     const slot = await this.nodes[0].command('CLUSTER', 'KEYSLOT', key);
-    const ranges = await this.nodes[0].command('CLUSTER', 'SLOTS');
-    const range = ranges.find(([first, last]) => first <= slot && slot <= last);
+    // While a slot moves, a node may for a moment know no owner of it.
+    const range = await until(async () => {
+      const ranges = await this.nodes[0].command('CLUSTER', 'SLOTS');
+      return ranges.find(([first, last]) => first <= slot && slot <= last);
+    }, 20_000);
     const [master, replica] = range.slice(2).map(([, port]) => this.nodes.find((node) => node.port === port));
     return { slot: `${slot}`, master, replica };
   }
