@@ -7,13 +7,13 @@ import type { Params } from '../../../transport/mcp/messages.ts';
 import { META, type Revision } from '../../../transport/mcp/revisions.ts';
 import { CREDENTIAL } from '../../client-call.ts';
 import type { UpstreamRequest } from '../connection.ts';
+import { KINDS } from '../party.ts';
 import { passages } from '../rounds.ts';
 
 type Relay = UpstreamConfig['relay'];
 
 /** Keys that describe one hop: those under MCP's own prefixes, and the progress token. */
 const OF_ONE_HOP = /^(?:[^./]+\.(?:modelcontextprotocol|mcp)[./]|progressToken$|__proto__$)/i;
-const QUESTIONS = ['elicitation', 'sampling', 'roots'] as const;
 const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
 
 export const clientInfo = (): Params => ({ name: 'mcp-berth', version: version() });
@@ -79,7 +79,7 @@ function capabilitiesOf({ method, party }: UpstreamRequest, revision: Revision, 
   // The server's own lists are shown to every caller, so they should hold all that any may use.
   if (party === undefined) return method.endsWith('/list') ? relayedCapabilities(relay, revision) : {};
   const declared: Params = { ...party.capabilities, tasks: undefined };
-  for (const kind of QUESTIONS) if (!relay.includes(kind)) declared[kind] = undefined;
+  for (const kind of KINDS.values()) if (!relay.includes(kind)) declared[kind] = undefined;
   const { extensions } = declared;
   if (isObject(extensions)) declared['extensions'] = { ...extensions, [TASKS_EXTENSION]: undefined };
   return declared;
