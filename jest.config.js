@@ -8,6 +8,8 @@ const external = [
   'openapi',
   'upstreams',
   'gateway',
+  'tasks',
+  'apps',
   'grpc',
   'naming',
   'conformance',

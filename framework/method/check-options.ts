@@ -43,7 +43,7 @@ const PROMPT = { ...COMMON, ...SHOWN, complete: checkedLater };
 const CHECKS: { [K in keyof Options]: Record<keyof Options[K], Check> } = {
   service: { name: text },
   method: { ...METHOD, stream },
-  tool: { ...METHOD, ...SHOWN, annotations: checkedLater },
+  tool: { ...METHOD, ...SHOWN, annotations: checkedLater, task: checkedLater },
   prompt: PROMPT,
   resource: {
     ...PROMPT,

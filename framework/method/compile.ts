@@ -12,7 +12,7 @@ import { compileSchema, type Use } from '../schema/compile.ts';
 import type { CompiledSchema, Schema } from '../schema/schema.ts';
 import type { CompleteDefinition, MethodOptions } from './definition.ts';
 import { isCallable, MethodSet } from './method-set.ts';
-import { exposedBy, policyOf, sharedPolicyOf } from './policy.ts';
+import { exposedBy, policyOf, sharedPolicyOf, taskOf } from './policy.ts';
 import { relayedOf } from './relayed.ts';
 import { reportIdleMarks, reportSchemaWarnings, type Warn } from './schema-warnings.ts';
 import { ServedMethod, type MethodService } from './served-method.ts';
@@ -219,6 +219,7 @@ export async function compileMethod(
     scopes,
     scopesInUse,
     policy,
+    task: definition.kind === 'tool' ? taskOf(definition.task, policy) : undefined,
     labelled: compilation.admitLabel(definition),
   };
   return new ServedMethod(definition, rules, compilation.service);

@@ -45,9 +45,22 @@ export interface MethodOptions<Input = Schema, Output = Schema> extends CommonOp
   stream?: 'requests' | 'replies' | 'both';
 }
 
+export interface TaskOptions {
+  /** Refuse a client that cannot have a task. By default it gets the result inline. */
+  required?: boolean;
+  /** How long it may run and is kept, in milliseconds from its creation. Defaults to `mcp.tasks.ttl`. */
+  ttl?: number;
+  /** If its replica stops, another runs the method again from its start, with its answers and `ctx.once` results. */
+  restart?: boolean;
+  /** The call becomes a task where the method awaits `ctx.detach()`, and not at its start. */
+  manual?: boolean;
+}
+
 export interface ToolOptions<Input = Schema, Output = Schema>
   extends Omit<MethodOptions<Input, Output>, 'stream'>, ShownOptions, AskingOptions {
   annotations?: ToolAnnotations;
+  /** Over MCP, run it as a task: the client gets an id at once, and polls for the result. */
+  task?: boolean | TaskOptions;
 }
 
 /** The possible values of an argument, or a function that finds them. `self` is the instance of the class, or else the definition. */

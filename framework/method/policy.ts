@@ -1,6 +1,7 @@
 // What the file says of one tool or `@Method`: under `tools`, and in the entry of `mcp.expose` that brought it.
 import type { KeyPath, ServiceConfig } from '../config/config.ts';
 import type { PolicyConfig } from '../config/schema/policy.ts';
+import type { TaskOptions, ToolOptions } from './definition.ts';
 
 interface Named {
   readonly name: string;
@@ -25,4 +26,10 @@ export function policyOf(config: ServiceConfig, method: Named): PolicyConfig | u
   if (shared === undefined) return own;
   const both = (key: 'scopes' | 'filter'): string[] => [...new Set([...shared[key], ...(own?.[key] ?? [])])];
   return { enabled: true, ...shared, ...own, scopes: both('scopes'), filter: both('filter') };
+}
+
+/** The file's keys replace those of the tool's own option. */
+export function taskOf(own: ToolOptions['task'], policy: PolicyConfig | undefined): TaskOptions | undefined {
+  if (!own && !policy?.task) return undefined;
+  return { ...(typeof own === 'object' && own), ...(policy?.task as TaskOptions | undefined) };
 }

@@ -15,7 +15,7 @@ import type { Checked, CompiledSchema, JsonSchema, Repair } from '../schema/sche
 import type { Store } from '../store/store.ts';
 import type { ChangeFeed } from './changes.ts';
 import { Content } from './content.ts';
-import type { CompleteDefinition, Kind } from './definition.ts';
+import type { CompleteDefinition, Kind, TaskOptions } from './definition.ts';
 import { countTowardsRateLimit } from './rate-limit.ts';
 import { encodeError, FailedResult, interpret } from './returned.ts';
 import { onlyAsStream, repliesOf, streamsOf, type Streams } from './streams.ts';
@@ -33,6 +33,8 @@ interface MethodRules {
   /** The scopes that any method of its set needs. */
   scopesInUse: ReadonlySet<string>;
   policy: PolicyConfig | undefined;
+  /** Set for a tool that may run as a task. */
+  task: TaskOptions | undefined;
   /** False once the service has had so many names that metrics count this one as `_OTHER`. */
   labelled: boolean;
 }

@@ -1,3 +1,5 @@
+import type { Ledger } from './ledger.ts';
+
 /** A record. Its fields are written one by one, so that two replicas never undo each other's change. */
 export type Fields = Record<string, string>;
 
@@ -86,6 +88,9 @@ export interface Store {
 
   /** The same name gives the same records, whatever the limits. A reload may change those. */
   table(name: string, limits: TableLimits): Table;
+
+  /** Tasks need it. The same name gives the same records. */
+  ledger?(name: string): Ledger | Promise<Ledger>;
 
   /**
    * Counts a use in a window that opens with the first. Returns 0 within `limit`, else the milliseconds left. A reload

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { exposeSchema, hasGuardedEntry } from './expose.ts';
 import { searchSchema } from './search.ts';
+import { tasksSchema } from './tasks.ts';
 import { bytes, count, critical, duration, flag, secret, text, needsRestart } from './values.ts';
 
 const REVISIONS = ['2026-07-28', '2025-11-25', '2025-06-18', '2025-03-26', '2024-11-05'] as const;
@@ -110,6 +111,7 @@ export const mcpSchema = z
       secret('Signs request state. Without it, a key is made and kept in the store.').min(32).optional(),
     ),
     search: searchSchema.prefault({}),
+    tasks: tasksSchema.optional(),
     expose: z.array(exposeSchema).default([]).describe("Backends' methods to offer as tools."),
   })
   .meta({ description: 'MCP on an `http_no_protocol` service.', whenEmpty: {}, closedIf: hasGuardedEntry });

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { scope } from './auth.ts';
+import { taskPolicySchema } from './tasks.ts';
 import { bytes, count, duration, flag, names, text } from './values.ts';
 
 export const policySchema = z
@@ -29,6 +30,7 @@ export const policySchema = z
     trim_lists: flag(
       'Over `max_result_size`, an MCP result loses whole items of its lists, and says which.',
     ).optional(),
+    task: taskPolicySchema.optional(),
   })
   .meta({ closed: true });
 
