@@ -25,6 +25,7 @@ export type {
   PromptOptions,
   ResourceOptions,
   ResourcePage,
+  TaskOptions,
   ToolOptions,
 } from './method/definition.ts';
 export type { MethodInfo } from './method/served-method.ts';

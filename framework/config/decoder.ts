@@ -81,7 +81,8 @@ export class Decoder {
         return unset ? undefined : structuredClone(shape.whenEmpty);
       }
       if (free) return freeScalar(filled);
-      if (shape.kind !== 'map' && shape.kind !== 'list') return this.scalar(filled, shape, place);
+      if (shape.orFlag || (shape.kind !== 'map' && shape.kind !== 'list'))
+        return this.scalar(filled, shape, place);
     }
     const [what, fix] = expectation(shape);
     this.report(

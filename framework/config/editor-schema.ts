@@ -45,19 +45,24 @@ function describe(schema: z.ZodType, above: Inherited): Json {
         ? `${description} A change needs a restart.`
         : description,
     default: schema instanceof z.ZodDefault ? schema.parse(undefined) : undefined,
-    type: shape.single
-      ? ['array', ...TYPES[shapeOf(shape.rest!).kind]!]
-      : TYPES[shape.fallback === undefined ? shape.kind : 'text'],
+    type: typesOf(shape),
     ...constraints(shape, marks),
   };
   return Object.fromEntries(Object.entries(json).filter(([, value]) => value !== undefined));
 }
 
+function typesOf({ kind, single, orFlag, rest, fallback }: Shape): string[] | undefined {
+  if (single) return ['array', ...TYPES[shapeOf(rest!).kind]!];
+  if (orFlag) return ['boolean', ...TYPES.map!];
+  return TYPES[fallback === undefined ? kind : 'text'];
+}
+
 /** The kind of value in a word, since `type` is too wide to tell a reader anything. */
-function titleOf({ goOnly, secret, unit, kind, single, rest }: Shape): string {
+function titleOf({ goOnly, secret, unit, kind, single, orFlag, rest }: Shape): string {
   if (goOnly) return 'tRPC-Go';
   if (secret) return 'secret';
   if (single) return `${titleOf(shapeOf(rest!))} or list`;
+  if (orFlag) return 'flag or mapping';
   if (unit) return unit === 'ms' ? 'duration' : 'size';
   return kind === 'map' ? 'mapping' : kind;
 }
@@ -77,7 +82,7 @@ function constraints(shape: Shape, marks: Inherited): Json {
   if (kind === 'map') {
     const required = [...fields].filter(([, field]) => shapeOf(field).required).map(([key]) => key);
     return {
-      pattern: pattern(),
+      pattern: shape.orFlag ? pattern(FORMS.flag) : pattern(),
       properties: Object.fromEntries([...fields].map(([key, field]) => [key, describe(field, marks)])),
       required: required.length > 0 ? required : undefined,
       additionalProperties: rest ? describe(rest, marks) : !marks.closed,

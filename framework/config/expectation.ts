@@ -10,6 +10,10 @@ export function expectation(shape: Shape): readonly [what: string, fix: string] 
   if (kind === 'flag') return ['true or false', 'Write true or false.'];
   if (kind === 'choice') return ['one of the choices', `Choose from: ${choices.join(', ')}.`];
   if (shape.single) return ['text or a list', 'Write one value, or several as [a, b].'];
+  if (shape.orFlag) {
+    const keys = [...shape.fields.keys()].join(', ');
+    return ['true, false or a mapping', `Write true or false, or a mapping with any of: ${keys}.`];
+  }
   if (kind === 'list') {
     const items = (rest && leastMapping(shapeOf(rest))) ?? 'a, b';
     return ['a list', `Write [${items}], or start each item with "- " on a line of its own.`];

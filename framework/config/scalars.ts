@@ -32,7 +32,8 @@ interface Reading {
 export function readScalar(written: string, shape: Shape): Reading | undefined {
   if (shape.kind === 'text') return { value: written };
   const text = written.trim().toLowerCase();
-  if (shape.kind === 'flag') return FLAG.test(text) ? { value: /^(?:t|y|on)/.test(text) } : undefined;
+  if (shape.kind === 'flag' || shape.orFlag)
+    return FLAG.test(text) ? { value: /^(?:t|y|on)/.test(text) } : undefined;
   if (shape.kind === 'choice') return readChoice(text, shape);
   if (NUMBER.test(text)) return readNumber(text, shape.kind === 'integer');
   if (shape.unit === 'ms' && DURATION.test(text)) return { value: milliseconds(text) };

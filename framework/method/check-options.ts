@@ -1,7 +1,8 @@
 // Users' modules are not type-checked when they load, and a misspelt `scopes` would serve a tool to everyone.
 import { types } from 'node:util';
+import { isObject } from '../codec/json.ts';
 import { chooseFrom } from '../errors/suggest.ts';
-import type { MethodDefinition, OptionsByKind } from './definition.ts';
+import type { MethodDefinition, OptionsByKind, TaskOptions } from './definition.ts';
 
 type Options = OptionsByKind & { service: { name?: string } };
 
@@ -17,6 +18,17 @@ const askMode = (value: unknown): string | undefined =>
   value === 'replay' || value === 'wait' ? undefined : "'replay' or 'wait'";
 const stream = (value: unknown): string | undefined =>
   ['requests', 'replies', 'both'].includes(value as string) ? undefined : "'requests', 'replies' or 'both'";
+const flag = (value: unknown): string | undefined =>
+  typeof value === 'boolean' ? undefined : 'true or false';
+const task = (value: unknown): string | undefined =>
+  isObject(value) || !flag(value) ? undefined : 'true, false or an object of options';
+/** No client could poll a task that lasts less than a second. */
+const ttl = (value: unknown): string | undefined => {
+  if (!Number.isSafeInteger(value) || (value as number) < 1) return 'a whole number of milliseconds above 0';
+  return (value as number) < 1000
+    ? `at least 1000, as it is in milliseconds. For ${value} s, write ${value}_000`
+    : undefined;
+};
 const checkedLater = (): undefined => undefined;
 const listOf =
   (pattern: RegExp, expected: string) =>
@@ -43,7 +55,7 @@ const PROMPT = { ...COMMON, ...SHOWN, complete: checkedLater };
 const CHECKS: { [K in keyof Options]: Record<keyof Options[K], Check> } = {
   service: { name: text },
   method: { ...METHOD, stream },
-  tool: { ...METHOD, ...SHOWN, annotations: checkedLater, task: checkedLater },
+  tool: { ...METHOD, ...SHOWN, annotations: checkedLater, task },
   prompt: PROMPT,
   resource: {
     ...PROMPT,
@@ -56,15 +68,22 @@ const CHECKS: { [K in keyof Options]: Record<keyof Options[K], Check> } = {
   },
 };
 
-/** Throws for an option that its kind does not have, or of the wrong type. */
-export function checkOptions(kind: keyof Options, options: object, label: string): void {
-  const checks = new Map<string, Check>(Object.entries(CHECKS[kind]));
+const TASK: Record<keyof TaskOptions, Check> = { required: flag, ttl, restart: flag, manual: flag };
+
+function checkEach(known: Record<string, Check>, options: object, label: string): void {
+  const checks = new Map(Object.entries(known));
   for (const [key, value] of Object.entries(options)) {
     const check = checks.get(key);
     if (!check) throw new TypeError(`${label} has no option "${key}". ${chooseFrom(key, checks.keys())}`);
     const expected = value === undefined ? undefined : check(value);
     if (expected) throw new TypeError(`The option "${key}" of ${label} must be ${expected}.`);
   }
+}
+
+/** Throws for an option that its kind does not have, or of the wrong type. */
+export function checkOptions(kind: keyof Options, options: object, label: string): void {
+  checkEach(CHECKS[kind], options, label);
+  if ('task' in options && isObject(options.task)) checkEach(TASK, options.task, `the task of ${label}`);
   const { uri, list } = options as Options['resource'];
   if (list && !uri?.includes('{'))
     throw new TypeError(

@@ -30,6 +30,7 @@ export function policyOf(config: ServiceConfig, method: Named): PolicyConfig | u
 
 /** The file's keys replace those of the tool's own option. */
 export function taskOf(own: ToolOptions['task'], policy: PolicyConfig | undefined): TaskOptions | undefined {
-  if (!own && !policy?.task) return undefined;
-  return { ...(typeof own === 'object' && own), ...(policy?.task as TaskOptions | undefined) };
+  if (!(policy?.task ?? own)) return undefined;
+  const options = (task: boolean | object | undefined): TaskOptions => (typeof task === 'object' ? task : {});
+  return { ...options(own), ...options(policy?.task) };
 }

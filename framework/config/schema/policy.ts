@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { scope } from './auth.ts';
 import { taskPolicySchema } from './tasks.ts';
-import { bytes, count, duration, flag, names, text } from './values.ts';
+import { bytes, count, duration, flag, flagOr, names, text } from './values.ts';
 
 export const policySchema = z
   .object({
@@ -30,7 +30,10 @@ export const policySchema = z
     trim_lists: flag(
       'Over `max_result_size`, an MCP result loses whole items of its lists, and says which.',
     ).optional(),
-    task: taskPolicySchema.optional(),
+    task: flagOr(
+      taskPolicySchema,
+      "Run its MCP calls as tasks. `false` turns the class's option off.",
+    ).optional(),
   })
   .meta({ closed: true });
 

@@ -33,6 +33,8 @@ export interface Shape extends Marks {
   rest?: z.ZodType;
   /** A list whose one item may be written without it. */
   single?: boolean;
+  /** A mapping for which `true` or `false` may be written. */
+  orFlag?: boolean;
   choices: readonly string[];
 }
 
@@ -63,6 +65,8 @@ function inspect(schema: z.ZodType): Shape {
   if (inner instanceof z.ZodArray) return { ...base, kind: 'list', rest: inner.element as z.ZodType };
   if (inner instanceof z.ZodUnion && inner.options[1] instanceof z.ZodArray)
     return { ...base, kind: 'list', rest: inner.options[0] as z.ZodType, single: true };
+  if (inner instanceof z.ZodUnion && inner.options[0] instanceof z.ZodBoolean)
+    return { ...base, kind: 'map', fields: shapeOf(inner.options[1] as z.ZodType).fields, orFlag: true };
   if (inner instanceof z.ZodEnum) return { ...base, kind: 'choice', choices: inner.options.map(String) };
   if (inner instanceof z.ZodNumber)
     return { ...base, kind: inner.format === 'safeint' ? 'integer' : 'number' };

@@ -40,6 +40,10 @@ export const ownAddress = <Schema extends z.ZodType>(schema: Schema): Schema =>
 export const oneOrMore = <Item extends z.ZodString | z.ZodObject>(item: Item, description: string) =>
   z.union([item, z.array(item).min(1, 'must not be empty')]).meta({ description });
 
+/** `true`, `false`, or a mapping of options. It stays in the form in which it was written. */
+export const flagOr = <Options extends z.ZodObject>(options: Options, description: string) =>
+  z.union([z.boolean(), options]).meta({ description });
+
 /** Keys of tRPC-Go that mean nothing on Node. They are left out of the static type. */
 export function goOnly(...keys: string[]): Record<never, never> {
   return Object.fromEntries(keys.map((key) => [key, z.unknown().optional().meta({ goOnly: true })]));
