@@ -21,6 +21,7 @@ import { FanOut } from './fan-out.ts';
 import { PendingWrites } from './pending-writes.ts';
 import { META, REVISIONS, type Revision } from '../transport/mcp/revisions.ts';
 import { SessionRelay } from './sessions/relay.ts';
+import type { Tasks } from './tasks/tasks.ts';
 import type { EventStream } from './transports/event-stream.ts';
 import { ReadChecks } from './updates/read-checks.ts';
 
@@ -46,6 +47,9 @@ export class Endpoint {
   /** Every response that is a stream now. */
   readonly eventStreams = new Set<EventStream>();
 
+  /** Undefined until a tool, a policy or `mcp.tasks` asks for tasks. */
+  tasks: Tasks | undefined;
+
   readonly #identities = new WeakMap<McpConfig, string>();
   #defaults: McpConfig | undefined;
   /** A function for each long-lived stream that ends it gracefully. */
@@ -56,8 +60,11 @@ export class Endpoint {
   #parkable = 0;
 
   constructor(readonly service: HostedService) {
-    const build: ViewBuilder<Catalog> = (generation) =>
-      Catalog.of(service, generation, service.generation.views.get(build) as Catalog | undefined);
+    const build: ViewBuilder<Catalog> = async (generation) => {
+      const { config, methods } = generation;
+      if (config.mcp?.tasks || methods.ofKind('tool').some(({ rules }) => rules.task)) await this.loadTasks();
+      return Catalog.of(service, generation, service.generation.views.get(build) as Catalog | undefined);
+    };
     this.catalogOf = service.view(build);
     this.relay = new SessionRelay(service);
     this.writes = new PendingWrites(() => service.app.file.config.server.max_close_wait_time);
@@ -165,6 +172,11 @@ export class Endpoint {
           : undefined,
       logging: {},
     };
+  }
+
+  async loadTasks(): Promise<Tasks> {
+    const { Tasks } = await import('./tasks/tasks.ts');
+    return (this.tasks ??= new Tasks(this));
   }
 
   loadParking(): Promise<Parking> {

@@ -1,0 +1,21 @@
+import type { RunningCall } from '../../call/call.ts';
+import type { IncomingRequest } from '../../call/request.ts';
+import { tasksSchema, type TasksConfig } from '../../config/schema/tasks.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import type { Endpoint } from '../endpoint.ts';
+import type { Lease, NewTask } from './task.ts';
+
+const DEFAULTS = tasksSchema.parse({});
+
+/** An endpoint's tasks. */
+export class Tasks {
+  constructor(readonly endpoint: Endpoint) {}
+
+  configOf(generation: IncomingRequest['generation']): TasksConfig {
+    return generation.config.mcp?.tasks ?? DEFAULTS;
+  }
+
+  async begin(_task: NewTask, _call: RunningCall): Promise<Lease> {
+    throw frameworkError(Code.System, 'This store cannot keep tasks.');
+  }
+}
