@@ -37,6 +37,8 @@ type Features = Readonly<Record<keyof typeof SINCE, boolean>>;
 export interface Revision extends Features {
   readonly name: string;
   readonly batches: boolean;
+  /** Tasks are part of the protocol. Later they are an extension, with other messages. */
+  readonly coreTasks: boolean;
   /** The JSON-RPC code for a resource that does not exist. */
   readonly resourceNotFound: number;
 }
@@ -47,6 +49,7 @@ function revision(name: string): Revision {
     name,
     ...(Object.fromEntries(features) as Features),
     batches: name === '2025-03-26',
+    coreTasks: name === '2025-11-25',
     resourceNotFound: name >= '2026-07-28' ? -32602 : -32002,
   };
 }
