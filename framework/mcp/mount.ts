@@ -2,6 +2,7 @@ import { authorizationServers } from '../auth/issuers.ts';
 import type { Report, ServiceConfig } from '../config/config.ts';
 import { RESTART } from '../config/reload.ts';
 import { messageOf } from '../errors/rpc-error.ts';
+import { asksForTasks } from '../method/policy.ts';
 import type { HttpHandler } from '../protocols/http_no_protocol/handler.ts';
 import { NoProtocolServer } from '../protocols/http_no_protocol/no-protocol-server.ts';
 import type { HostedService } from '../service/hosted-service.ts';
@@ -49,6 +50,10 @@ export class McpMount {
     if (app.overStdio || (routes && (config.mcp !== undefined || service.hasSources)))
       this.endpoint ??= new Endpoint(service);
     if (this.endpoint) service.addSource(searchTools, ['mcp', 'search']);
+    service.view(async (generation) => {
+      if (asksForTasks(generation))
+        (await import('./tasks/checks.ts')).checkTasks(service, generation, this.endpoint !== undefined);
+    });
     if (routes && this.endpoint) this.#register(routes, this.endpoint);
     else this.#refuseSection(config, service.report);
     if (protocol === undefined) return;

@@ -22,13 +22,8 @@ const flag = (value: unknown): string | undefined =>
   typeof value === 'boolean' ? undefined : 'true or false';
 const task = (value: unknown): string | undefined =>
   isObject(value) || !flag(value) ? undefined : 'true, false or an object of options';
-/** No client could poll a task that lasts less than a second. */
-const ttl = (value: unknown): string | undefined => {
-  if (!Number.isSafeInteger(value) || (value as number) < 1) return 'a whole number of milliseconds above 0';
-  return (value as number) < 1000
-    ? `at least 1000, as it is in milliseconds. For ${value} s, write ${value}_000`
-    : undefined;
-};
+const ttl = (value: unknown): string | undefined =>
+  Number.isSafeInteger(value) && (value as number) > 0 ? undefined : 'a whole number of milliseconds above 0';
 const checkedLater = (): undefined => undefined;
 const listOf =
   (pattern: RegExp, expected: string) =>

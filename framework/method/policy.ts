@@ -2,6 +2,7 @@
 import type { KeyPath, ServiceConfig } from '../config/config.ts';
 import type { PolicyConfig } from '../config/schema/policy.ts';
 import type { TaskOptions, ToolOptions } from './definition.ts';
+import type { MethodSet } from './method-set.ts';
 
 interface Named {
   readonly name: string;
@@ -29,8 +30,33 @@ export function policyOf(config: ServiceConfig, method: Named): PolicyConfig | u
 }
 
 /** The file's keys replace those of the tool's own option. */
-export function taskOf(own: ToolOptions['task'], policy: PolicyConfig | undefined): TaskOptions | undefined {
+export function taskOf(
+  own: ToolOptions['task'],
+  policy: Pick<PolicyConfig, 'task'> | undefined,
+): TaskOptions | undefined {
   if (!(policy?.task ?? own)) return undefined;
   const options = (task: boolean | object | undefined): TaskOptions => (typeof task === 'object' ? task : {});
   return { ...options(own), ...options(policy?.task) };
 }
+
+interface WrittenPolicy {
+  readonly key: KeyPath;
+  /** Undefined for that of an entry of `mcp.expose`. */
+  readonly name?: string;
+  readonly policy: Omit<PolicyConfig, 'enabled'>;
+}
+
+/** The policies that turn tasks on. Their tools may come later, or be a caller's own. */
+export function taskPoliciesOf({ tools, mcp }: ServiceConfig): WrittenPolicy[] {
+  const own = Object.entries(tools).map(([name, policy]) => ({ key: ['tools', name], name, policy }));
+  const shared = (mcp?.expose ?? []).flatMap(({ policy }, index) =>
+    policy ? [{ key: ['mcp', 'expose', index, 'policy'], policy }] : [],
+  );
+  return [...own, ...shared].filter(({ policy }) => policy.task);
+}
+
+/** Whether `mcp.tasks`, a policy or a declared tool asks for tasks. */
+export const asksForTasks = ({ config, methods }: { config: ServiceConfig; methods: MethodSet }): boolean =>
+  config.mcp?.tasks !== undefined ||
+  taskPoliciesOf(config).length > 0 ||
+  methods.ofKind('tool').some(({ rules }) => rules.task);

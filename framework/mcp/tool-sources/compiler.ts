@@ -6,6 +6,7 @@ import type { CompleteDefinition, MethodDefinition } from '../../method/definiti
 import { reportIdleMarks, reportSchemaWarnings } from '../../method/schema-warnings.ts';
 import { TOOL_NAME } from '../../method/compile.ts';
 import type { PersonalTools } from '../../method/personal-source.ts';
+import { asksForTasks, policyOf, taskOf } from '../../method/policy.ts';
 import { relayedOf } from '../../method/relayed.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import type { ToolDefinition } from '../../method/tool-source.ts';
@@ -66,6 +67,7 @@ export class ToolCompiler {
     const { generation } = this.service;
     const problems = { faults: [], warnings: [] };
     const definitions = this.#complete(given as ToolDefinition[], source, problems.faults);
+    if (!asksForTasks(generation)) withoutTasks(definitions, generation.config, problems);
     return this.#compileAll(definitions, { generation, labels: this.#labels.own, tenant, signal }, problems);
   }
 
@@ -124,6 +126,11 @@ export class ToolCompiler {
       const faultsBefore = faults.length;
       const tool = await generation.compileTool(definition, report, hasLabel);
       checkTool(tool, reportTool);
+      const { task, policy } = tool.rules;
+      if (task) {
+        const { checkTask } = await import('../tasks/checks.ts');
+        checkTask(this.service, generation, task, policy, (...problem) => reportTool(tool, ...problem));
+      }
       if (faults.length > faultsBefore) continue;
       const own = [tool.rules.input, tool.rules.output].filter((schema) => schema !== undefined);
       const published = own.reduce((sum, schema) => sum + this.#lengthOf(schema), 0);
@@ -202,5 +209,26 @@ export class ToolCompiler {
   #lengthOf(schema: CompiledSchema): number {
     if (!this.#lengths.has(schema)) this.#lengths.set(schema, JSON.stringify(schema.json).length);
     return this.#lengths.get(schema)!;
+  }
+}
+
+/** Clients and other replicas must know of tasks before any caller's tools are loaded, so these cannot turn them on. */
+function withoutTasks(
+  definitions: Map<string, Candidate>,
+  config: Generation['config'],
+  { faults, warnings }: { faults: string[]; warnings: string[] },
+): void {
+  for (const [name, { definition }] of definitions) {
+    const task = taskOf(definition.task, policyOf(config, definition));
+    if (task === undefined) continue;
+    const problem = `tool ${name}: it has "task", but tasks are off for this service`;
+    const fix = 'Add mcp.tasks to the file: `tasks: {}` under `mcp`.';
+    if (task.required) {
+      faults.push(`${problem}. ${fix}`);
+      definitions.delete(name);
+    } else {
+      warnings.push(`${problem}, so it runs inline. ${fix}`);
+      delete definition.task;
+    }
   }
 }
