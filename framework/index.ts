@@ -17,6 +17,7 @@ export type { ConfigChange } from './config/differences.ts';
 export { Code, RpcError, type RpcErrorOptions } from './errors/rpc-error.ts';
 export { StartupError, type Problem } from './errors/startup-error.ts';
 export { Logger } from './log/logger.ts';
+export type { AppOptions } from './method/app-options.ts';
 export { Changes } from './method/changes.ts';
 export { Content, type Message } from './method/content.ts';
 export type {

@@ -2,6 +2,7 @@
 import { types } from 'node:util';
 import { isObject } from '../codec/json.ts';
 import { chooseFrom } from '../errors/suggest.ts';
+import { checkApp } from './app-options.ts';
 import type { MethodDefinition, OptionsByKind, TaskOptions } from './definition.ts';
 
 type Options = OptionsByKind & { service: { name?: string } };
@@ -50,7 +51,7 @@ const PROMPT = { ...COMMON, ...SHOWN, complete: checkedLater };
 const CHECKS: { [K in keyof Options]: Record<keyof Options[K], Check> } = {
   service: { name: text },
   method: { ...METHOD, stream },
-  tool: { ...METHOD, ...SHOWN, annotations: checkedLater, task },
+  tool: { ...METHOD, ...SHOWN, annotations: checkedLater, app: checkedLater, task },
   prompt: PROMPT,
   resource: {
     ...PROMPT,
@@ -79,7 +80,8 @@ function checkEach(known: Record<string, Check>, options: object, label: string)
 export function checkOptions(kind: keyof Options, options: object, label: string): void {
   checkEach(CHECKS[kind], options, label);
   if ('task' in options && isObject(options.task)) checkEach(TASK, options.task, `the task of ${label}`);
-  const { uri, list } = options as Options['resource'];
+  const { app, uri, list } = options as Options['tool'] & Options['resource'];
+  if (app !== undefined) checkApp(app, label);
   if (list && !uri?.includes('{'))
     throw new TypeError(
       `${label} has a fixed uri, which is listed as it is. Remove "list", or write a {variable}.`,

@@ -4,6 +4,7 @@ import type { Caller } from '../auth/caller.ts';
 import type { Context } from '../call/context.ts';
 import type { KeyPath } from '../config/config.ts';
 import type { Schema } from '../schema/schema.ts';
+import type { AppOptions } from './app-options.ts';
 
 interface CommonOptions<Input> {
   /** Defaults to the method's name. */
@@ -61,6 +62,8 @@ export interface ToolOptions<Input = Schema, Output = Schema>
   annotations?: ToolAnnotations;
   /** Over MCP, run it as a task: the client gets an id at once, and polls for the result. */
   task?: boolean | TaskOptions;
+  /** Gives it a view in hosts that show MCP Apps, or says that it is for views to call. */
+  app?: AppOptions;
 }
 
 /** The possible values of an argument, or a function that finds them. `self` is the instance of the class, or else the definition. */

@@ -23,7 +23,7 @@ import type { HostedService } from './hosted-service.ts';
 import type { BuiltInSource, NamedSource, Reading, SourceHost } from './source.ts';
 
 const LOAD_TIMEOUT = 30_000;
-const DATA_OPTIONS = new Set(['annotations', 'cache', 'icons', 'meta', 'redact', 'scopes', 'task']);
+const DATA_OPTIONS = new Set(['annotations', 'app', 'cache', 'icons', 'meta', 'redact', 'scopes', 'task']);
 const FIX = 'Correct the source, or what it connects to.';
 
 const readingOf = ({ file, index, config, backends }: Reading): Reading => ({
