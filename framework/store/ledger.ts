@@ -6,6 +6,8 @@ export interface LedgerLimits {
   maxPerOwner: number;
   /** Of all fields. Records that exist may still grow past it. */
   maxBytes: number;
+  /** What the largest owner has grown past this does not count towards `maxBytes`, so that it cannot shut out the rest. */
+  maxBytesPerOwner: number;
 }
 
 export interface NewRecord {
@@ -24,6 +26,8 @@ export interface Change {
   ifLapsed?: boolean;
   /** `undefined` removes a field. */
   set: Partial<Fields>;
+  /** With this, the fields that neither it nor `set` names are removed. */
+  keep?: readonly string[];
   /** Milliseconds from now, by the store's clock, until its lease lapses. `null` leaves it with none. */
   lease?: number | null | undefined;
 }
@@ -39,9 +43,25 @@ export interface Ledger {
   get(key: string, names?: readonly string[]): Promise<Readonly<Fields> | undefined>;
   /** Returns whether it was made. */
   change(key: string, change: Change): Promise<boolean>;
-  /** Keys whose lease has lapsed, the earliest first. */
-  lapsed(count: number): Promise<string[]>;
-  /** An owner's keys above `after`, in order. */
+  /** Keys whose lease has lapsed, the earliest first, after `skip` of them. */
+  lapsed(count: number, skip?: number): Promise<string[]>;
+  /** An owner's keys above `after`, in order. Keys are ASCII. */
   keysOf(owner: string, after: string, count: number): Promise<string[]>;
   usage(): Promise<{ records: number; bytes: number }>;
+}
+
+/** What a record costs beside its fields, roughly. */
+export const RECORD_BYTES = 1024;
+
+/** What a record counts for. */
+export function sizeOf(fields: Iterable<readonly [name: string, value: string]>): number {
+  let size = RECORD_BYTES;
+  for (const [name, value] of fields) size += Buffer.byteLength(name) + Buffer.byteLength(value);
+  return size;
+}
+
+/** The limits, for a store that has only so many bytes of `room`. */
+export function fitted(limits: LedgerLimits, room: number): LedgerLimits {
+  const scale = Math.min(1, room / limits.maxBytes);
+  return { ...limits, maxBytes: limits.maxBytes * scale, maxBytesPerOwner: limits.maxBytesPerOwner * scale };
 }

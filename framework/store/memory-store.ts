@@ -1,6 +1,8 @@
 import { getHeapStatistics } from 'node:v8';
 import { bytesOf, ExpiringMap } from './expiring-map.ts';
+import type { Ledger } from './ledger.ts';
 import { Listeners } from './listeners.ts';
+import type { MemoryLedger } from './memory-ledger.ts';
 import { MemoryTables } from './memory-tables.ts';
 import type { Entry, FeedLimits, Listener, Store, Table, TableLimits, Unsubscribe } from './store.ts';
 
@@ -8,8 +10,8 @@ const MIB = 2 ** 20;
 const BYTES_PER_FEED = 16 * MIB;
 const BYTES_PER_POOL = 64 * MIB;
 const BYTES_OF_WINDOWS = 32 * MIB;
-/** Shares of the heap. With two pools and the feeds that have none, they come to a third. */
-const SHARE = { tables: 0.2, pool: 0.04, windows: 0.02 };
+/** Shares of the heap. With two pools and the feeds that have none, they come to a third, without ledgers. */
+const SHARE = { tables: 0.2, pool: 0.04, windows: 0.02, ledger: 0.2 };
 /** What an entry or a window costs beside its text, and what a feed does, roughly. */
 const ITEM_BYTES = 80;
 const FEED_BYTES = 256;
@@ -27,6 +29,8 @@ export class MemoryStore implements Store {
   readonly #windows: ExpiringMap<{ uses: number; ends: number }>;
   readonly #pools = new Map<string | undefined, ExpiringMap<Feed>>();
   readonly #poolSize: number;
+  readonly #ledgers = new Map<string, MemoryLedger>();
+  readonly #ledgerSize: number;
   readonly #subscribers = new Listeners<string>();
   readonly #followers = new Listeners<Entry>();
   /** The highest `seq` of any feed. A new feed begins above it, whatever the clock says. */
@@ -36,10 +40,17 @@ export class MemoryStore implements Store {
     this.#tables = new MemoryTables(Math.floor(heap * SHARE.tables));
     this.#windows = new ExpiringMap(Math.min(BYTES_OF_WINDOWS, Math.floor(heap * SHARE.windows)));
     this.#poolSize = Math.min(BYTES_PER_POOL, Math.floor(heap * SHARE.pool));
+    this.#ledgerSize = Math.floor(heap * SHARE.ledger);
   }
 
   table(name: string, limits: TableLimits): Table {
     return this.#tables.table(name, limits);
+  }
+
+  async ledger(name: string): Promise<Ledger> {
+    const { MemoryLedger } = await import('./memory-ledger.ts');
+    if (!this.#ledgers.has(name)) this.#ledgers.set(name, new MemoryLedger(this.#ledgerSize));
+    return this.#ledgers.get(name)!;
   }
 
   async consume(key: string, limit: number, window: number): Promise<number> {
@@ -94,6 +105,6 @@ export class MemoryStore implements Store {
 
   async close(): Promise<void> {
     const parts = [this.#windows, this.#subscribers, this.#followers, ...this.#pools.values(), this.#tables];
-    for (const part of parts) part.clear();
+    for (const part of [...parts, ...this.#ledgers.values()]) part.clear();
   }
 }

@@ -1,5 +1,6 @@
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import { StartupError } from '../errors/startup-error.ts';
+import type { Ledger } from './ledger.ts';
 import { shielded } from './listeners.ts';
 import { withHashTag } from './redis/cluster.ts';
 import { RedisFeeds } from './redis/feeds.ts';
@@ -19,6 +20,7 @@ const TIME_TO_START = 3000;
 const RETRY_AFTER = 1000;
 const BYTES_PER_POOL = 64 * 2 ** 20;
 const POOLS_PER_MAXMEMORY = 8;
+const LEDGERS_PER_MAXMEMORY = 4;
 
 /**
  * KEYS: the channel, so that a cluster's node which has lost it says so. ARGV: text. PUBLISH also counts clients that
@@ -88,6 +90,15 @@ export class RedisStore implements Store {
       );
     if (limits.owner === undefined) return open(name, limits);
     return withLargeValuesBounded(open, name, limits, () => this.#memory.limit);
+  }
+
+  async ledger(name: string): Promise<Ledger> {
+    const { RedisLedger } = await import('./redis/ledger.ts');
+    return new RedisLedger(
+      (command) => this.#send(command),
+      () => this.#layout.ledger(name),
+      () => this.#memory.limit / LEDGERS_PER_MAXMEMORY,
+    );
   }
 
   consume(key: string, limit: number, window: number): Promise<number> {

@@ -3,6 +3,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { Caller } from '../../auth/caller.ts';
 import type { ClientInfo } from '../../call/context.ts';
 import type { Metadata } from '../../codec/metadata.ts';
+import type { ListedValues } from '../../redact/marked-values.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 
 export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
@@ -10,12 +11,18 @@ export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
 /** As 2026-07-28 has them: a tool's error is `completed`. */
 export type TaskStatus = 'working' | 'input_required' | 'completed' | 'failed' | 'cancelled';
 
-export interface OpenQuestion {
+/** The values of redacted arguments that stand in its text, for the log of the call that reads it. */
+interface Marked {
+  readonly marked?: ListedValues | undefined;
+}
+
+export interface OpenQuestion extends Marked {
   readonly method: string;
   readonly params: object;
 }
 
-export interface Task {
+/** Its `marked` is for `message`. */
+export interface Task extends Marked {
   readonly id: string;
   readonly owner: string;
   readonly tool: string;
@@ -38,16 +45,18 @@ export interface Task {
 export const isFinal = ({ status }: Pick<Task, 'status'>): boolean =>
   status !== 'working' && status !== 'input_required';
 
-export type Outcome =
-  | {
-      /** The JSON of the tool's result as `revision` has it, with no `resultType` and no name of the server. */
-      readonly result: string;
-      readonly isError: boolean;
-      readonly revision: string;
-      /** Whether the 2025 revisions have its structured content inside `{ result }`. */
-      readonly wraps: boolean;
-    }
-  | { readonly error: { code: number; message: string; data?: unknown } };
+export type Outcome = Marked &
+  (
+    | {
+        /** The JSON of the tool's result as `revision` has it, with no `resultType` and no name of the server. */
+        readonly result: string;
+        readonly isError: boolean;
+        readonly revision: string;
+        /** Whether the 2025 revisions have its structured content inside `{ result }`. */
+        readonly wraps: boolean;
+      }
+    | { readonly error: { code: number; message: string; data?: unknown } }
+  );
 
 /** All that another replica needs to run the call again. It holds no credentials, and goes when the task ends. */
 export interface StoredCall {
@@ -84,7 +93,7 @@ export interface Lease {
   /** The task was cancelled, has expired, is handed over, or may have a successor. Its call must be aborted. */
   onLost(listener: (reason: Error) => void): void;
   /** Writes are coalesced, so it may be called at any rate. */
-  report(message: string | undefined, progress?: Task['progress']): void;
+  report(message: string | undefined, progress?: Task['progress'], marked?: Task['marked']): void;
   /** Resolves with the client's result. A key that is open or answered already is not put again. */
   ask(key: string, question: OpenQuestion, withdrawn: AbortSignal): Promise<Params>;
   /** For `ctx.once`: notes that it began, runs it, and keeps its JSON. A drain waits for it before it hands over. */

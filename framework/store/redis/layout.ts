@@ -1,6 +1,8 @@
 /** Raised when a key's form or content changes, so that two releases never misread each other's data. */
 const FORMAT = 'v1';
 
+const escaped = (name: string): string => name.replaceAll('%', '%25').replaceAll(':', '%3A');
+
 /** The names of all keys and channels. */
 export class Layout {
   readonly #keys: string;
@@ -14,7 +16,7 @@ export class Layout {
 
   /** Followed by a record's key, it names a hash. */
   records(table: string): string {
-    return `${this.#keys}record:${table.replaceAll('%', '%25').replaceAll(':', '%3A')}:`;
+    return `${this.#keys}record:${escaped(table)}:`;
   }
 
   /** A sorted set of a table's keys, by the microsecond at which each ends. */
@@ -32,6 +34,18 @@ export class Layout {
    */
   ownership(table: string): string[] {
     return ['places', 'queue', 'owners', 'audit'].map((part) => `${this.#keys}share:${part}:${table}`);
+  }
+
+  /**
+   * The start of a ledger's keys. An owner is 32 hex digits of a digest.
+   * - `record:<key>`: a hash of `owner`, `ends`, `bytes`, and the record's own fields, which begin with a dot.
+   * - `ends`, `leases`: sorted sets of keys, by the millisecond at which the record ends and its lease lapses.
+   * - `sizes`: a hash of `bytes` in all, and `<owner><bytes>` under `.<key>`, which outlasts the record.
+   * - `owned`: a sorted set of `<owner><key>`, all with one score.
+   * - `shares`: a sorted set of owners, by their bytes.
+   */
+  ledger(name: string): string {
+    return `${this.#keys}ledger:${escaped(name)}:`;
   }
 
   /** A counter. */

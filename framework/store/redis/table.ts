@@ -166,11 +166,11 @@ export class RedisTable implements Table {
   }
 }
 
-function encode(fields: Record<string, string | undefined>): string[] {
+export function encode(fields: Record<string, string | undefined>): string[] {
   return Object.entries(fields).flatMap(([name, value]) => (value === undefined ? [] : [`.${name}`, value]));
 }
 
-function decode(hash: string[]): Fields | undefined {
+export function decode(hash: string[]): Fields | undefined {
   if (hash.length === 0) return undefined;
   const fields: [string, string][] = [];
   for (let at = 0; at < hash.length; at += 2) {

@@ -1,0 +1,142 @@
+// A task's record. Its fields are split so that each write depends on as few as it can: a renewal, a status message or
+// an effect is never in the way of an answer, and nothing but the end or a commit is in the way of a cancellation.
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { shortened } from '../../runtime/text.ts';
+import type { Change } from '../../store/ledger.ts';
+import type { Fields } from '../../store/store.ts';
+import { exactJson, parseExact } from '../../transport/mcp/messages.ts';
+import type { OpenQuestion, Outcome, Task } from './task.ts';
+
+/** Every write expects it. Whatever else a later format changes, it keeps `v` and `owner`. */
+export const FORMAT = '1';
+
+export const MAX_QUESTIONS = 256;
+export const MAX_EFFECTS = 1000;
+export const MAX_KEY = 1024;
+export const MAX_MESSAGE = 1024;
+/** For each of: the open questions, the answers, and the effects. */
+export const MAX_BYTES = 4 * 2 ** 20;
+
+export type Phase = 'running' | 'committing' | 'completed' | 'failed' | 'cancelled';
+
+/** Beside these, it has a field for each answer and effect. All but `phase` and the tokens are JSON. */
+export interface TaskFields extends Partial<Fields> {
+  v: string;
+  owner: string;
+  /** `Head`, which never changes. */
+  head: string;
+  phase: Phase;
+  updatedAt: string;
+  /** Counts the changes of `open`. */
+  turns: string;
+  /** The token of the run that may write. Absent once it has let go, or the task has ended. */
+  holder?: string;
+  /** The token of the last writer that let go of it or ended it, by which that one knows its own write. */
+  last?: string;
+  /** `Runs`. */
+  runs?: string;
+  /** `Report`. */
+  report?: string;
+  /** `Open[]`, unless there are none. */
+  open?: string;
+  /** The keys that clients have been shown. */
+  asked?: string;
+  answerBytes?: string;
+  /** `StoredCall`. */
+  call?: string;
+  /** `Ending`. */
+  ending?: string;
+  /** `Outcome`, less `result`, which is not encoded twice. */
+  outcome?: string;
+  result?: string;
+}
+
+export type Head = Pick<Task, 'tool' | 'scopes' | 'createdAt' | 'ttl'> & { restart: boolean };
+export type Runs = { attempt: number; crashes: number };
+export type Report = Partial<Pick<Task, 'message' | 'progress' | 'marked'>> & { count: number };
+type Ending = Partial<Pick<Task, 'message' | 'isError' | 'marked'>>;
+/** `shown` differs from `key` if a question with that key was withdrawn before. */
+export type Open = OpenQuestion & { key: string; shown: string };
+
+/** What `taskOf` needs. None grows with the arguments, the journal or the result. */
+export const SUMMARY = ['v', 'owner', 'head', 'phase', 'updatedAt', 'turns', 'report', 'open', 'ending'];
+const KEPT_AT_END = ['v', 'owner', 'head', 'turns', 'report'];
+
+export const ANSWER = 'answer:';
+export const EFFECT = 'effect:';
+/** As JSON, since a store need not keep a lone surrogate. */
+export const fieldOf = (kind: typeof ANSWER | typeof EFFECT, key: string): string =>
+  kind + JSON.stringify(key);
+
+export const parsed = <Value>(json: string | undefined, absent?: Value): Value =>
+  (json === undefined ? absent : parseExact(json)) as Value;
+
+export const now = (): string => String(Date.now());
+
+export const hasEnded = ({ phase }: TaskFields): boolean => phase !== 'running' && phase !== 'committing';
+
+export function checkFormat({ v }: TaskFields): void {
+  if (v === FORMAT) return;
+  const message = 'The task was stored by a newer version of this server. Try again shortly.';
+  throw frameworkError(Code.System, message, { status: 503, retryAfter: 1000 });
+}
+
+export function taskOf(id: string, fields: TaskFields): Task {
+  const { tool, scopes, createdAt, ttl } = parsed<Head>(fields.head);
+  const report = parsed<Report>(fields.report, { count: 0 });
+  const ending = parsed<Ending | undefined>(fields.ending);
+  const open = parsed<Open[]>(fields.open, []);
+  const ended = hasEnded(fields);
+  return {
+    id,
+    owner: parsed(fields.owner),
+    tool,
+    scopes,
+    status: ended ? (fields.phase as Task['status']) : open.length > 0 ? 'input_required' : 'working',
+    message: (ending ?? report).message,
+    marked: (ending ?? report).marked,
+    progress: report.progress,
+    isError: ending?.isError ?? false,
+    createdAt,
+    // Replicas' clocks may differ.
+    updatedAt: Math.max(createdAt, Number(fields.updatedAt)),
+    ttl,
+    questions: Object.fromEntries(open.map(({ shown, key: _, ...question }) => [shown, question])),
+    version: Number(fields.turns) + report.count + (ended ? 1 : 0),
+  };
+}
+
+/** The write that replaces the open questions, if they are still as in `fields`. */
+export function withOpen(fields: TaskFields, open: Open[], more: Partial<Fields>): Change {
+  const { phase, turns } = fields;
+  const json = open.length > 0 ? exactJson(open) : undefined;
+  return {
+    expect: { phase, turns },
+    set: { ...more, open: json, turns: String(Number(turns) + 1), updatedAt: now() },
+  };
+}
+
+/** The write that ends a task, and drops its arguments, claims, questions and journal. No outcome means cancelled. */
+export function ended(expect: Partial<Fields>, outcome: Outcome | undefined, last?: string): Change {
+  const set: Partial<TaskFields> = {
+    phase: 'cancelled',
+    ending: '{}',
+    updatedAt: now(),
+    ...(last && { last }),
+  };
+  if (outcome && 'error' in outcome) {
+    set.phase = 'failed';
+    set.ending = JSON.stringify({
+      message: shortened(outcome.error.message, MAX_MESSAGE),
+      marked: outcome.marked,
+    } satisfies Ending);
+    set.outcome = exactJson(outcome);
+  } else if (outcome) {
+    const { result, ...rest } = outcome;
+    set.phase = 'completed';
+    set.ending = JSON.stringify({ isError: outcome.isError } satisfies Ending);
+    set.outcome = JSON.stringify(rest);
+    set.result = result;
+  }
+  return { expect, set, keep: KEPT_AT_END, lease: null };
+}
