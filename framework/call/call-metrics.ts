@@ -26,7 +26,8 @@ export function callMetrics(metrics: Metrics): CallObserver {
     ended(call) {
       const { instruments } = metrics;
       if (instruments === undefined || call.kind === 'long-lived') return;
-      const seconds = (call.waited + call.duration) / 1000;
+      // A task's length is no latency: its caller has waited for the handle alone.
+      const seconds = (call.waited + (call.detachedAfter ?? call.duration)) / 1000;
       const { service, route, target } = call;
       const code = labelOf(call.error);
       // A stream's length is no latency.

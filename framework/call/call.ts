@@ -42,6 +42,8 @@ export interface Call extends Context {
   readonly started: number;
   /** Milliseconds, once ended. */
   readonly duration: number;
+  /** Set for a task: the milliseconds of its `duration` after which its caller no longer waited. */
+  readonly detachedAfter: number | undefined;
   /** The milliseconds that it waited for the event loop before it started, estimated from above. */
   readonly waited: number;
   /** The milliseconds of its `duration` in which other calls kept its method from starting. */
@@ -84,6 +86,7 @@ const NO_CLIENT = 'This needs an MCP client to ask, and the call did not come fr
 export class RunningCall extends Context implements Call {
   readonly started = performance.now();
   duration = 0;
+  declare detachedAfter: number | undefined;
   waited = 0;
   delayed = 0;
   route = '';
@@ -181,6 +184,12 @@ export class RunningCall extends Context implements Call {
   override get requestedName(): string | undefined {
     return this.conversation ? this.conversation.requestedName : this.method;
   }
+  override get taskId(): string | undefined {
+    return this.conversation?.taskId;
+  }
+  get isTransactional(): boolean {
+    return this.#lifetime?.hasTransactions === true;
+  }
   get lifetime(): Lifetime {
     return (this.#lifetime ??= new Lifetime(this));
   }
@@ -249,6 +258,9 @@ export class RunningCall extends Context implements Call {
 
   override defer(action: () => unknown): void {
     this.lifetime.defer(action);
+  }
+  override async detach(): Promise<void> {
+    await this.conversation?.detach?.();
   }
   progress(progress: number, total?: number, message?: string): void {
     this.conversation?.progress(progress, total, message);
@@ -399,6 +411,15 @@ export class RunningCall extends Context implements Call {
   liftDeadline(): void {
     this.#stopClock();
     this.deadline = undefined;
+  }
+
+  /** The caller waits no longer, so that of all timeouts the method's `own` alone applies, if it has one. */
+  leaveRequest(own: number | undefined): void {
+    this.detachedAfter = performance.now() - this.started;
+    this.liftDeadline();
+    if (own === undefined || own <= 0 || this.hasOutcome) return;
+    [this.#timeout, this.#callerIsTighter] = [own, false];
+    this.#setDeadline(Math.max(0, own - (this.detachedAfter - this.pausedTime)));
   }
 
   #stopClock(): void {

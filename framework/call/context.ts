@@ -106,6 +106,17 @@ export abstract class Context {
     return this.name;
   }
 
+  /** The id of the task that the call runs as, the same after a restart. Undefined for a call that is answered inline. */
+  get taskId(): string | undefined {
+    return undefined;
+  }
+
+  /**
+   * For a tool with `task: { manual: true }`: sends the client the task's id, and goes on as that task. It rejects if
+   * no task can be made. It does nothing for a call that is answered inline, or is a task already.
+   */
+  async detach(): Promise<void> {}
+
   /** Runs `action` once the answer is sent and the method and filters have really ended, the latest first. */
   defer(_action: () => unknown): void {
     throw new TypeError('ctx.defer needs a call that is being served.');
@@ -141,6 +152,11 @@ export interface Conversation
   extends Pick<Context, 'client' | 'progress' | 'elicit' | 'sample' | 'roots' | 'once'>, Relaying {
   readonly meta: Context['meta'] | undefined;
   readonly requestedName: string | undefined;
+  /** These are set for a call that may become a task. */
+  readonly taskId?: string | undefined;
+  detach?(): Promise<void>;
+  /** The method starts when it resolves. */
+  beforeMethod?(): Promise<void>;
   /** Whether the client asked for log notifications of this level. `notify` does not check. */
   wants(level: ClientLogLevel): boolean;
   /** `logger` defaults to the name of the method. */

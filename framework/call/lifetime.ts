@@ -24,6 +24,10 @@ export class Lifetime {
 
   constructor(private readonly call: RunningCall) {}
 
+  get hasTransactions(): boolean {
+    return this.#transactions.length > 0;
+  }
+
   transact(filter: Filter, request: unknown, next: Next): Promise<unknown> {
     // Shedding load must not queue for a connection, or hold one.
     if (this.call.refusal?.code === Code.Overload) return Promise.reject(this.call.refusal);

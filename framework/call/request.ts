@@ -61,6 +61,8 @@ export interface IncomingRequest {
   traceId: string | undefined;
   /** What its calls have had in marked fields, for the log to hide. Undefined if the service marks none. */
   marked: MarkedValues | undefined;
+  /** True if no client has sent it: it runs a task again, and has none of the caller's credentials. */
+  isRestart?: boolean;
   /** Called when a call begins, so that one which already spans the request can stop being timed and counted. */
   onCall: (() => void) | undefined;
 }

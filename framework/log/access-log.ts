@@ -191,6 +191,17 @@ export class AccessLog {
       this.#write('message', id, `,"direction":"out"${this.#outcome(entry)}`, body, entry.marked);
   }
 
+  /** The end of a task's run, with its result or error. */
+  task(
+    id: string,
+    body: Body,
+    status: string,
+    entry: Omit<ResponseEntry, 'status' | 'headers' | 'body'>,
+  ): void {
+    if (this.enabled)
+      this.#write('task', id, `,"outcome":"${status}"${this.#outcome(entry)}`, body, entry.marked);
+  }
+
   /** The text that a line would carry, whether or not the log is on. */
   redact(body: Body, marked = this.#channel.scope.current?.values): string {
     return fitBytes(this.#hide(body, this.#isCut(body), marked), this.maxBody);

@@ -36,12 +36,12 @@ export function fail(operation: Operation, handler: Handler, error: RpcError): v
 }
 
 /** A model can act on a tool's failure. What the client or a proxy must act on is a protocol error. */
-function isToolError(error: RpcError): boolean {
+export function isToolError(error: RpcError): boolean {
   return !(error instanceof McpError) && (error.type !== 'framework' || error.status === undefined);
 }
 
 /** An error that was thrown has no structured content: that would fail the client's check of the output schema. */
-function toolError(operation: Operation, error: RpcError): string {
+export function toolError(operation: Operation, error: RpcError): string {
   const { message, code, retryAfter } = error;
   const own = { 'mcp-berth/error': { code, retryAfterMs: retryAfter } };
   if (error instanceof FailedResult) {
@@ -87,17 +87,18 @@ export function questionsResult(operation: Operation, questions: InputRequired, 
 const textOf = (original: unknown, copy: object): string =>
   exactJson(withNumbersOf(original, toJsonValue(copy) as object));
 
-/** Adds what each result of the revision carries. */
-function complete(
-  { revision, endpoint, config }: Operation,
+/** Adds what each result of the revision carries. A task's result gets that when it is read. */
+export function complete(
+  { revision, endpoint, config, isTask }: Operation,
   json: string,
   meta: object | undefined,
   type = 'complete',
 ): string {
-  if (!revision.stateless && meta === undefined) return json;
+  const isBare = !revision.stateless || isTask;
+  if (isBare && meta === undefined) return json;
   const head = json === '{}' ? '{' : `${json.slice(0, -1)},`;
   const metaText = (entries: object): string => within('_meta', () => textOf(meta, entries));
-  if (!revision.stateless) return `${head}"_meta":${metaText(meta!)}}`;
+  if (isBare) return `${head}"_meta":${metaText(meta!)}}`;
   const identity = `{${endpoint.identityJson(config)}}`;
   const metaJson = meta ? metaText({ ...(JSON.parse(identity) as object), ...meta }) : identity;
   return `${head}"resultType":"${type}","_meta":${metaJson}}`;

@@ -23,6 +23,7 @@ import { Operation, type Reply } from './operation.ts';
 import { STATELESS } from '../transport/mcp/revisions.ts';
 import type { Session } from './session.ts';
 import { mirrorFault, statelessFault } from './stateless-check.ts';
+import type { Resumed, TaskOperation } from './tasks/task-operation.ts';
 
 /** How a message arrived. */
 interface Arrival {
@@ -34,6 +35,8 @@ interface Arrival {
   scope: string | undefined;
   /** A reason of the transport's own to refuse a request. */
   refusal?: RpcError | undefined;
+  /** Set if no client sent it: it runs a task again. */
+  resumed?: Resumed | undefined;
 }
 
 type Abortable = Pick<Call, 'abort'>;
@@ -108,19 +111,21 @@ export function denialOf(
 }
 
 function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Reply): Abortable | undefined {
-  const { incoming, session, scope, transport } = arrival;
+  const { incoming, session, scope, transport, resumed } = arrival;
+  const { tasks } = endpoint;
   const catalog = endpoint.catalogOf(incoming.generation);
   // No closure below may name `catalog` or `search`: a long-lived stream would keep their generation in memory.
   const { search, toolSources } = catalog;
   search?.forward(request, incoming.caller);
   const { id, method, params, meta } = request;
   const forwarder = request.via === undefined ? undefined : search;
-  const known = (id === undefined ? NOTIFICATIONS : REQUESTS).get(method);
+  const known =
+    id === undefined ? NOTIFICATIONS.get(method) : (REQUESTS.get(method) ?? tasks?.methods.get(method));
   const found = known?.only === (session ? 'stateless' : 'session') ? undefined : known;
   const handler = found ?? ignored;
   const declared = handler.target?.(catalog, params, incoming.caller);
   const sources = handler === callTool && declared === undefined ? toolSources : undefined;
-  const continues = !session && id !== undefined && isRetryOfParked(request);
+  const continues = !session && !resumed && id !== undefined && isRetryOfParked(request);
   // A retry loads nothing: its parked call may hold the connection that the source needs.
   if (sources && !continues && !sources.lookUp(request, incoming)) {
     let current: Abortable | undefined;
@@ -131,19 +136,28 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
   const lookup = toolSources?.found(request);
   const target = declared ?? lookup?.tool;
   const headers = transport === 'streamable' ? incoming.headers : undefined;
+  const plan =
+    tasks && handler === callTool && !continues
+      ? tasks.planOf(tasks, request, session, target, incoming, resumed)
+      : undefined;
   const refusal =
     id === undefined
       ? undefined
-      : ((session
-          ? headers && mirrorFault(request, target, headers, false)
-          : statelessFault(endpoint, request, target, headers)) ??
+      : ((resumed
+          ? undefined
+          : session
+            ? headers && mirrorFault(request, target, headers, false)
+            : statelessFault(endpoint, request, target, headers)) ??
         arrival.refusal ??
         lookup?.refusal ??
         (target && forwarder?.refusalOf(request, target, incoming.caller)) ??
+        plan?.refusal ??
         (found ? undefined : methodNotFound(method, session ? undefined : 404)) ??
         (handler.needs && denialOf(endpoint, request, incoming)));
 
   let operation: Operation | undefined;
+  /** The same, if the call may become a task. */
+  let task: TaskOperation | undefined;
   const callHandler: CallHandler = {
     protocol: 'mcp',
     method,
@@ -157,7 +171,8 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
 
     decode(call: RunningCall) {
       const revision = session?.revision ?? STATELESS;
-      operation = new Operation(endpoint, call, request, session, scope, revision, reply);
+      task = plan?.operate?.(endpoint, call, request, session, scope, revision, reply);
+      operation = task ?? new Operation(endpoint, call, request, session, scope, revision, reply);
       call.conversation = operation;
       call.transport = transport;
       call.requestText = request.text;
@@ -179,18 +194,22 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
     },
     verify(value) {
       if (operation!.parked?.withdrawn) throw operation!.parked.withdrawn;
-      if (id !== undefined) encode(operation!, handler, value);
+      if (task) return task.verify(value);
+      return id === undefined ? undefined : encode(operation!, handler, value);
     },
     respond(value) {
+      if (task) return task.respond(value);
       const text = id === undefined ? undefined : resultText(id, encode(operation!, handler, value));
       const ready = handler.beforeAnswer?.(operation!);
       return ready ? ready.then(() => finish(operation!, text)) : finish(operation!, text);
     },
-    fail: (error) =>
-      operation ? fail(operation, handler, error) : reply.finish(errorText(id, error), error),
+    fail(error) {
+      if (task) return task.fail(error);
+      return operation ? fail(operation, handler, error) : reply.finish(errorText(id, error), error);
+    },
   };
   endpoint.service.pipeline.run(incoming, callHandler, lookup?.place);
-  return operation?.call;
+  return task ?? operation?.call;
 }
 
 /** A client's own text entries in `_meta`, such as `traceparent`, are the call's metadata. */

@@ -35,7 +35,8 @@ import { requestedName } from './requested-name.ts';
 import { META, type Revision } from '../transport/mcp/revisions.ts';
 import { describeClient, LOG_LEVELS, type Session } from './session.ts';
 
-const OUTSIDE_METHOD = 'belongs in a running tool, resource or prompt, not in a filter or a completer.';
+export const OUTSIDE_METHOD =
+  'belongs in a running tool, resource or prompt, not in a filter or a completer.';
 const INSIDE_EFFECT =
   'A question cannot be asked inside ctx.once. Ask first, and use the answer in the effect.';
 const BESIDE_REPLAY =
@@ -102,6 +103,11 @@ export class Operation implements Conversation {
     public revision: Revision,
     public reply: Reply,
   ) {}
+
+  /** Whether it has left its request, and answers into the record of a task. */
+  get isTask(): boolean {
+    return false;
+  }
 
   get catalog(): Catalog {
     return this.endpoint.catalogOf(this.call.incoming.generation);
@@ -260,11 +266,14 @@ export class Operation implements Conversation {
 
   once<T>(key: string, effect: () => T | Promise<T>): Promise<T> {
     if (!this.inMethod) return Promise.reject(new TypeError(`ctx.once ${OUTSIDE_METHOD}`));
-    const scoped = (): Promise<T> => this.endpoint.effectScope.run(this, effect);
+    return this.runEffect(key, () => this.endpoint.effectScope.run(this, effect)) as Promise<T>;
+  }
+
+  protected runEffect(key: string, effect: () => Promise<unknown>): Promise<unknown> {
     // A method that waits from some point on may have effects from the rounds before that.
     return this.session || (this.waits && !this.round)
-      ? scoped()
-      : ((this.round ??= new Round(this)).once(key, scoped) as Promise<T>);
+      ? effect()
+      : (this.round ??= new Round(this)).once(key, effect);
   }
 
   preventReplay(): void {
@@ -278,13 +287,13 @@ export class Operation implements Conversation {
     const question = import('./asking/relayed-question.ts').then(({ relayedQuestion }) =>
       relayedQuestion(given, this),
     );
-    if (this.session) return askLive(this, question, withdrawn) as Promise<Params>;
     question.catch((error: unknown) => {
       if (error instanceof McpError && error.jsonRpcCode === -32021) this.lacked = error;
     });
     const { key } = given;
-    const gathered = key === undefined ? question.then((ready) => sleep(GATHER, ready)) : question;
-    return this.#askParked(gathered, key === undefined ? {} : { key }, withdrawn) as Promise<Params>;
+    const joinsRound = key === undefined && !this.session && !this.isTask;
+    const gathered = joinsRound ? question.then((ready) => sleep(GATHER, ready)) : question;
+    return this.put(gathered, key === undefined ? {} : { key }, withdrawn) as Promise<Params>;
   }
 
   async handOver(
@@ -303,7 +312,7 @@ export class Operation implements Conversation {
   }
 
   #waitFromNowOn(): void {
-    if (this.session || this.waits || !this.inMethod) return;
+    if (this.session || this.waits || !this.inMethod || this.isTask) return;
     if (this.round?.isAsking) throw frameworkError(Code.Validation, BESIDE_REPLAY);
     this.waits = true;
     this.endpoint.mayPark(this.call);
@@ -314,12 +323,17 @@ export class Operation implements Conversation {
     let answer: Promise<unknown>;
     if (!this.inMethod) answer = Promise.reject(new TypeError(`A question ${OUTSIDE_METHOD}`));
     else if (this.endpoint.effectScope.isInside(this)) answer = Promise.reject(new TypeError(INSIDE_EFFECT));
-    else if (this.session) answer = askLive(this, question());
-    else if (this.waits) answer = this.#askParked(question(), options);
-    else answer = (this.round ??= new Round(this)).ask(question(), options);
+    else answer = this.put(question(), options);
     // A method may ask several questions and await them one by one, or be cancelled in between.
     answer.catch(() => undefined);
     return answer;
+  }
+
+  /** Takes a question to the client, in the way that its revision and `askMode` call for. */
+  protected put(question: Promise<Question>, options: AskOptions, withdrawn?: AbortSignal): Promise<unknown> {
+    if (this.session) return askLive(this, question, withdrawn);
+    if (this.waits) return this.#askParked(question, options, withdrawn);
+    return (this.round ??= new Round(this)).ask(question, options);
   }
 
   async #askParked(

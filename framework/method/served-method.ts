@@ -161,7 +161,8 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
     const denial = this.denial(call.caller);
     if (denial) throw denial;
     if (!stream && (this.streams.requests || this.streams.replies)) throw onlyAsStream(this.rpcName);
-    if (policy?.rate_limit) await this.#countTowards(policy.rate_limit, call);
+    // A task that runs again was counted when it began.
+    if (policy?.rate_limit && call.taskId === undefined) await this.#countTowards(policy.rate_limit, call);
 
     let request: unknown;
     if (stream?.requests)
@@ -218,6 +219,8 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
 
   /** With a stream of replies, it settles when they have all been sent. */
   #run(call: RunningCall, request: unknown): unknown {
+    const ready = call.conversation?.beforeMethod?.();
+    if (ready) return ready.then(() => this.definition.run(request, call));
     const returned = this.definition.run(request, call);
     const { stream } = call;
     if (!stream?.replies) return returned;

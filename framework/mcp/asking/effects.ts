@@ -118,7 +118,7 @@ export function recordOf(key: string, value: unknown): Fields {
   return { v: '1', result };
 }
 
-function valueOf(result: string): unknown {
+export function valueOf(result: string): unknown {
   return (JSON.parse(result) as { value: unknown }).value;
 }
 

@@ -2,10 +2,9 @@ import { renewSubject, subjectOf } from '../../auth/subject.ts';
 import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { Timer } from '../../runtime/timers.ts';
-import { McpError, quoted } from '../../transport/mcp/errors.ts';
 import { requestText, type Response } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
-import { callEnded, unanswered, type Question } from './questions.ts';
+import { callEnded, refused, unanswered, type Question } from './questions.ts';
 import { claimsOf } from './request-state.ts';
 
 /** Before 2026-07-28, a question is a request to the client, and the method waits for its response. */
@@ -16,20 +15,7 @@ export async function askLive(
 ): Promise<unknown> {
   const question = await pending;
   const { result, error } = await operation.call.pauseDeadline(exchange(operation, question, withdrawn));
-  if (question.isRelayed && isObject(error) && Number.isSafeInteger(error['code'])) {
-    const { code, message, data } = error;
-    throw new McpError(
-      Code.Validation,
-      code as number,
-      typeof message === 'string' ? message : '',
-      undefined,
-      data,
-    );
-  }
-  if (!isObject(result)) {
-    const reason = quoted(isObject(error) ? error['message'] : undefined);
-    throw frameworkError(Code.Validation, `The client refused ${question.method}: ${reason}`);
-  }
+  if (!isObject(result)) throw refused(question, error);
   const reading = await question.read(result);
   if (reading.problem === undefined) return reading.value;
   throw frameworkError(

@@ -9,7 +9,7 @@ import { encodeError } from '../../method/returned.ts';
 import { compileSchema } from '../../schema/compile.ts';
 import type { Schema } from '../../schema/schema.ts';
 import { checkSamplingBlock, eachWithin, within } from '../content-blocks.ts';
-import { McpError } from '../../transport/mcp/errors.ts';
+import { McpError, quoted } from '../../transport/mcp/errors.ts';
 import type { Operation } from '../operation.ts';
 import { elicitationSchema } from '../schemas/elicitation-schema.ts';
 
@@ -29,6 +29,20 @@ export const unanswered = (limit: number): RpcError =>
 
 export const callEnded = (): RpcError =>
   frameworkError(Code.Cancelled, 'The call ended before the answer came.');
+
+/** For a client that has answered with a JSON-RPC error. An upstream gets that as it came. */
+export function refused({ method, isRelayed }: Question, error: unknown): RpcError {
+  const { code, message, data } = isObject(error) ? error : ({} as Record<string, unknown>);
+  if (!isRelayed || !Number.isSafeInteger(code))
+    return frameworkError(Code.Validation, `The client refused ${method}: ${quoted(message)}`);
+  return new McpError(
+    Code.Validation,
+    code as number,
+    typeof message === 'string' ? message : '',
+    undefined,
+    data,
+  );
+}
 
 function need(operation: Operation, declared: unknown, what: string, requiredCapabilities: object): void {
   if (declared) return;

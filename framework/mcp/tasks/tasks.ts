@@ -3,13 +3,22 @@ import type { IncomingRequest } from '../../call/request.ts';
 import { tasksSchema, type TasksConfig } from '../../config/schema/tasks.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import type { Endpoint } from '../endpoint.ts';
+import { TaskRecords } from './records.ts';
+import { planOf } from './task-operation.ts';
 import type { Lease, NewTask } from './task.ts';
+import { TASK_METHODS } from './wire/methods.ts';
 
 const DEFAULTS = tasksSchema.parse({});
 
 /** An endpoint's tasks. */
 export class Tasks {
-  constructor(readonly endpoint: Endpoint) {}
+  readonly methods = TASK_METHODS;
+  readonly planOf = planOf;
+  readonly records: TaskRecords;
+
+  constructor(readonly endpoint: Endpoint) {
+    this.records = new TaskRecords(endpoint.service.store, endpoint.service.name);
+  }
 
   configOf(generation: IncomingRequest['generation']): TasksConfig {
     return generation.config.mcp?.tasks ?? DEFAULTS;

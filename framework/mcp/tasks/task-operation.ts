@@ -1,0 +1,388 @@
+// A `tools/call` that may become a task. It is an ordinary call until then, and afterwards answers into its record.
+import { ownerOf } from '../../auth/authenticator.ts';
+import type { AskOptions, ClientLogLevel } from '../../call/context.ts';
+import type { IncomingRequest } from '../../call/request.ts';
+import { Code, errorSummary, frameworkError, RpcError } from '../../errors/rpc-error.ts';
+import { textBody } from '../../log/body.ts';
+import type { TaskOptions } from '../../method/definition.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
+import { start } from '../../runtime/text.ts';
+import { Timer } from '../../runtime/timers.ts';
+import { allowedIn, errorMember, invalidParams, McpError } from '../../transport/mcp/errors.ts';
+import { exactJson, resultText, type Request } from '../../transport/mcp/messages.ts';
+import { complete, encode, fail, finish, isToolError, toolError } from '../answer.ts';
+import { markedIn } from '../asking/parking/outcome.ts';
+import type { Question } from '../asking/questions.ts';
+import { callTool, wrapsOutput } from '../methods/tools.ts';
+import { Operation, OUTSIDE_METHOD, type Reply } from '../operation.ts';
+import type { Session } from '../session.ts';
+import { plainHandle } from './plain-tools.ts';
+import { newTaskId } from './records.ts';
+import { Replay } from './replay.ts';
+import type { Journal, Lease, Outcome, Task } from './task.ts';
+import type { Tasks } from './tasks.ts';
+import { formOf, handleOf, refusalOf, type Form } from './wire/form.ts';
+
+const MAX_MESSAGE = 1024;
+/** The least pause before a call of the form `plain`, for which there was no room, tries again to become a task. */
+const TRY_AGAIN = 1000;
+/** The effect by which a series of rounds makes one task, however often its last round is sent. */
+const CREATION = 'mcp-berth/task';
+const NOWHERE: Reply = { send: () => false, finish: () => undefined };
+const ONCE_RESTARTED =
+  'ctx.once cannot run under a transactional filter in a task with restart: a restart would roll back what it wrote, ' +
+  'and never write it again. Write without ctx.once, or turn restart off.';
+
+/** A task that another run has left. */
+export interface Resumed {
+  readonly lease: Lease;
+  readonly journal: Journal;
+  /** Leaves the task for later, if the error may pass. False if the task must end with it. */
+  postpone(error: RpcError): boolean;
+}
+
+type Parts = ConstructorParameters<typeof Operation>;
+
+/** What tasks change in a `tools/call`. Undefined if nothing. */
+export function planOf(
+  tasks: Tasks,
+  request: Request,
+  session: Session | undefined,
+  tool: ServedMethod | undefined,
+  incoming: IncomingRequest,
+  resumed: Resumed | undefined,
+): { refusal?: RpcError; operate?(...parts: Parts): TaskOperation } | undefined {
+  if (resumed) {
+    delete request.params['requestState'];
+    incoming.isRestart = true;
+    return { operate: (...parts) => new TaskOperation(parts, tasks, resumed) };
+  }
+  if (!tool?.allows(incoming.caller)) return undefined;
+  const config = tasks.configOf(incoming.generation);
+  const refusal = refusalOf(request, session, tool, config);
+  if (refusal) return { refusal };
+  const form = formOf(request, session, tool, config);
+  // A series of rounds that began inline, as before a deploy, has answers and effects that a task would not have.
+  const isUnderWay = form === 'extension' && !tool.rules.task?.manual && request.params['requestState'];
+  return form && !isUnderWay ? { operate: (...parts) => new TaskOperation(parts, tasks, form) } : undefined;
+}
+
+export class TaskOperation extends Operation {
+  taskId: string | undefined;
+
+  readonly #tasks: Tasks;
+  readonly #form: Form | undefined;
+  readonly #resumed: Resumed | undefined;
+  readonly #options: TaskOptions;
+  readonly #replay: Replay;
+  #lease: Lease | undefined;
+  /** While the record is being made, and for good once it is. */
+  #creation: Promise<void> | undefined;
+  /** The questions that the request itself has open. */
+  readonly #open = new Set<Promise<unknown>>();
+  #reached: 'filters' | 'checks' | 'method' = 'filters';
+  #latest: Parameters<Lease['report']> | undefined;
+  #lost: RpcError | undefined;
+  #wait: Timer | undefined;
+
+  constructor(parts: Parts, tasks: Tasks, how: Form | Resumed) {
+    super(...parts);
+    this.#tasks = tasks;
+    this.#options = this.#tool?.rules.task ?? {};
+    if (typeof how === 'string') this.#form = how;
+    else this.#resumed = how;
+    const fresh = this.#options.restart ? { answers: new Map(), effects: new Map() } : undefined;
+    this.#replay = new Replay(this, this.#resumed?.journal ?? fresh);
+    this.call.onEnd(() => this.#wait?.cancel());
+    if (this.#resumed) this.#hold(this.#resumed.lease);
+  }
+
+  get #tool(): ServedMethod | undefined {
+    return this.call.target as ServedMethod | undefined;
+  }
+
+  override get isTask(): boolean {
+    return this.#lease !== undefined;
+  }
+
+  override get wantsProgress(): boolean {
+    return true;
+  }
+
+  override get logLevel(): ClientLogLevel | undefined {
+    return this.isTask ? undefined : super.logLevel;
+  }
+
+  override wants(level: ClientLogLevel): boolean {
+    return super.wants(level) && !this.isTask;
+  }
+
+  /** For the transport, whose client has gone. */
+  abort(reason: RpcError): void {
+    if (!this.isTask) this.call.abort(reason);
+  }
+
+  override invoke(...given: Parameters<Operation['invoke']>): Promise<unknown> {
+    if (this.#reached === 'filters') this.#reached = 'checks';
+    return super.invoke(...given);
+  }
+
+  async beforeMethod(): Promise<void> {
+    const { call } = this;
+    if (this.#resumed) call.leaveRequest(this.#tool!.timeout);
+    else if (!this.#options.manual) await this.detach();
+    if (call.aborted) throw call.aborted;
+    this.#reached = 'method';
+  }
+
+  async detach(): Promise<void> {
+    if (this.isTask) return;
+    if (!this.inMethod) throw new TypeError(`ctx.detach ${OUTSIDE_METHOD}`);
+    if (this.endpoint.effectScope.isInside(this))
+      throw new TypeError('ctx.detach cannot run inside ctx.once.');
+    const { wait } = this.#tasks.configOf(this.call.incoming.generation).tools;
+    if (this.#form === 'plain' && wait > 0) return this.#detachAfter(wait);
+    while (this.#open.size > 0) await Promise.allSettled(this.#open);
+    await this.#create(true);
+  }
+
+  /** Such a client is better served by a result than by an id, so the call stays ordinary for a while. */
+  #detachAfter(wait: number): void {
+    const { call } = this;
+    if (this.#wait || call.ended) return;
+    this.taskId ??= newTaskId();
+    const left = call.deadline === undefined ? Infinity : call.deadline + call.pause - Date.now();
+    this.#wait = new Timer(Math.max(Math.min(wait, left / 2), Math.min(wait, 20)), async () => {
+      while (this.#open.size > 0) await Promise.allSettled(this.#open);
+      if (!this.inMethod || call.aborted) return;
+      // The method is running, so without a record it goes on inline.
+      if (!this.round?.isCatchingUp) await this.#create(true).catch(() => undefined);
+      this.#wait = undefined;
+      if (!this.isTask) this.#detachAfter(TRY_AGAIN);
+    });
+  }
+
+  /** Makes the record and sends the handle. */
+  #create(mayRestart: boolean): Promise<void> {
+    return (this.#creation ??= this.#createOnce(mayRestart).catch((error: unknown) => {
+      this.#creation = undefined;
+      throw error;
+    }));
+  }
+
+  async #createOnce(mayRestart: boolean): Promise<void> {
+    const { call, round } = this;
+    let lease: Lease | undefined;
+    const begin = async (): Promise<string> => (lease = await this.#begin(mayRestart)).task.id;
+    const id = (await (round?.isRepeatable ? round.once(CREATION, begin) : begin())) as string;
+    if (lease) {
+      await this.#endIfUnwanted(lease);
+      this.#sendHandle(lease.task);
+      return this.#hold(lease);
+    }
+    const task = await this.#tasks.records.find(id, call.caller);
+    if (task) this.#sendHandle(task);
+    const reason = task
+      ? frameworkError(Code.Cancelled, 'An earlier copy of this request has become the task.')
+      : invalidParams('This call became a task, which has expired. Call again without requestState.');
+    call.abort(reason);
+    throw reason;
+  }
+
+  async #begin(mayRestart: boolean): Promise<Lease> {
+    const { call } = this;
+    const tool = this.#tool!;
+    const unwanted = call.aborted ?? this.parked?.withdrawn;
+    if (unwanted) throw unwanted;
+    const kept = mayRestart && this.#options.restart ? this.#replay.snapshot() : undefined;
+    const task = {
+      id: this.taskId ?? newTaskId(),
+      owner: ownerOf(call.caller),
+      tool: tool.name,
+      scopes: tool.rules.scopes,
+      ttl: this.#options.ttl ?? this.#tasks.configOf(call.incoming.generation).ttl,
+    };
+    const lease = await this.#tasks.begin(task, call).catch((error: unknown) => {
+      if (!(error instanceof RpcError) || !call.ranEffects || this.round?.isRepeatable) throw error;
+      // A status that says to retry would have these effects run again.
+      throw frameworkError(Code.System, 'The call could not become a task. The steps before that have run.');
+    });
+    await this.#endIfUnwanted(lease);
+    kept?.keepUnder(lease);
+    return lease;
+  }
+
+  /** A call that was cancelled or timed out meanwhile has told its client so, who will never learn of the task. */
+  async #endIfUnwanted(lease: Lease): Promise<void> {
+    const { aborted } = this.call;
+    if (!aborted) return;
+    void lease.finish({ error: errorMember(aborted) });
+    throw aborted;
+  }
+
+  #sendHandle(task: Task): void {
+    const form = this.#form!;
+    const handle =
+      form === 'plain' ? complete(this, plainHandle(task), undefined) : handleOf(form, task, this);
+    const { reply } = this;
+    this.reply = NOWHERE;
+    reply.finish((this.call.responseText = resultText(this.request.id!, handle)));
+  }
+
+  #hold(lease: Lease): void {
+    const { call } = this;
+    this.#lease = lease;
+    this.taskId = lease.task.id;
+    if (!this.#resumed) call.leaveRequest(this.#tool!.timeout);
+    if (this.#latest) lease.report(...this.#latest);
+    lease.onLost((reason) => call.abort((this.#lost = reason as RpcError)));
+  }
+
+  override progress(progress: number, total?: number, message?: string): void {
+    if (!this.isTask) super.progress(progress, total, message);
+    if (!Number.isFinite(progress) || progress <= (this.#latest?.[1]!.progress ?? -Infinity)) return;
+    if (!Number.isFinite(total)) total = undefined;
+    const text = message?.toString() ?? (total === undefined ? `${progress}` : `${progress} of ${total}`);
+    const shown = start(text, MAX_MESSAGE);
+    this.#latest = [shown, { progress, total }, markedIn(this.call, () => shown)];
+    if (!this.call.aborted) this.#lease?.report(...this.#latest);
+  }
+
+  protected override put(
+    pending: Promise<Question>,
+    options: AskOptions,
+    withdrawn?: AbortSignal,
+  ): Promise<unknown> {
+    const lease = this.#lease;
+    if (lease) return pending.then((question) => this.#replay.ask(lease, question, options, withdrawn));
+    if (this.#creation) {
+      pending.catch(() => undefined);
+      return this.#created().then(() => this.put(pending, options, withdrawn));
+    }
+    const noted = pending.then((question) => this.#replay.noted(question, options));
+    const answer = super.put(noted, options, withdrawn).finally(() => this.#open.delete(answer));
+    this.#open.add(answer);
+    return answer;
+  }
+
+  protected override runEffect(key: string, effect: () => Promise<unknown>): Promise<unknown> {
+    if (this.#replay.journal && this.call.isTransactional)
+      return Promise.reject(new TypeError(ONCE_RESTARTED));
+    if (this.#lease) return this.#replay.once(this.#lease, key, effect);
+    if (this.#creation) return this.#created().then(() => this.runEffect(key, effect));
+    return this.#replay.noteEffect(key, super.runEffect(key, effect));
+  }
+
+  /** Resolves once no record is being made. Throws if the call has been aborted by then. */
+  async #created(): Promise<void> {
+    await this.#creation?.catch(() => undefined);
+    if (this.call.aborted) throw this.call.aborted;
+  }
+
+  /** Before a transaction commits: only the run that holds the lease may, and only with a result that can be kept. */
+  async verify(value: unknown): Promise<void> {
+    // A record that is made from now on could have the method run again.
+    this.#wait?.cancel();
+    await this.#created();
+    if (this.#form === 'legacy') await this.#create(false);
+    this.#encode(value);
+    await this.#lease?.commit();
+  }
+
+  async respond(value: unknown): Promise<void> {
+    await this.#creation?.catch(() => undefined);
+    if (this.#form === 'legacy') await this.#create(false).catch((error: RpcError) => this.#notKept(error));
+    const result = this.#encode(value);
+    if (this.isTask) await this.#end(this.#completed(result, false));
+    else finish(this, resultText(this.request.id!, result));
+  }
+
+  async fail(error: RpcError): Promise<void> {
+    const { call } = this;
+    // An abort is answered at once, and `#endIfUnwanted` sees to the record.
+    if (!call.aborted) await this.#creation?.catch(() => undefined);
+    const isResult = isToolError(error) && !call.aborted && !isReserved(error);
+    if (this.#form === 'legacy' && !this.isTask) {
+      // Such a client takes a handle or an error. Requests that are turned away must not fill the store.
+      const isKept =
+        isResult && (this.#reached === 'method' || (this.#reached === 'checks' && !error.retryAfter));
+      if (isKept) await this.#create(false).catch(() => undefined);
+      if (!this.isTask && error.code !== Code.Cancelled) error = asProtocolError(error);
+    }
+    if (!this.isTask) return fail(this, callTool, error);
+    if (this.#reached !== 'method' && !this.#lost && this.#resumed?.postpone(error)) {
+      call.errorType = 'cancelled';
+      return this.#log('postponed', '');
+    }
+    if (isResult) {
+      call.errorType = 'tool_error';
+      const result = toolError(this, error);
+      const refusal = this.#oversized(result);
+      return this.#end(this.#completed(refusal ? toolError(this, refusal) : result, true));
+    }
+    const member = errorMember(allowedIn(this.revision, call.aborted ?? error));
+    call.errorType = this.#lost?.code === Code.Cancelled ? 'cancelled' : String(member.code);
+    const refusal = this.#oversized(exactJson(member));
+    return this.#end({ error: refusal ? { code: member.code, message: refusal.message } : member });
+  }
+
+  #notKept(error: RpcError): never {
+    if (this.#reached !== 'method' || this.call.aborted) throw error;
+    throw new McpError(
+      Code.System,
+      -32603,
+      'The tool has run, but no task could be made to keep its result.',
+    );
+  }
+
+  #encode(value: unknown): string {
+    const result = encode(this, callTool, value);
+    const refusal = this.isTask && this.#oversized(result);
+    if (refusal) throw refusal;
+    return result;
+  }
+
+  #oversized(json: string): RpcError | undefined {
+    const limit = this.#tasks.configOf(this.call.incoming.generation).max_result_size;
+    const size = Buffer.byteLength(json);
+    if (size <= limit) return undefined;
+    this.endpoint.service.metrics.rejected('max_result_size', this.#tool?.label);
+    const message = `The result of ${this.#lease!.task.tool} is ${size} bytes, and a task keeps ${limit} at most.`;
+    return frameworkError(Code.Encode, `${message} Ask for less.`);
+  }
+
+  #completed(result: string, isError: boolean): Outcome {
+    const schema = this.#tool?.listedOutput;
+    const wraps = schema !== undefined && wrapsOutput(schema, { ...this.revision, anyOutput: false });
+    return { result, isError, revision: this.revision.name, wraps };
+  }
+
+  async #end(outcome: Outcome): Promise<void> {
+    this.finished = true;
+    const text = 'result' in outcome ? outcome.result : exactJson(outcome.error);
+    await this.#lease!.finish({ ...outcome, marked: markedIn(this.call, () => text) });
+    this.call.responseText = `{"${'result' in outcome ? 'result' : 'error'}":${text}}`;
+    this.#log(this.#lost ? 'stopped' : 'result' in outcome ? 'completed' : 'failed', this.call.responseText);
+  }
+
+  #log(outcome: string, text: string): void {
+    const { incoming, caller, error, started } = this.call;
+    this.endpoint.service.accessLogOf(incoming).task(incoming.requestId, textBody(text), outcome, {
+      duration: performance.now() - started,
+      error: error && errorSummary(error),
+      caller: caller?.id,
+      realm: caller?.realm,
+      tenant: caller?.tenant,
+      traceId: incoming.traceId,
+      marked: incoming.marked,
+    });
+  }
+}
+
+const isReserved = ({ code }: RpcError): boolean => code >= -32768 && code <= -32000;
+
+function asProtocolError(error: RpcError): RpcError {
+  if (!isToolError(error)) return error;
+  const { code, message, data } = errorMember(error);
+  return new McpError(error.code, code, message, undefined, data);
+}
