@@ -9,8 +9,11 @@ import type { ServedMethod } from '../method/served-method.ts';
 import { resolveReferences } from '../schema/references.ts';
 import { ARRAY, Cases, NULL, OBJECT } from '../schema/repair/cases.ts';
 import type { JsonSchema } from '../schema/schema.ts';
-import type { Generation } from '../service/generation.ts';
+import { exposesUpstream, type Generation } from '../service/generation.ts';
 import type { HostedService } from '../service/hosted-service.ts';
+import { uiOf } from '../transport/mcp/apps.ts';
+import type { Views } from './apps/views.ts';
+import { needsApps } from './host.ts';
 import { describe, shownOptions, type ListName } from './listing.ts';
 import type { Revision } from '../transport/mcp/revisions.ts';
 import { headerParams, type HeaderParam } from '../transport/mcp/header-params.ts';
@@ -65,6 +68,12 @@ export class Catalog {
   search: ToolSearch | undefined;
   /** Undefined unless an upstream may have resources. */
   upstreams: UriRouter | undefined;
+  /** Whether any tool has a view, or may come to have. */
+  offersApps = false;
+  /** Whether hosts with Apps are listed declared tools that others are not. */
+  hasAppOnlyTools = false;
+  /** Undefined unless a declared tool has `app`. */
+  #views: Views | undefined;
   /** By URI or URI template. */
   readonly #resources = new Map<string, ServedMethod<'resource'>>();
   /** Fixed resources, by the form that every spelling of their URI has. */
@@ -99,6 +108,7 @@ export class Catalog {
     const catalog = new Catalog(service, generation);
     for (const tool of generation.methods.ofKind('tool')) checkTool(tool, generation.report);
     reportSchemaWarnings(generation.methods.ofKind('tool'), 'clients', generation.report);
+    await catalog.#addApps();
     const relayed: ServedMethod<'resource'>[] = [];
     for (const resource of generation.methods.ofKind('resource')) {
       if (relayedOf(resource.definition)) relayed.push(resource);
@@ -125,7 +135,13 @@ export class Catalog {
 
   /** Whether the list has entries, or may come to have. Any service may get tools from `mcp.expose`. */
   offers(list: ListName): boolean {
+    if (list === 'resources' && (this.#views || this.hasToolsFromData)) return true;
     return list === 'tools' || this.#filled.has(list) || this.service.mayChange;
+  }
+
+  /** Any of them may have a view. */
+  get hasToolsFromData(): boolean {
+    return this.service.toolSources.length > 0;
   }
 
   get offersResources(): boolean {
@@ -140,20 +156,22 @@ export class Catalog {
 
   /** A wider template does not serve what is turned off or hidden. */
   resource(uri: unknown, caller: Caller | undefined): ResourceMatch | undefined {
-    const match = this.match(uri);
+    const match = this.match(uri, caller);
     return match?.resource.existsFor(caller) ? match : undefined;
   }
 
-  /** The resource that a URI belongs to, even if it is turned off or hidden. */
-  match(uri: unknown): ResourceMatch | undefined {
+  /** The resource that a URI belongs to, even if it is turned off or hidden. Which of a view's depends on the caller. */
+  match(uri: unknown, caller?: Caller): ResourceMatch | undefined {
     if (typeof uri !== 'string' || uri.length > MAX_URI_LENGTH) return undefined;
     const { upstreams } = this;
-    if (upstreams === undefined) return this.#matchOwn(uri);
+    if (upstreams === undefined) return this.#matchOwn(uri, caller);
     upstreams.hasServed = true;
-    return (upstreams.isQualified(uri) ? undefined : this.#matchOwn(uri)) ?? upstreams.match(uri);
+    return (upstreams.isQualified(uri) ? undefined : this.#matchOwn(uri, caller)) ?? upstreams.match(uri);
   }
 
-  #matchOwn(uri: string): ResourceMatch | undefined {
+  #matchOwn(uri: string, caller?: Caller): ResourceMatch | undefined {
+    const view = this.#views?.match(uri, caller);
+    if (view) return view;
     const exact = uri.includes('{') ? undefined : this.#resources.get(uri);
     const fixed = exact ?? this.#fixed.get(canonical(uri));
     if (fixed) return { resource: fixed, variables: {} };
@@ -165,13 +183,17 @@ export class Catalog {
   }
 
   /** What `caller` may see. The same frozen array comes back while nothing has changed, unless it is cut for the caller. */
-  list(name: ListName, revision: Revision, caller: Caller | undefined): readonly object[] {
-    const members = this.#members[name];
+  list(name: ListName, revision: Revision, caller: Caller | undefined, showsApps = false): readonly object[] {
+    const hides = name === 'tools' && this.hasAppOnlyTools && !showsApps;
+    const members = hides ? this.#members.tools.filter((tool) => !needsApps(tool)) : this.#members[name];
+    const views = (name === 'resources' && this.#views?.listed(caller)) || [];
     const permitted = members.filter((member) => member.isVisibleTo(caller) && member.allows(caller));
     const entries = (): object[] =>
-      permitted.filter(({ enabled }) => enabled).map((member) => this.#describe(member, revision));
-    if (permitted.length < members.length) return entries();
-    const key = name + revision.name;
+      [...permitted, ...views]
+        .filter(({ enabled }) => enabled)
+        .map((member) => this.#describe(member, revision));
+    if (permitted.length < members.length || views.length > 0) return entries();
+    const key = `${name} ${revision.name} ${revision.listMeta} ${hides}`;
     const { version } = this.service.changes.switches;
     if (this.#lists.get(key)?.version !== version)
       this.#lists.set(key, { version, entries: Object.freeze(entries()) });
@@ -190,6 +212,13 @@ export class Catalog {
     };
   }
 
+  /** The views of those tools, if they have any. */
+  async ownViews(call: Parameters<Catalog['ownTools']>[0]): Promise<{ views?: Views; complete: boolean }> {
+    const { tools, complete } = await this.ownTools(call);
+    if (!tools.some(({ definition }) => definition.app)) return { complete };
+    return { views: new (await import('./apps/views.ts')).Views(tools), complete };
+  }
+
   /** The entries of `tools/list` for a caller who may call every declared tool. */
   wholeToolList(revision: Revision): object[] {
     if (this.search) return this.search.wholeList(revision);
@@ -202,6 +231,22 @@ export class Catalog {
     const uri = upstreams?.listed.get(member as ServedMethod<'resource'>);
     if (upstreams) upstreams.hasServed = true;
     return uri === undefined ? entry : { ...entry, [entry.uri === undefined ? 'uriTemplate' : 'uri']: uri };
+  }
+
+  async #addApps(): Promise<void> {
+    const { service, generation } = this;
+    const tools = generation.methods.ofKind('tool');
+    const withApp = tools.filter(({ definition }) => definition.app);
+    if (withApp.length > 0) {
+      const { attachViews, Views } = await import('./apps/views.ts');
+      attachViews(withApp, service, generation, generation.report);
+      this.#views = new Views(withApp);
+    }
+    this.hasAppOnlyTools = tools.some(needsApps);
+    this.offersApps =
+      this.hasToolsFromData ||
+      exposesUpstream(generation) ||
+      tools.some((tool) => uiOf(shownOptions(tool).meta));
   }
 
   async #addUpstreams(relayed: ServedMethod<'resource'>[], previous: UriRouter | undefined): Promise<void> {

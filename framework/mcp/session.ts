@@ -1,5 +1,6 @@
 import type { ClientInfo, ClientLogLevel } from '../call/context.ts';
 import { isObject } from '../codec/json.ts';
+import { APPS_EXTENSION, declaresApps } from '../transport/mcp/apps.ts';
 import { invalidParams, noRoomToSubscribe } from '../transport/mcp/errors.ts';
 import type { Subscriber } from './fan-out.ts';
 import type { Revision } from '../transport/mcp/revisions.ts';
@@ -54,6 +55,7 @@ export function compact(client: ClientInfo): ClientInfo {
       ? [[name, Object.fromEntries(parts.flatMap((part) => (declared[part] ? [[part, {}]] : [])))]]
       : [];
   });
+  if (declaresApps(client.capabilities)) kept.push(['extensions', APPS_EXTENSION]);
   return { ...client, capabilities: Object.fromEntries(kept) as ClientInfo['capabilities'] };
 }
 

@@ -26,6 +26,9 @@ export interface AppOptions {
 export const CSP_SOURCE =
   /^(https?|wss?):\/\/((?:\*\.)?[a-z\d_-]+(?:\.[a-z\d_-]+)*)(?::(\d{1,5}|\*))?(\/[\w.~%@+/-]*)?$/i;
 
+/** The diagnostics channel that is told the path of each view's file before it is read. `berth dev` listens. */
+export const VIEW_FILES = 'mcp-berth:view-files';
+
 /** Throws for a mistake in the option. `label` names the tool. */
 export function checkApp(app: unknown, label: string): void {
   const must = (holds: boolean, key: string, expected: string): void => {

@@ -1,8 +1,10 @@
 // The first module of a server under `berth dev`, and of its worker threads.
+import { subscribe } from 'node:diagnostics_channel';
 import module, { createRequire } from 'node:module';
 import { dirname, resolve as resolvePath } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { isMainThread } from 'node:worker_threads';
+import { VIEW_FILES } from '../../method/app-options.ts';
 import { packagePath } from '../../runtime/package.ts';
 import { reportImport, reportMissing, resolve } from './hooks.ts';
 import { reportOwnWrites } from './own-writes.ts';
@@ -55,6 +57,7 @@ if (new URL(import.meta.url).searchParams.get('watcher') === String(process.ppid
   addHook();
   reportRequires();
   reportOwnWrites();
+  subscribe(VIEW_FILES, (path) => reportImport(path as string));
   if (isMainThread) stopWithWatcher(process.ppid);
   // The last hook runs first, and so sees the imports that the loader resolves by itself.
   underDev.loaderInstalled = addHook;

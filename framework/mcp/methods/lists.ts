@@ -3,8 +3,10 @@ import { isObject } from '../../codec/json.ts';
 import type { Generation } from '../../service/generation.ts';
 import { invalidParams } from '../../transport/mcp/errors.ts';
 import { GATEWAY, hopOf, withVia } from '../../transport/mcp/hops.ts';
+import { needsApps, showsApps } from '../host.ts';
 import { describe, type ListName } from '../listing.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
+import type { Revision } from '../../transport/mcp/revisions.ts';
 import type { Operation } from '../operation.ts';
 import type { Handler } from './handler.ts';
 
@@ -58,7 +60,10 @@ export function listResult(name: ListName, entries: readonly object[], rest: obj
 export function list(name: ListName): Handler {
   return {
     run(operation, { cursor }: Params) {
-      const { catalog, revision, call } = operation;
+      const { catalog, call } = operation;
+      const apps = catalog.offersApps && showsApps(operation);
+      // A host may declare Apps with a revision whose lists have no `_meta`, and looks for views there.
+      const revision = apps ? { ...operation.revision, listMeta: true } : operation.revision;
       const { caller } = call;
       const { page_size: size, cache } = operation.config;
       const start = startOf(cursor, revision.stateless);
@@ -72,7 +77,10 @@ export function list(name: ListName): Handler {
         name === 'tools'
           ? catalog.toolSources?.hasPersonal(generation)
           : name !== 'prompts' && catalog.upstreams?.hasPersonal;
-      const hints = isPersonal && cache ? { ttl: cache.ttl } : cache;
+      const mayHaveOwn = name === 'tools' || name === 'resources' ? catalog.hasToolsFromData : false;
+      // Hosts with Apps and without must not be served each other's list from a cache.
+      const variesByHost = mayHaveOwn || (name === 'tools' && catalog.hasAppOnlyTools);
+      const hints = (isPersonal || variesByHost) && cache ? { ttl: cache.ttl } : cache;
       const page = (all: readonly object[], complete = true): object => {
         const entries = call.client?.name === GATEWAY ? withVia(all, hopTo) : all;
         const end = size === 0 ? entries.length : start + size;
@@ -82,19 +90,29 @@ export function list(name: ListName): Handler {
           ...(!complete && { _meta: { 'mcp-berth/incomplete': true } }),
         });
       };
-      if (isPersonal && name !== 'tools') {
-        return catalog
-          .upstreams!.personalEntries(call, name === 'resources' ? 'resource' : 'template', revision)
-          .then(({ entries, complete }) =>
-            page([...catalog.list(name, revision, caller), ...entries], complete),
-          );
+      const declared = (): readonly object[] => catalog.list(name, revision, caller, apps);
+      if (name !== 'tools') {
+        const form = name === 'resources' ? 'resource' : 'template';
+        const loading = [
+          ...(isPersonal ? [catalog.upstreams!.personalEntries(call, form, revision)] : []),
+          ...(mayHaveOwn && apps ? [ownViewEntries(operation, revision)] : []),
+        ];
+        if (loading.length === 0) return page(declared());
+        return Promise.all(loading).then((parts) =>
+          page(
+            [...declared(), ...parts.flatMap(({ entries }) => entries)],
+            parts.every(({ complete }) => complete),
+          ),
+        );
       }
       const { search, toolSources } = catalog;
-      if (name !== 'tools' || !(search ?? toolSources)) return page(catalog.list(name, revision, caller));
+      if (!(search ?? toolSources)) return page(declared());
       return catalog.ownTools(call).then(({ tools: own, complete }) => {
-        if (search) return page(search.list(own, revision, caller), complete);
-        const entries = own.map((tool) => describe(tool, revision));
-        return page([...catalog.list(name, revision, caller), ...entries], complete);
+        if (search) return page(search.list(own, revision, caller, apps), complete);
+        const entries = own
+          .filter((tool) => apps || !needsApps(tool))
+          .map((tool) => describe(tool, revision));
+        return page([...declared(), ...entries], complete);
       });
     },
     encode(operation, value) {
@@ -112,6 +130,14 @@ export function list(name: ListName): Handler {
     },
     meta: (value) => (value as { _meta?: object })._meta,
   };
+}
+
+async function ownViewEntries(
+  { catalog, call }: Operation,
+  revision: Revision,
+): Promise<{ entries: object[]; complete: boolean }> {
+  const { views, complete } = await catalog.ownViews(call);
+  return { entries: views?.listed(call.caller).map((view) => describe(view, revision)) ?? [], complete };
 }
 
 /** A cursor holds whatever `page_size` is, since a reload may change that between two pages. */

@@ -3,7 +3,7 @@ import type { ContentBlock } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { toJsonText } from '../../codec/json-value.ts';
 import { isObject } from '../../codec/json.ts';
-import { Code } from '../../errors/rpc-error.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { Content } from '../../method/content.ts';
 import { relayedOf } from '../../method/relayed.ts';
 import { dataAsText, joinParts } from '../../method/returned.ts';
@@ -51,12 +51,16 @@ const target: Handler['target'] = (catalog, { uri }, caller) => catalog.resource
 export const readResource: Handler = {
   target,
   run(operation, params: Params) {
-    const { resource, variables, uri } = findResource(operation, params);
-    return operation.invoke(resource, variables, (value) =>
-      value && relayedOf(resource.definition)
-        ? withNumbersOf(value, relayedResult(operation, value as Params))
-        : readResult(operation, resource, uri, value),
-    );
+    const { catalog, call } = operation;
+    const { uri } = params;
+    if (
+      catalog.hasToolsFromData &&
+      typeof uri === 'string' &&
+      uri.startsWith('ui://') &&
+      !catalog.resource(uri, call.caller)
+    )
+      return readOwnView(operation, uri);
+    return read(operation, findResource(operation, params));
   },
   fromFilter(operation, value) {
     const { call, request } = operation;
@@ -65,6 +69,25 @@ export const readResource: Handler = {
     return readResult(operation, resource, String(request.params['uri']), value);
   },
 };
+
+function read(operation: Operation, { resource, variables, uri }: ResourceMatch & { uri: string }): unknown {
+  return operation.invoke(resource, variables, (value) =>
+    value && relayedOf(resource.definition)
+      ? withNumbersOf(value, relayedResult(operation, value as Params))
+      : readResult(operation, resource, uri, value),
+  );
+}
+
+/** A host may read it from a replica that has not loaded the caller's tools. */
+async function readOwnView(operation: Operation, uri: string): Promise<unknown> {
+  const { catalog, call } = operation;
+  const { views, complete } = await catalog.ownViews(call);
+  const match = views?.match(uri, call.caller);
+  if (match) return read(operation, { ...match, uri });
+  if (complete) throw notFound(operation, uri);
+  const message = 'Some tools cannot be loaded at present, and this may be the view of one. Retry in 1 s.';
+  throw frameworkError(Code.Overload, message, { retryAfter: 1000 });
+}
 
 function readResult(
   operation: Operation,

@@ -6,6 +6,7 @@ import type { MethodSet } from '../../method/method-set.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { noteQuoted } from '../../schema/numbers.ts';
 import { shownOptions } from '../listing.ts';
+import { isAppOnly } from '../../transport/mcp/apps.ts';
 import type { Message, Request } from '../../transport/mcp/messages.ts';
 import { CALL_TOOL, isCallTool, READ_ONLY_CALL_TOOL } from './names.ts';
 
@@ -13,10 +14,11 @@ export const isReadOnly = (tool: ServedMethod): boolean =>
   (shownOptions(tool).annotations as { readOnlyHint?: boolean } | undefined)?.readOnlyHint === true;
 
 /** False for a tool of an MCP App that is for its view alone. A host keeps that from the model by its name. */
-export function isForModel(tool: ServedMethod): boolean {
-  const ui = (tool as ServedMethod<'tool'>).definition.meta?.['ui'];
-  return !isObject(ui) || !Array.isArray(ui['visibility']) || ui['visibility'].includes('model');
-}
+export const isForModel = (tool: ServedMethod): boolean => !isAppOnly(metaOf(tool));
+
+/** With what its `app` adds. One that is left out of lists for a fault still counts. */
+export const metaOf = (tool: ServedMethod): object | undefined =>
+  shownOptions(tool).meta ?? (tool as ServedMethod<'tool'>).definition.meta;
 
 /** The object that a model has written as JSON text, or else the value itself. */
 function fromText(value: unknown): unknown {

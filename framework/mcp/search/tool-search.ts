@@ -7,11 +7,12 @@ import { start } from '../../runtime/text.ts';
 import { awaitsUpstream, type Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { quoted } from '../../transport/mcp/errors.ts';
+import { needsApps } from '../host.ts';
 import { describe } from '../listing.ts';
 import type { Message, Request } from '../../transport/mcp/messages.ts';
 import type { Operation } from '../operation.ts';
 import type { Revision } from '../../transport/mcp/revisions.ts';
-import { argumentsOf, forward, isForModel, isReadOnly, refusalOf } from './forwarding.ts';
+import { argumentsOf, forward, isForModel, isReadOnly, metaOf, refusalOf } from './forwarding.ts';
 import { indexOf, OwnIndexes } from './indexes.ts';
 import { byName } from './named.ts';
 import { CALL_TOOL, isSearchTool, READ_ONLY_CALL_TOOL, SEARCH_TOOL } from './names.ts';
@@ -52,8 +53,9 @@ export class ToolSearch {
   }
 
   /** The entries of `tools/list`. `own` are the caller's own tools that it may call. */
-  list(own: readonly Tool[], revision: Revision, caller: Caller | undefined): object[] {
-    return this.#entries(mayCall(this.#fixed, caller), [...mayCall(this.#tools, caller), ...own], revision);
+  list(own: readonly Tool[], revision: Revision, caller: Caller | undefined, showsApps: boolean): object[] {
+    const tools = [...mayCall(this.#tools, caller), ...own].filter((tool) => showsApps || !needsApps(tool));
+    return this.#entries(mayCall(this.#fixed, caller), tools, revision);
   }
 
   /** The same for a caller who may call every declared tool. */
@@ -138,8 +140,9 @@ export class ToolSearch {
     );
   }
 
-  #staysListed({ name, definition: { meta } }: Tool): boolean {
-    return this.#pinned.has(name) || VIEW_KEYS.some((key) => meta?.[key] !== undefined);
+  #staysListed(tool: Tool): boolean {
+    const meta = metaOf(tool) as Record<string, unknown> | undefined;
+    return this.#pinned.has(tool.name) || VIEW_KEYS.some((key) => meta?.[key] !== undefined);
   }
 
   #entries(fixed: readonly Tool[], tools: readonly Tool[], revision: Revision): object[] {

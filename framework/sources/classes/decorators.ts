@@ -12,6 +12,7 @@ import type {
 import { streamOption, streamsOf } from '../../method/streams.ts';
 import type { Accepted, Parsed, Schema } from '../../schema/schema.ts';
 import { declare, markService, type Class } from './declarations.ts';
+import { folderApplying, withViewIn } from './definitions.ts';
 
 type Args<Input, Default> = Input extends Schema ? Parsed<Input> : Default;
 type Result<Output> = Output extends Schema ? Accepted<Output> | Content<Accepted<Output>> : unknown;
@@ -52,13 +53,14 @@ function decorator(kind: Kind, options: object, label: string): Decorates<never,
     throw new TypeError(`Write @${label}(), with its options in an object if it has any.`);
   }
   checkOptions(kind, options, `@${label}`);
-  return (prototype, property, descriptor) => {
+  return function decorate(prototype, property, descriptor) {
     refuseStandardDecorators(property);
     if (typeof prototype === 'function' || typeof descriptor?.value !== 'function') {
       throw new TypeError(`@${label} belongs on an instance method, and ${property} is not one.`);
     }
     const stream = kind === 'method' ? streamOf(options, prototype, property, descriptor.value) : undefined;
-    declare(prototype, { kind, property, options: stream ? { ...options, stream } : options });
+    const located = 'app' in options ? withViewIn(folderApplying(decorate), options as ToolOptions) : options;
+    declare(prototype, { kind, property, options: stream ? { ...options, stream } : located });
   };
 }
 

@@ -1,5 +1,7 @@
-// Which file defines each marked class. It is noted only while a server imports its modules, and kept by that server alone.
+// Which file defines a class: for the path of a view, and for a server that watches while it imports its modules.
+import { dirname, isAbsolute, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import type { ToolOptions } from '../../method/definition.ts';
 import type { Class } from './declarations.ts';
 
 /** For each class, the files that were on the stack as it was marked. */
@@ -23,13 +25,35 @@ export function noteDefinition(target: Class): void {
   for (const found of watching) found.set(target, files);
 }
 
+/** The libraries through which compiled code applies a decorator. */
+const DECORATING =
+  /[\\/](?:reflect-metadata|tslib|@oxc-project[\\/]runtime|@swc[\\/]helpers|@babel[\\/]runtime)[\\/]/;
+
+/** The folder of the module that is applying `decorator`, unless the stack does not tell. */
+export function folderApplying(decorator: Function): string | undefined {
+  const file = filesOnStack(decorator).find((each) => isAbsolute(each) && !DECORATING.test(each));
+  return file && dirname(file);
+}
+
+/** A tool's options, with the path of its view taken from `folder`. What is not sound is left for the checks. */
+export function withViewIn<T extends Pick<ToolOptions, 'app'>>(folder: string | undefined, tool: T): T {
+  const html = tool?.app?.html;
+  if (folder === undefined || typeof html !== 'string' || /^[a-z][a-z\d+.-]+:/i.test(html)) return tool;
+  return { ...tool, app: { ...tool.app, html: resolve(folder, html) } };
+}
+
 /** From V8's call sites, since the text of a stack would load source maps, and name other files than were imported. */
-function filesOnStack(): string[] {
+function filesOnStack(below: Function = filesOnStack): string[] {
   const before = Object.getOwnPropertyDescriptor(Error, 'prepareStackTrace');
   const value = (_: Error, sites: NodeJS.CallSite[]): unknown => sites.map((site) => site.getFileName());
   // It cannot be set under --frozen-intrinsics.
   if (!Reflect.defineProperty(Error, 'prepareStackTrace', { value, configurable: true })) return [];
-  const names: unknown = new Error().stack;
+  const limit = Error.stackTraceLimit;
+  const holder: { stack?: unknown } = {};
+  Error.stackTraceLimit = Math.max(limit || 0, 10);
+  Error.captureStackTrace(holder, below);
+  const names = holder.stack;
+  Error.stackTraceLimit = limit;
   if (before) Object.defineProperty(Error, 'prepareStackTrace', before);
   else Reflect.deleteProperty(Error, 'prepareStackTrace');
   if (!Array.isArray(names)) return [];

@@ -1,0 +1,87 @@
+// The HTML files of views. Each is read once for a reading of the configuration, so it changes with a reload alone.
+import { isUtf8 } from 'node:buffer';
+import { createHash } from 'node:crypto';
+import { channel } from 'node:diagnostics_channel';
+import { readFileSync } from 'node:fs';
+import type { ConfigFile } from '../../config/config.ts';
+import { readText, type Unreadable } from '../../config/yaml/text.ts';
+import { VIEW_FILES } from '../../method/app-options.ts';
+import type { Generation } from '../../service/generation.ts';
+import type { HostedService } from '../../service/hosted-service.ts';
+import { referencesOf, type Reference } from './references.ts';
+
+const MAX_MIB = 5;
+/** Tools from data may name ever more. */
+const MAX_FILES = 500;
+
+export interface Page {
+  readonly text: string;
+  readonly hash: string;
+  readonly references: readonly Reference[];
+}
+
+/** What is wrong with a file, as the end of a sentence about it. */
+export interface Fault {
+  readonly fault: string;
+  readonly fix: string;
+}
+
+const UNREADABLE: Record<Unreadable['cause'], Fault> = {
+  missing: {
+    fault: 'does not exist',
+    fix: 'Correct the path. If the module is compiled or bundled, copy the file along with it.',
+  },
+  folder: { fault: 'is a folder', fix: 'Name the HTML file in it.' },
+  special: { fault: 'is a pipe or a device', fix: 'Use a file.' },
+  large: {
+    fault: `is larger than ${MAX_MIB} MiB`,
+    fix: 'Load large scripts and images from an origin in app.csp.resourceDomains.',
+  },
+  other: { fault: 'cannot be read', fix: 'Check its path and its permissions.' },
+};
+
+/** By absolute path. A file with a fault is undefined, and is tried again. */
+const pages = new WeakMap<ConfigFile, Map<string, Page | undefined>>();
+const followed = new WeakSet<HostedService>();
+
+export function pageAt(path: string, { file, watchFile }: Generation): Page | Fault {
+  if (!pages.has(file)) pages.set(file, new Map());
+  const known = pages.get(file)!;
+  const page = known.get(path);
+  if (page) return page;
+  if (!known.has(path) && known.size >= MAX_FILES)
+    return { fault: `is one more than the ${MAX_FILES} files that views may have`, fix: 'Share views.' };
+  watchFile(path);
+  channel(VIEW_FILES).publish(path);
+  const outcome = read(path);
+  known.set(path, 'fault' in outcome ? undefined : outcome);
+  return outcome;
+}
+
+/** From now on, a reload that finds a file changed tells clients to list again, since its view has a new URI. */
+export function followReloads(service: HostedService): void {
+  if (followed.has(service)) return;
+  followed.add(service);
+  service.onReload((next, reload) => {
+    const changed = [...(pages.get(service.generation.file) ?? [])].filter(
+      ([path, before]) => before && before.hash !== (pageAt(path, next) as Partial<Page>).hash,
+    );
+    for (const kind of changed.length > 0 ? (['tool', 'resource'] as const) : [])
+      reload.afterCommit(() => service.changes.listChangedInBackground(kind, service.name));
+  });
+}
+
+function read(path: string): Page | Fault {
+  const text = readText(path, MAX_MIB * 1024 * 1024);
+  if (typeof text !== 'string') return UNREADABLE[text.cause];
+  if (text.trim() === '') return { fault: 'is empty', fix: 'Write an HTML document in it.' };
+  // A bundled script may well hold either character. UTF-16 without its mark has a NUL at once.
+  const damage = text.slice(0, 16).includes('\0') ? 0 : text.indexOf('\uFFFD');
+  if (damage === 0 || (damage > 0 && !isUtf8(readFileSync(path)))) {
+    const line = text.slice(0, damage).split('\n').length;
+    return { fault: `is not UTF-8 text, in line ${line}`, fix: 'Save it as UTF-8.' };
+  }
+  if (!/<[a-z]/i.test(text) || text.startsWith('{\\rtf'))
+    return { fault: 'is not HTML', fix: 'Save it as plain text, with its tags.' };
+  return { text, hash: createHash('sha256').update(text).digest('hex'), references: referencesOf(text) };
+}
