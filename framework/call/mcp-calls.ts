@@ -1,5 +1,6 @@
 // What a filter gets and returns for each MCP method.
 import type {
+  CallToolResult,
   CompleteRequestParams,
   CompleteResult,
   DiscoverResult,
@@ -33,6 +34,9 @@ interface Pair<Request, Result> {
 }
 
 type Empty = Record<string, unknown>;
+type NamedTask = { taskId: string };
+/** Its other members depend on the revision. */
+type ShownTask = NamedTask & { status: string; statusMessage?: string; [member: string]: unknown };
 
 /** By MCP method: the `request` that a filter gets, and the `result` of `next()`. No request has been checked yet. */
 export interface McpCalls {
@@ -47,6 +51,12 @@ export interface McpCalls {
   'resources/subscribe': Pair<SubscribeRequestParams, Empty>;
   'resources/unsubscribe': Pair<SubscribeRequestParams, Empty>;
   'subscriptions/listen': Pair<SubscriptionsListenRequestParams, Empty>;
+  'tasks/get': Pair<NamedTask, ShownTask>;
+  'tasks/update': Pair<NamedTask & { inputResponses: Record<string, unknown> }, Empty>;
+  /** The result is the task in 2025-11-25, and empty in 2026-07-28. */
+  'tasks/cancel': Pair<NamedTask, Partial<ShownTask>>;
+  'tasks/result': Pair<NamedTask, CallToolResult>;
+  'tasks/list': Pair<PaginatedRequestParams, { tasks: ShownTask[]; nextCursor?: string }>;
   'completion/complete': Pair<CompleteRequestParams, CompleteResult>;
   'logging/setLevel': Pair<SetLevelRequestParams, Empty>;
   'server/discover': Pair<Empty, DiscoverResult>;
@@ -65,6 +75,11 @@ export const MCP_METHODS: readonly (keyof McpCalls)[] = [
   'resources/subscribe',
   'resources/unsubscribe',
   'subscriptions/listen',
+  'tasks/get',
+  'tasks/update',
+  'tasks/cancel',
+  'tasks/result',
+  'tasks/list',
   'completion/complete',
   'logging/setLevel',
   'server/discover',

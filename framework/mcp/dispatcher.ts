@@ -49,13 +49,16 @@ export function dispatch(
   reply: Reply,
 ): Abortable | undefined {
   if (message.type === 'request') return start(endpoint, message, arrival, reply);
-  const { scope } = arrival;
+  const { scope, incoming } = arrival;
   if (message.type === 'invalid') {
     endpoint.service.metrics.rejected('malformed');
     reply.finish(errorText(message.id, message.error), message.error);
-  } else if (scope === undefined) reply.finish(undefined);
-  else {
-    endpoint.relay.send({ v: 1, type: 'answer', scope, response: message }, arrival.incoming.caller).then(
+  } else {
+    const taken =
+      endpoint.tasks?.wire.results.takeAnswer(message, incoming) ??
+      (scope && endpoint.relay.send({ v: 1, type: 'answer', scope, response: message }, incoming.caller));
+    if (!taken) return void reply.finish(undefined);
+    taken.then(
       () => reply.finish(undefined),
       (error: RpcError) => reply.finish(undefined, error),
     );
@@ -120,7 +123,7 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
   const { id, method, params, meta } = request;
   const forwarder = request.via === undefined ? undefined : search;
   const known =
-    id === undefined ? NOTIFICATIONS.get(method) : (REQUESTS.get(method) ?? tasks?.methods.get(method));
+    id === undefined ? NOTIFICATIONS.get(method) : (REQUESTS.get(method) ?? tasks?.wire.methods.get(method));
   const found = known?.only === (session ? 'stateless' : 'session') ? undefined : known;
   const handler = found ?? ignored;
   const declared = handler.target?.(catalog, params, incoming.caller);

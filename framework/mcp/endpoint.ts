@@ -53,7 +53,7 @@ export class Endpoint {
   readonly #identities = new WeakMap<McpConfig, string>();
   #defaults: McpConfig | undefined;
   /** A function for each long-lived stream that ends it gracefully. */
-  readonly #heldStreams = new Set<() => void>();
+  readonly #heldStreams = new Set<(draining: boolean) => void>();
   #leaveReplicas: Unsubscribe | undefined;
   #parking: Promise<Parking> | undefined;
   /** Running calls that are parked, or would be at a question. */
@@ -100,7 +100,7 @@ export class Endpoint {
       start: () => (service.app.hasSharedStore ? this.states.syncKey().catch(() => undefined) : undefined),
       serving: () => this.#joinReplicas(),
       drain: () => {
-        this.#heldStreams.forEach((end) => end());
+        this.#heldStreams.forEach((end) => end(true));
         // The one client stops the server itself, and has no way to say that it has given up on a question.
         if (service.app.overStdio) void this.#parking?.then((parking) => parking.withdrawAll());
       },
@@ -207,7 +207,12 @@ export class Endpoint {
    * Counts a long-lived stream until the returned function is called. `end` is called when the server stops, and as
    * `followToken` says. HTTP+SSE follows the latest token of its client itself.
    */
-  holdStream(kind: StreamKind, request: IncomingRequest, end: () => void, inSession = true): () => void {
+  holdStream(
+    kind: StreamKind,
+    request: IncomingRequest,
+    end: (draining?: boolean) => void,
+    inSession = true,
+  ): () => void {
     // A stream in a session also ends if its caller no longer owns the session.
     const follow = (caller: Caller | undefined): boolean =>
       !inSession || ownerOf(caller) === ownerOf(request.caller);
@@ -215,7 +220,7 @@ export class Endpoint {
     const stopKeeping = this.service.keepCurrent(request);
     this.#heldStreams.add(end);
     this.streams[kind]++;
-    if (this.service.pipeline.closed) queueMicrotask(end);
+    if (this.service.pipeline.closed) queueMicrotask(() => end(true));
     return () => {
       stopFollowing?.();
       stopKeeping();

@@ -79,6 +79,8 @@ function toolMembers(
   return {
     inputSchema: rules.input?.json ?? NO_INPUT,
     outputSchema: output && wrapsOutput(output, revision) ? wrapOutputSchema(output) : output,
+    ...(revision.coreTasks &&
+      rules.task && { execution: { taskSupport: rules.task.required ? 'required' : 'optional' } }),
     ...(revision.toolAnnotations && {
       annotations: titled ? { title: definition.title, ...annotations } : annotations,
     }),

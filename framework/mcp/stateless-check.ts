@@ -23,6 +23,8 @@ const NAMED_BY: ReadonlyMap<string, string> = new Map([
   ['resources/read', 'uri'],
 ]);
 
+const NAMED_BY_TASK = /^tasks\/(get|update|cancel)$/;
+
 /** What is wrong with a stateless request's `_meta` or, over Streamable HTTP, with the headers that mirror it. */
 export function statelessFault(
   endpoint: Endpoint,
@@ -44,7 +46,8 @@ export function statelessFault(
   if (level !== undefined && !LOG_LEVELS.includes(level as ClientLogLevel)) {
     return invalidParams(`"${META.logLevel}" must be one of ${LOG_LEVELS.join(', ')}.`, 400);
   }
-  return headers && mirrorFault(request, target, headers, true);
+  const member = endpoint.tasks && NAMED_BY_TASK.test(method) ? 'taskId' : undefined;
+  return headers && mirrorFault(request, target, headers, true, member);
 }
 
 /**
@@ -56,10 +59,10 @@ export function mirrorFault(
   target: ServedMethod | undefined,
   headers: IncomingHttpHeaders,
   required: boolean,
+  member = NAMED_BY.get(method),
 ): McpError | undefined {
   const counts = (header: string): boolean => required || headers[header] !== undefined;
   if (counts('mcp-method') && headers['mcp-method'] !== method) return differs('Mcp-Method', 'method');
-  const member = NAMED_BY.get(method);
   if (member !== undefined && counts('mcp-name') && typeof params[member] === 'string') {
     const name = headers['mcp-name'];
     if (typeof name !== 'string' || decodeHeaderValue(name) !== (via ?? params[member]))

@@ -1,9 +1,16 @@
 import type { ClientLogLevel } from '../../call/context.ts';
 import { invalidParams, unsupportedVersion } from '../../transport/mcp/errors.ts';
 import { isId, type Params } from '../../transport/mcp/messages.ts';
+import type { Operation } from '../operation.ts';
 import { compact, describeClient, LOG_LEVELS } from '../session.ts';
 import type { Handler } from './handler.ts';
 import { cacheHints, withCacheHints } from './lists.ts';
+
+function capabilitiesFor(operation: Operation, pushes: boolean): object {
+  const { endpoint, catalog, revision } = operation;
+  const others = endpoint.capabilities(catalog, revision, pushes);
+  return endpoint.tasks?.wire.declare(others, operation) ?? others;
+}
 
 export const initialize: Handler = {
   only: 'session',
@@ -18,7 +25,7 @@ export const initialize: Handler = {
     // A filter may edit it, and parts of it are the file's.
     return structuredClone({
       protocolVersion: revision.name,
-      capabilities: endpoint.capabilities(operation.catalog, revision, session!.scope !== undefined),
+      capabilities: capabilitiesFor(operation, session!.scope !== undefined),
       serverInfo: endpoint.identity(config, revision),
       instructions: config.instructions,
     });
@@ -28,10 +35,10 @@ export const initialize: Handler = {
 export const discover: Handler = {
   only: 'stateless',
   run(operation) {
-    const { endpoint, config, catalog, revision } = operation;
+    const { endpoint, config, revision } = operation;
     return structuredClone({
       supportedVersions: endpoint.revisionNames,
-      capabilities: endpoint.capabilities(catalog, revision, true),
+      capabilities: capabilitiesFor(operation, true),
       instructions: config.instructions,
       ...cacheHints(operation, config.cache),
       _meta: { 'io.modelcontextprotocol/serverInfo': endpoint.identity(config, revision) },

@@ -58,7 +58,10 @@ export const listen: Handler = {
       if (resource && endpoint.readChecks.guards(resource)) guarded.push(uri);
     }
 
-    const honoured = honour(operation, notifications, uris);
+    const taskIds = notifications['taskIds'] ?? undefined;
+    const tasks =
+      taskIds === undefined ? undefined : await endpoint.tasks?.wire.subscriptions.add(operation, taskIds);
+    const honoured = { ...honour(operation, notifications, uris), ...(tasks && { taskIds: tasks.ids }) };
     const stays = Object.keys(honoured).length > 0;
     const refusal = stays && endpoint.streamRefusal();
     if (refusal) throw refusal;
@@ -116,7 +119,11 @@ export const listen: Handler = {
     const missed = [...(early?.values() ?? [])].sort((a, b) => a.seq - b.seq);
     early = undefined;
     missed.forEach(hear);
-    return Object.keys(honoured).length > 0 ? ended : { _meta };
+    const tasksEnded = tasks?.push(_meta);
+    const subjects = Object.keys(honoured).length;
+    // A stream for tasks alone has nothing more to say once they have ended.
+    if (tasksEnded && subjects === 1) return Promise.race([ended, tasksEnded.then(() => ({ _meta }))]);
+    return subjects > 0 ? ended : { _meta };
   },
 };
 

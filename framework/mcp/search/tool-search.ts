@@ -15,7 +15,7 @@ import type { Revision } from '../../transport/mcp/revisions.ts';
 import { argumentsOf, forward, isForModel, isReadOnly, metaOf, refusalOf } from './forwarding.ts';
 import { indexOf, OwnIndexes } from './indexes.ts';
 import { byName } from './named.ts';
-import { CALL_TOOL, isSearchTool, READ_ONLY_CALL_TOOL, SEARCH_TOOL } from './names.ts';
+import { CALL_TOOL, isCallTool, isSearchTool, READ_ONLY_CALL_TOOL, SEARCH_TOOL } from './names.ts';
 import { rank, type TermIndex } from './ranking.ts';
 import { MAX_RESULTS, resultOf, type Found } from './results.ts';
 import { topicsOf } from './topics.ts';
@@ -154,6 +154,9 @@ export class ToolSearch {
     ];
     return listed.map((tool) => {
       const entry = describe(tool, revision);
+      // Such a client asks for a task only where the list offers one.
+      if (revision.coreTasks && isCallTool(tool.name) && unlisted.some(({ rules }) => rules.task))
+        return { ...entry, execution: { taskSupport: 'optional' } };
       if (tool.name !== SEARCH_TOOL || topics === '') return entry;
       return { ...entry, description: `${tool.definition.description} ${topics}` };
     });

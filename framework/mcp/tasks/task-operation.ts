@@ -22,6 +22,7 @@ import { Replay } from './replay.ts';
 import type { Journal, Lease, Outcome, Task } from './task.ts';
 import type { Tasks } from './tasks.ts';
 import { formOf, handleOf, refusalOf, type Form } from './wire/form.ts';
+import { announce } from './wire/pushes.ts';
 
 const MAX_MESSAGE = 1024;
 /** The least pause before a call of the form `plain`, for which there was no room, tries again to become a task. */
@@ -227,6 +228,7 @@ export class TaskOperation extends Operation {
     const { reply } = this;
     this.reply = NOWHERE;
     reply.finish((this.call.responseText = resultText(this.request.id!, handle)));
+    if (form === 'legacy') announce(this, task.id, reply);
   }
 
   #hold(lease: Lease): void {

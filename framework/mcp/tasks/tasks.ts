@@ -6,17 +6,18 @@ import type { Endpoint } from '../endpoint.ts';
 import { TaskRecords } from './records.ts';
 import { planOf } from './task-operation.ts';
 import type { Lease, NewTask } from './task.ts';
-import { TASK_METHODS } from './wire/methods.ts';
+import { TaskWire } from './wire/wire.ts';
 
 const DEFAULTS = tasksSchema.parse({});
 
 /** An endpoint's tasks. */
 export class Tasks {
-  readonly methods = TASK_METHODS;
+  readonly wire: TaskWire;
   readonly planOf = planOf;
   readonly records: TaskRecords;
 
   constructor(readonly endpoint: Endpoint) {
+    this.wire = new TaskWire(endpoint);
     this.records = new TaskRecords(endpoint.service.store, endpoint.service.name);
   }
 

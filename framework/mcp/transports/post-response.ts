@@ -11,6 +11,10 @@ import { StreamLog } from '../sessions/stream-log.ts';
 import { EventStream } from './event-stream.ts';
 import { sendAccepted, sendError, sendJson, type Accepts } from './http-io.ts';
 
+export interface PostReply extends Reply {
+  readonly response: PostResponse;
+}
+
 /** The response to one POST. It is JSON, until there is something to stream or the call outlasts a heartbeat. */
 export class PostResponse {
   /** Returns the headers that depend on how the request went. */
@@ -29,6 +33,7 @@ export class PostResponse {
   #slow: Timer | undefined;
   #events: EventStream | undefined;
   #log: StreamLog | undefined;
+  #eventId: ((isLast: boolean) => string) | undefined;
 
   constructor(
     private readonly exchange: Exchange,
@@ -39,7 +44,7 @@ export class PostResponse {
   ) {}
 
   /** Take a reply for every message before dispatching any. */
-  replyFor(message: Message): Reply {
+  replyFor(message: Message): PostReply {
     const id = message.type === 'request' ? message.id : undefined;
     this.#unfinished++;
     this.#hasRequests ||= expectsAnswer(message);
@@ -53,11 +58,29 @@ export class PostResponse {
       }
     }
     return {
+      response: this,
       send: (text, kind) => this.#send(text, kind),
       hold: () => this.#hold(),
       unsent: this.isBatch ? () => totalLength(this.#answers) : undefined,
       finish: (text, error) => this.#finish(id, text, error),
     };
+  }
+
+  /**
+   * For a request that only waits, and that any replica can take up from the id of an event, so that no log is kept.
+   * `onClose` is called when the connection has gone. Returns whether the client has an id to come back with.
+   */
+  keepOpen(eventId: (isLast: boolean) => string, onClose: () => void): boolean {
+    const { exchange, endpoint } = this;
+    // It began as a call's stream, and is resumed as one.
+    if (this.#log) return false;
+    exchange.onClose = onClose;
+    if (exchange.closed) onClose();
+    if (!this.accepts.sse || this.#events) return false;
+    if (endpoint.configOf(exchange.incoming.generation).resume.enabled) this.#eventId = eventId;
+    const events = this.#open(true);
+    if (this.#eventId) events?.prime(eventId(false));
+    return this.#eventId !== undefined;
   }
 
   /** A batch is answered with 200 whatever its parts get. */
@@ -71,7 +94,8 @@ export class PostResponse {
     if (!this.accepts.sse || this.#waiting.length === 0 || this.headers || this.#held) return false;
     const events = this.#open(kind === 'long-lived');
     if (events === undefined) return false;
-    if (!isNotice(kind) || !events.congested) events.send(text, this.#log?.record(text, kind));
+    if (!isNotice(kind) || !events.congested)
+      events.send(text, this.#log?.record(text, kind) ?? this.#eventId?.(false));
     return !events.closed || this.#log !== undefined;
   }
 
@@ -87,7 +111,7 @@ export class PostResponse {
   }
 
   #emit(events: EventStream, text: string | undefined): void {
-    const id = this.#log?.record(text);
+    const id = this.#log?.record(text) ?? this.#eventId?.(true);
     if (text !== undefined) events.send(text, id);
   }
 
@@ -117,7 +141,7 @@ export class PostResponse {
       events.onClose = () => endpoint.streams.call--;
     }
     const { resume } = endpoint.configOf(exchange.incoming.generation);
-    if (session?.scope !== undefined && resume.enabled && this.#waiting.length > 0) {
+    if (session?.scope !== undefined && resume.enabled && !longLived && this.#waiting.length > 0) {
       this.#log = new StreamLog(
         endpoint,
         resume,

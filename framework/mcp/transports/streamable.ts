@@ -9,6 +9,7 @@ import {
   namesStatelessRevision,
   parseMessages,
   type Message,
+  type Request,
 } from '../../transport/mcp/messages.ts';
 import { ASSUMED, REVISIONS, STATELESS, type Revision } from '../../transport/mcp/revisions.ts';
 import { LocalSession, type Session } from '../session.ts';
@@ -50,6 +51,9 @@ export class StreamableHttp {
     if (method === 'POST') return this.#post(exchange);
     const { allow_delete } = this.endpoint.configOf(exchange.incoming.generation).sessions;
     const inSession = this.#keepsSessions && exchange.headers['mcp-session-id'];
+    const waited =
+      method === 'GET' && this.endpoint.tasks?.wire.results.resumedBy(exchange.headers['last-event-id']);
+    if (waited) return this.#waitAgain(exchange, waited);
     if (inSession && method === 'GET') return this.#get(exchange);
     if (inSession && method === 'DELETE' && allow_delete) return this.#delete(exchange);
     // Any other status for a GET sends some clients into a loop of reconnecting.
@@ -178,6 +182,18 @@ export class StreamableHttp {
     const lastEventId = exchange.headers['last-event-id'] as string | undefined;
     if (isCallEventId(lastEventId)) await resumeCallStream(endpoint, exchange, session, lastEventId);
     else await this.#pushes.open(exchange, session, lastEventId);
+  }
+
+  /** A client resumes the stream of a `tasks/result`, which needs no session for that. */
+  async #waitAgain(exchange: Exchange, request: Request | 'answered'): Promise<void> {
+    // 204 tells an event source to stop reconnecting.
+    if (request === 'answered') return void exchange.res.writeHead(204).end();
+    if (!acceptsOf(exchange.headers.accept).sse)
+      throw invalidRequest('Accept must allow text/event-stream.', 406);
+    const session = this.#keepsSessions
+      ? await this.#session(exchange)
+      : new LocalSession(undefined, this.#revision(exchange));
+    this.#run(exchange, { sse: true, json: false }, request, session);
   }
 
   async #delete(exchange: Exchange): Promise<void> {

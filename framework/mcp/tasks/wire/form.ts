@@ -3,8 +3,9 @@ import { isObject } from '../../../codec/json.ts';
 import type { TasksConfig } from '../../../config/schema/tasks.ts';
 import { Code } from '../../../errors/rpc-error.ts';
 import type { ServedMethod } from '../../../method/served-method.ts';
+import { withNumbersOf } from '../../../schema/numbers.ts';
 import { invalidParams, McpError } from '../../../transport/mcp/errors.ts';
-import type { Request } from '../../../transport/mcp/messages.ts';
+import type { Params, Request } from '../../../transport/mcp/messages.ts';
 import { META } from '../../../transport/mcp/revisions.ts';
 import type { Operation } from '../../operation.ts';
 import { isCallTool } from '../../search/names.ts';
@@ -72,34 +73,36 @@ export function refusalOf(
   );
 }
 
-const shared = (task: Task) => ({
-  taskId: task.id,
-  status: task.status,
-  statusMessage: task.message,
-  createdAt: new Date(task.createdAt).toISOString(),
-  lastUpdatedAt: new Date(task.updatedAt).toISOString(),
-});
+/** The members that every message with a task has, as the client's revision names them. */
+export function summaryOf(
+  task: Task,
+  { endpoint, call, revision }: Operation,
+  message = task.message,
+): Params {
+  const ttl = Math.ceil(task.ttl);
+  const interval = Math.ceil(endpoint.tasks!.configOf(call.incoming.generation).poll_interval);
+  return {
+    taskId: task.id,
+    status: task.isError && !revision.stateless ? 'failed' : task.status,
+    statusMessage: message,
+    createdAt: new Date(task.createdAt).toISOString(),
+    lastUpdatedAt: new Date(task.updatedAt).toISOString(),
+    ...(revision.stateless ? { ttlMs: ttl, pollIntervalMs: interval } : { ttl, pollInterval: interval }),
+  };
+}
 
-export const extensionFields = (task: Task, config: TasksConfig): object => ({
-  ...shared(task),
-  ttlMs: Math.ceil(task.ttl),
-  pollIntervalMs: Math.ceil(config.poll_interval),
-});
-
-export const legacyFields = (task: Task, config: TasksConfig): object => ({
-  ...shared(task),
-  ...(task.isError && { status: 'failed' }),
-  ttl: Math.ceil(task.ttl),
-  pollInterval: Math.ceil(config.poll_interval),
-});
+/** A copy of `members` with the mark by which a 2025 client knows what belongs to a task. */
+export function relatedTo(taskId: string, members: object): Params {
+  const { _meta } = members as { _meta?: object };
+  return withNumbersOf(members, { ...members, _meta: { ..._meta, [META.relatedTask]: { taskId } } });
+}
 
 /** The JSON of the whole result that announces a task. */
 export function handleOf(form: 'extension' | 'legacy', task: Task, operation: Operation): string {
-  const config = operation.config.tasks ?? ({ poll_interval: 1000 } as TasksConfig);
-  if (form === 'legacy') {
-    const _meta = { [META.relatedTask]: { taskId: task.id } };
-    return JSON.stringify({ task: legacyFields(task, config), _meta });
-  }
-  const fields = JSON.stringify({ resultType: 'task', ...extensionFields(task, config) });
-  return `${fields.slice(0, -1)},"_meta":{${operation.endpoint.identityJson(operation.config)}}}`;
+  const summary = summaryOf(task, operation);
+  // In that revision a task must begin as working.
+  if (form === 'legacy')
+    return JSON.stringify(relatedTo(task.id, { task: { ...summary, status: 'working' } }));
+  const members = JSON.stringify({ resultType: 'task', ...summary }).slice(0, -1);
+  return `${members},"_meta":{${operation.endpoint.identityJson(operation.config)}}}`;
 }
