@@ -34,14 +34,18 @@ export function isSecretKey(key: string): boolean {
   return SECRET_ENDING.test(letters) && !HARMLESS_TOKEN.test(letters) && !TOKEN_COUNT.test(letters);
 }
 
-/** A cheap test over a whole text, which every match of `TOKEN` passes. */
-const TOKEN_HINT = /eyJ|k[-_](?:live|test|proj|svca|admi|ant-)|gh[opsur]_|b_pat_|glpat|xox|AIza|npm_|hf_/;
+/** A cheap test over a whole text, which every match of `TOKEN` or `TASK_ID` passes. */
+const TOKEN_HINT =
+  /eyJ|k[-_](?:live|test|proj|svca|admi|ant-)|gh[opsur]_|b_pat_|glpat|xox|AIza|npm_|hf_|task_\d/;
 /** A JWT, or a key of Stripe, OpenAI, Anthropic, GitHub, GitLab, Slack, Google, npm or Hugging Face. */
 const TOKEN =
   /(?<=^|[^\w-]|\\[nrt])(?:eyJ[\w-]{8,}\.[\w.-]+|(?:[sr]k_(?:live|test)_|sk-(?:proj|svcacct|admin|ant)-|github_pat_|glpat-|xox[abprs]-|AIza)[\w-]{16,}|(?:gh[opsur]|npm|hf)_[a-zA-Z\d]{30}\w*)/g;
 
+/** Without `auth`, a task's id is all that it takes to read the task. Its start is enough to follow it through a log. */
+const TASK_ID = /(task_\d[\da-f]{15})[\da-f]+/g;
+
 export const maskTokens = (text: string): string =>
-  TOKEN_HINT.test(text) ? text.replace(TOKEN, REDACTED) : text;
+  TOKEN_HINT.test(text) ? text.replace(TOKEN, REDACTED).replace(TASK_ID, '$1...') : text;
 
 /** One that lacks its last line runs to the end of its string. */
 const PEM_KEY =

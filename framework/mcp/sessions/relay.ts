@@ -168,7 +168,8 @@ export class SessionRelay {
       for (const tracked of this.#tracked.list()) addTo(this.#index, tracked);
       void endOfTurn().then(() => (this.#index = undefined));
     }
-    return this.#index.get(scope) ?? [];
+    // A task belongs to its caller, and to no request or session.
+    return this.#index.get(scope)?.filter(({ call }) => !call?.conversation?.isTask) ?? [];
   }
 }
 

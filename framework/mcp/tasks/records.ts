@@ -34,9 +34,9 @@ const PAGE = 50;
 const WATCH_INTERVAL = 5000;
 const WATCH_RETRY = 250;
 
-/** 128 random bits, after the time, so that a list is in the order of creation. */
+/** 128 random bits, after the time, so that a list is in the order of creation. The log shortens what has this form. */
 export const newTaskId = (): string =>
-  Date.now().toString(16).padStart(12, '0') + randomBytes(16).toString('hex');
+  `task_${Date.now().toString(16).padStart(12, '0')}${randomBytes(16).toString('hex')}`;
 
 /** A task whose lease has lapsed. */
 export interface Lapsed {
