@@ -46,6 +46,12 @@ interface ResponseEntry {
   marked?: MarkedValues;
 }
 
+interface TaskEntry extends Omit<ResponseEntry, 'status' | 'headers' | 'body'> {
+  task: string;
+  attempt: number;
+  outcome: 'completed' | 'failed' | 'stopped' | 'postponed';
+}
+
 const MAX_NAME = 256;
 const MAX_TEXT = 2048;
 const OWN_FIELDS = new Set(['request_id', 'service', 'direction', 'body', 'body_size', 'truncated']);
@@ -191,15 +197,12 @@ export class AccessLog {
       this.#write('message', id, `,"direction":"out"${this.#outcome(entry)}`, body, entry.marked);
   }
 
-  /** The end of a task's run, with its result or error. */
-  task(
-    id: string,
-    body: Body,
-    status: string,
-    entry: Omit<ResponseEntry, 'status' | 'headers' | 'body'>,
-  ): void {
-    if (this.enabled)
-      this.#write('task', id, `,"outcome":"${status}"${this.#outcome(entry)}`, body, entry.marked);
+  /** The end of one run of a task. `body` has its result or its error. */
+  task(id: string, body: Body, entry: TaskEntry): void {
+    if (!this.enabled) return;
+    const { task, attempt, outcome } = entry;
+    const fields = `,"task_id":${this.#text(task, MAX_NAME)},"attempt":${attempt},"outcome":"${outcome}"`;
+    this.#write('task', id, fields + this.#outcome(entry), body, entry.marked);
   }
 
   /** The text that a line would carry, whether or not the log is on. */

@@ -162,7 +162,7 @@ export class ServedMethod<K extends Kind = Kind> implements Invocable {
     if (denial) throw denial;
     if (!stream && (this.streams.requests || this.streams.replies)) throw onlyAsStream(this.rpcName);
     // A task that runs again was counted when it began.
-    if (policy?.rate_limit && call.taskId === undefined) await this.#countTowards(policy.rate_limit, call);
+    if (policy?.rate_limit && !call.incoming.isRestart) await this.#countTowards(policy.rate_limit, call);
 
     let request: unknown;
     if (stream?.requests)

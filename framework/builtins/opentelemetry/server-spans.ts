@@ -114,6 +114,7 @@ function mcpAttributes(call: Call): Attributes {
     'gen_ai.tool.name': named('tool'),
     'gen_ai.prompt.name': named('prompt'),
     'berth.resource.name': named('resource'),
+    'berth.task_id': conversation?.isTask ? call.redact(call.taskId!) : undefined,
     'berth.transport': transport,
     'network.transport': transport === 'stdio' ? 'pipe' : 'tcp',
     'rpc.response.status_code': /^-?\d+$/.test(errorType ?? '') ? errorType : undefined,

@@ -6,7 +6,7 @@ import type { Params } from '../../transport/mcp/messages.ts';
 import { recordOf, valueOf } from '../asking/effects.ts';
 import { answerIn, QuestionKeys } from '../asking/keys.ts';
 import { markedIn } from '../asking/parking/outcome.ts';
-import { callEnded, refused, unanswered, type Question } from '../asking/questions.ts';
+import { refused, unanswered, type Question } from '../asking/questions.ts';
 import type { Operation } from '../operation.ts';
 import type { Journal, Lease } from './task.ts';
 
@@ -29,6 +29,8 @@ export class Replay {
     private readonly operation: Operation,
     /** Undefined for a task that never runs again. */
     readonly journal: Journal | undefined,
+    /** Says why a question is put again. With no text, takes that back. */
+    private readonly remark: (text?: string) => void,
   ) {}
 
   /** Before the call is a task: the same question, whose answer goes in the journal once it is accepted. */
@@ -104,9 +106,9 @@ export class Replay {
     withdrawn?.addEventListener('abort', onAbort);
     const { method, params } = question;
     const open = { method, params, marked: markedIn(call, () => JSON.stringify(params)) };
-    let key = first;
+    let [key, tries] = [first, 1];
     try {
-      for (let next = 2, tries = 1; ; key = `${first}~${next++}`) {
+      for (let next = 2; ; key = `${first}~${next++}`) {
         if (!(await this.#claim(lease, key, digest, options))) continue;
         if (this.journal?.effects.has(lapsedKey(key))) throw unanswered(config.ask_timeout);
         const given: Params =
@@ -118,14 +120,15 @@ export class Replay {
         if (reading.problem === undefined) return reading.value;
         const problem = `The client's answer to ${method} is not valid: ${reading.problem}`;
         if (tries++ === MAX_TRIES) throw frameworkError(Code.Validation, problem);
-        lease.report(problem);
+        this.remark(problem);
       }
     } catch (error) {
       // The method may go on without the answer, and its next run must go the same way.
       if (this.journal && stop.signal.reason === lapsed)
         await lease.effect(lapsedKey(key), async () => 'true');
-      throw call.ended ? callEnded() : (stop.signal.reason ?? error);
+      throw stop.signal.reason ?? error;
     } finally {
+      if (tries > 1) this.remark();
       timer.cancel();
       stopListening();
       withdrawn?.removeEventListener('abort', onAbort);

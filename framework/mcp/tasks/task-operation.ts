@@ -3,8 +3,10 @@ import { ownerOf } from '../../auth/authenticator.ts';
 import type { AskOptions, ClientLogLevel } from '../../call/context.ts';
 import type { IncomingRequest } from '../../call/request.ts';
 import { Code, errorSummary, frameworkError, RpcError } from '../../errors/rpc-error.ts';
+import type { AccessLog } from '../../log/access-log.ts';
 import { textBody } from '../../log/body.ts';
 import type { TaskOptions } from '../../method/definition.ts';
+import { FailedResult } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { start } from '../../runtime/text.ts';
 import { Timer } from '../../runtime/timers.ts';
@@ -82,7 +84,8 @@ export class TaskOperation extends Operation {
   /** The questions that the request itself has open. */
   readonly #open = new Set<Promise<unknown>>();
   #reached: 'filters' | 'checks' | 'method' = 'filters';
-  #latest: Parameters<Lease['report']> | undefined;
+  #latest: Task['progress'];
+  #message: string | undefined;
   #lost: RpcError | undefined;
   #wait: Timer | undefined;
 
@@ -93,7 +96,7 @@ export class TaskOperation extends Operation {
     if (typeof how === 'string') this.#form = how;
     else this.#resumed = how;
     const fresh = this.#options.restart ? { answers: new Map(), effects: new Map() } : undefined;
-    this.#replay = new Replay(this, this.#resumed?.journal ?? fresh);
+    this.#replay = new Replay(this, this.#resumed?.journal ?? fresh, (text) => this.#report(text));
     this.call.onEnd(() => this.#wait?.cancel());
     if (this.#resumed) this.#hold(this.#resumed.lease);
   }
@@ -236,18 +239,29 @@ export class TaskOperation extends Operation {
     this.#lease = lease;
     this.taskId = lease.task.id;
     if (!this.#resumed) call.leaveRequest(this.#tool!.timeout);
-    if (this.#latest) lease.report(...this.#latest);
+    if (this.#latest) this.#report();
     lease.onLost((reason) => call.abort((this.#lost = reason as RpcError)));
   }
 
   override progress(progress: number, total?: number, message?: string): void {
     if (!this.isTask) super.progress(progress, total, message);
-    if (!Number.isFinite(progress) || progress <= (this.#latest?.[1]!.progress ?? -Infinity)) return;
+    if (!Number.isFinite(progress) || progress <= (this.#latest?.progress ?? -Infinity)) return;
     if (!Number.isFinite(total)) total = undefined;
-    const text = message?.toString() ?? (total === undefined ? `${progress}` : `${progress} of ${total}`);
-    const shown = start(text, MAX_MESSAGE);
-    this.#latest = [shown, { progress, total }, markedIn(this.call, () => shown)];
-    if (!this.call.aborted) this.#lease?.report(...this.#latest);
+    this.#latest = { progress, total };
+    this.#message = message?.toString() ?? (total === undefined ? `${progress}` : `${progress} of ${total}`);
+    this.#report();
+  }
+
+  /** `remark` stands in place of the method's own message, until the next report. */
+  #report(remark?: string): void {
+    const text = remark ?? this.#message;
+    const shown = text && start(text, MAX_MESSAGE);
+    if (!this.call.aborted)
+      this.#lease?.report(
+        shown,
+        this.#latest,
+        markedIn(this.call, () => shown ?? ''),
+      );
   }
 
   protected override put(
@@ -283,8 +297,6 @@ export class TaskOperation extends Operation {
 
   /** Before a transaction commits: only the run that holds the lease may, and only with a result that can be kept. */
   async verify(value: unknown): Promise<void> {
-    // A record that is made from now on could have the method run again.
-    this.#wait?.cancel();
     await this.#created();
     if (this.#form === 'legacy') await this.#create(false);
     this.#encode(value);
@@ -309,7 +321,8 @@ export class TaskOperation extends Operation {
       const isKept =
         isResult && (this.#reached === 'method' || (this.#reached === 'checks' && !error.retryAfter));
       if (isKept) await this.#create(false).catch(() => undefined);
-      if (!this.isTask && error.code !== Code.Cancelled) error = asProtocolError(error);
+      const isCancelled = error === call.aborted && error.code === Code.Cancelled;
+      if (!this.isTask && !isCancelled) error = asProtocolError(error);
     }
     if (!this.isTask) return fail(this, callTool, error);
     if (this.#reached !== 'method' && !this.#lost && this.#resumed?.postpone(error)) {
@@ -323,7 +336,7 @@ export class TaskOperation extends Operation {
       return this.#end(this.#completed(refusal ? toolError(this, refusal) : result, true));
     }
     const member = errorMember(allowedIn(this.revision, call.aborted ?? error));
-    call.errorType = this.#lost?.code === Code.Cancelled ? 'cancelled' : String(member.code);
+    call.errorType = String(member.code);
     const refusal = this.#oversized(exactJson(member));
     return this.#end({ error: refusal ? { code: member.code, message: refusal.message } : member });
   }
@@ -360,16 +373,27 @@ export class TaskOperation extends Operation {
   }
 
   async #end(outcome: Outcome): Promise<void> {
+    const { call } = this;
     this.finished = true;
     const text = 'result' in outcome ? outcome.result : exactJson(outcome.error);
-    await this.#lease!.finish({ ...outcome, marked: markedIn(this.call, () => text) });
-    this.call.responseText = `{"${'result' in outcome ? 'result' : 'error'}":${text}}`;
-    this.#log(this.#lost ? 'stopped' : 'result' in outcome ? 'completed' : 'failed', this.call.responseText);
+    await this.#lease!.finish({ ...outcome, marked: markedIn(call, () => text) });
+    if (this.#lost) {
+      // The outcome was not kept. A cancellation or a handover is no fault of the server's.
+      call.error = this.#lost;
+      call.errorType =
+        this.#lost.code === Code.Cancelled ? 'cancelled' : String(errorMember(this.#lost).code);
+      return this.#log('stopped', '');
+    }
+    const member = 'result' in outcome ? 'result' : 'error';
+    this.#log(member === 'result' ? 'completed' : 'failed', (call.responseText = `{"${member}":${text}}`));
   }
 
-  #log(outcome: string, text: string): void {
+  #log(outcome: Parameters<AccessLog['task']>[2]['outcome'], text: string): void {
     const { incoming, caller, error, started } = this.call;
-    this.endpoint.service.accessLogOf(incoming).task(incoming.requestId, textBody(text), outcome, {
+    this.endpoint.service.accessLogOf(incoming).task(incoming.requestId, textBody(text), {
+      task: this.taskId!,
+      attempt: this.#lease!.attempt,
+      outcome,
       duration: performance.now() - started,
       error: error && errorSummary(error),
       caller: caller?.id,
@@ -381,7 +405,9 @@ export class TaskOperation extends Operation {
   }
 }
 
-const isReserved = ({ code }: RpcError): boolean => code >= -32768 && code <= -32000;
+/** Whether a method has thrown one of JSON-RPC's own codes. */
+const isReserved = (error: RpcError): boolean =>
+  error.code >= -32768 && error.code <= -32000 && !(error instanceof FailedResult);
 
 function asProtocolError(error: RpcError): RpcError {
   if (!isToolError(error)) return error;
