@@ -126,6 +126,7 @@ export class ToolCompiler {
       const faultsBefore = faults.length;
       const tool = await generation.compileTool(definition, report, hasLabel);
       checkTool(tool, reportTool);
+      if (definition.app) await this.#attachView(tool, generation, reportTool);
       const { task, policy } = tool.rules;
       if (task) {
         const { checkTask } = await import('../tasks/checks.ts');
@@ -157,9 +158,19 @@ export class ToolCompiler {
       if (name !== undefined && name !== definition.name) continue;
       const tool = await generation.compileTool(definition, ignore, () => rules.labelled);
       checkTool(tool, ignore);
+      if (definition.app) await this.#attachView(tool, generation, ignore);
       tools.set(tool.name, tool);
     }
     return { ...set, config: generation.config, tools };
+  }
+
+  async #attachView(
+    tool: ServedMethod<'tool'>,
+    generation: Generation,
+    report: Generation['report'],
+  ): Promise<void> {
+    const { attachViews } = await import('../apps/views.ts');
+    attachViews([tool], this.service, generation, report, tool.group);
   }
 
   /** Copies, made at once, since the source may go on to change its own. */
