@@ -19,6 +19,7 @@ import { RequestStates } from './asking/request-state.ts';
 import { Catalog } from './catalog.ts';
 import { FanOut } from './fan-out.ts';
 import { PendingWrites } from './pending-writes.ts';
+import { APPS_EXTENSION } from '../transport/mcp/apps.ts';
 import { META, REVISIONS, type Revision } from '../transport/mcp/revisions.ts';
 import { SessionRelay } from './sessions/relay.ts';
 import type { Tasks } from './tasks/tasks.ts';
@@ -171,6 +172,7 @@ export class Endpoint {
           ? {}
           : undefined,
       logging: {},
+      extensions: catalog.offersApps ? APPS_EXTENSION : undefined,
     };
   }
 
