@@ -1,4 +1,4 @@
-import { Code, Prompt, Resource, RpcError, Service, Tool } from 'mcp-berth';
+import { Code, Prompt, Resource, RpcError, Service, Tool, type AppOptions } from 'mcp-berth';
 import { z } from 'zod';
 import { DivisionIndex, LEVELS } from './division-index.ts';
 
@@ -25,6 +25,9 @@ const Parent = z.object({
 const Found = z.object({ total: z.number().int(), divisions: z.array(Division) });
 const Address = z.object({ address: z.string().describe('A Chinese address, however incomplete') });
 
+/** The view of both tools, in hosts that show MCP Apps. */
+const app: AppOptions = { html: './divisions.html', prefersBorder: true };
+
 @Service({ name: 'trpc.berth.Divisions' })
 export class Divisions {
   constructor(private readonly index: DivisionIndex) {}
@@ -36,6 +39,7 @@ export class Divisions {
     input: Search,
     output: Found,
     annotations: { readOnlyHint: true, openWorldHint: false },
+    app,
   })
   find({ query, level, limit }: z.infer<typeof Search>): z.infer<typeof Found> {
     const found = this.index
@@ -51,6 +55,7 @@ export class Divisions {
     input: Parent,
     output: Found,
     annotations: { readOnlyHint: true, openWorldHint: false },
+    app,
   })
   list({ code }: z.infer<typeof Parent>): z.infer<typeof Found> {
     const parent = code ? this.index.get(code) : undefined;

@@ -1,0 +1,147 @@
+import { join } from 'node:path';
+import { expect, jest, test } from '@jest/globals';
+import { Divisions } from '../../services/divisions.ts';
+import { connect, type Way } from '../support/clients.ts';
+import { start } from '../support/server.ts';
+import { until } from '../support/until.ts';
+import { showApp, WITH_APPS } from './app-host.ts';
+
+jest.setTimeout(60_000);
+
+const HTML = '<img src=x onerror=alert(1)><h2>hi</h2>';
+
+async function host(way: Way = '2026', service = {}) {
+  const { mcp } = await start({ classes: [Divisions], service });
+  return connect(way, mcp, { capabilities: WITH_APPS });
+}
+
+const names = (view) => view.locator('li b').allTextContents();
+const colorOf = (view) => view.locator('body').evaluate((body) => getComputedStyle(body).backgroundColor);
+
+/** With SCREENSHOTS set to a folder, the tests leave pictures there. */
+async function shoot(page, name: string) {
+  const folder = process.env.SCREENSHOTS;
+  if (folder) await page.locator('iframe').screenshot({ path: join(folder, `${name}.png`) });
+}
+
+async function untilItFits(page, view) {
+  const height = async (locator) => Math.ceil((await locator.boundingBox()).height);
+  await until(async () => (await height(page.locator('iframe'))) === (await height(view.locator('body'))));
+}
+
+test.each(['2025', '2026'] as const)(
+  '%s: the view shows a result, and its button calls a tool',
+  async (way) => {
+    const { page, view, calls } = await showApp(await host(way), 'find_division', {
+      query: '朝阳',
+      limit: 6,
+    });
+    await view.getByRole('heading', { name: 'Matches for “朝阳”' }).waitFor();
+    expect((await names(view)).slice(0, 3)).toEqual(['朝阳市', '朝阳区', '朝阳县']);
+    expect(await view.getByRole('status').innerText()).toMatch(/^6 of \d+ divisions$/);
+    await untilItFits(page, view);
+    await shoot(page, 'matches');
+
+    await view.getByRole('button', { name: '211300' }).click();
+    await view.getByRole('heading', { name: '朝阳市' }).waitFor();
+    expect(calls).toEqual([{ name: 'list_subdivisions', arguments: { code: '211300' } }]);
+    expect(await names(view)).toEqual([
+      '双塔区',
+      '龙城区',
+      '朝阳县',
+      '建平县',
+      '喀喇沁左翼蒙古族自治县',
+      '北票市',
+      '凌源市',
+    ]);
+    await untilItFits(page, view);
+    await shoot(page, 'subdivisions');
+  },
+);
+
+test('the keyboard goes down to townships and back, and keeps its place', async () => {
+  const { page, view, calls } = await showApp(
+    await host(),
+    'list_subdivisions',
+    { code: '4403' },
+    { width: 360 },
+  );
+  await view.getByRole('heading', { name: '广东省深圳市' }).waitFor();
+  await untilItFits(page, view);
+  await view.getByRole('button').first().focus();
+  for (const key of ['Tab', 'Enter']) await page.keyboard.press(key);
+  await view.getByRole('heading', { name: '福田区' }).waitFor();
+  expect(await view.locator('li button').count()).toBe(0);
+  await untilItFits(page, view);
+  await shoot(page, 'narrow');
+
+  for (const key of ['Shift+Tab', 'Enter']) await page.keyboard.press(key);
+  await view.getByRole('heading', { name: '广东省深圳市' }).waitFor();
+  expect(await view.locator(':focus b').innerText()).toBe('福田区');
+  expect(calls).toHaveLength(1);
+});
+
+test("it follows the host's theme and colours", async () => {
+  const showing = { context: { theme: 'dark' } };
+  const { page, view, bridge } = await showApp(
+    await host(),
+    'find_division',
+    { query: '朝阳', limit: 6 },
+    showing,
+  );
+  await view.getByRole('listitem').first().waitFor();
+  expect(await colorOf(view)).toBe('rgb(28, 29, 33)');
+  await untilItFits(page, view);
+  await shoot(page, 'matches-dark');
+
+  const variables = { '--color-background-primary': 'light-dark(rgb(250, 249, 245), black)' };
+  await bridge('sendHostContextChange', { theme: 'light', styles: { variables } });
+  await until(async () => (await colorOf(view)) === 'rgb(250, 249, 245)');
+});
+
+test('it says when nothing matches, and text stays text', async () => {
+  const { page, view, bridge } = await showApp(await host(), 'find_division', { query: HTML });
+  await view.getByText('No division matches.').waitFor();
+  expect(await view.getByRole('heading').allTextContents()).toEqual([`Matches for “${HTML}”`]);
+  await untilItFits(page, view);
+  await shoot(page, 'empty');
+
+  const divisions = [{ code: HTML, name: HTML, level: HTML, full_name: HTML + HTML }];
+  await bridge('sendToolResult', {
+    content: [{ type: 'text', text: JSON.stringify({ total: 1, divisions }) }],
+  });
+  await view.getByRole('listitem').waitFor();
+  expect(await names(view)).toEqual([HTML]);
+  expect(await view.locator('img, h2').count()).toBe(0);
+});
+
+test("it shows a tool's error, and keeps its list when a button's call fails", async () => {
+  const failed = await showApp(await host(), 'list_subdivisions', { code: '99' });
+  await failed.view.getByRole('alert').getByText('no division has the code 99').waitFor();
+
+  const client = await host('2026', { tools: { list_subdivisions: { enabled: false } } });
+  const { page, view } = await showApp(client, 'find_division', { query: '深圳市' });
+  await view.getByRole('button').click();
+  await view.getByRole('alert').getByText('深圳市 could not be opened.').waitFor();
+  expect(await names(view)).toEqual(['深圳市']);
+  await untilItFits(page, view);
+  await shoot(page, 'error');
+});
+
+test('it waits, hears of a cancellation, and has no buttons where the host calls no tools', async () => {
+  const client = await host();
+  const { view, bridge } = await showApp(
+    client,
+    'list_subdivisions',
+    {},
+    { pending: true, capabilities: {} },
+  );
+  expect(await view.getByRole('status').innerText()).toBe('Looking up…');
+  await bridge('sendToolCancelled', { reason: 'user' });
+  await view.getByText('The look-up was cancelled.').waitFor();
+
+  await bridge('sendToolResult', await client.callTool({ name: 'list_subdivisions', arguments: {} }));
+  await view.getByRole('heading', { name: 'Provinces' }).waitFor();
+  expect([(await names(view)).length, await view.getByRole('button').count()]).toEqual([34, 0]);
+  expect(await bridge('teardownResource', {})).toEqual({});
+});
