@@ -53,6 +53,7 @@ test.each(['2025', '2026'] as const)(
       '喀喇沁左翼蒙古族自治县',
       '北票市',
       '凌源市',
+      '市辖区',
     ]);
     await untilItFits(page, view);
     await shoot(page, 'subdivisions');
@@ -120,7 +121,7 @@ test("it shows a tool's error, and keeps its list when a button's call fails", a
   await failed.view.getByRole('alert').getByText('no division has the code 99').waitFor();
 
   const client = await host('2026', { tools: { list_subdivisions: { enabled: false } } });
-  const { page, view } = await showApp(client, 'find_division', { query: '深圳市' });
+  const { page, view } = await showApp(client, 'find_division', { query: '4403' });
   await view.getByRole('button').click();
   await view.getByRole('alert').getByText('深圳市 could not be opened.').waitFor();
   expect(await names(view)).toEqual(['深圳市']);

@@ -2,6 +2,7 @@
 import { dirname, isAbsolute, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { ToolOptions } from '../../method/definition.ts';
+import { packagePath } from '../../runtime/package.ts';
 import type { Class } from './declarations.ts';
 
 /** For each class, the files that were on the stack as it was marked. */
@@ -25,13 +26,16 @@ export function noteDefinition(target: Class): void {
   for (const found of watching) found.set(target, files);
 }
 
-/** The libraries through which compiled code applies a decorator. */
+/** The libraries through which compiled code applies a decorator. Our build holds copies of some. */
 const DECORATING =
   /[\\/](?:reflect-metadata|tslib|@oxc-project[\\/]runtime|@swc[\\/]helpers|@babel[\\/]runtime)[\\/]/;
 
 /** The folder of the module that is applying `decorator`, unless the stack does not tell. */
 export function folderApplying(decorator: Function): string | undefined {
-  const file = filesOnStack(decorator).find((each) => isAbsolute(each) && !DECORATING.test(each));
+  const own = packagePath('dist/');
+  const file = filesOnStack(decorator).find(
+    (each) => isAbsolute(each) && !each.startsWith(own) && !DECORATING.test(each),
+  );
   return file && dirname(file);
 }
 
