@@ -305,6 +305,10 @@ const OPAQUE = /^(?:mcp-param-|trpc-trans-info$)/;
 /** Header names are freer than JSON keys: `X-Goog-Key`, `X-Auth`, `X-Session`. */
 const CREDENTIAL = /(?:^|[-_])(?:key|auth|token|session|assertion)(?:$|[-_])/;
 
+/** Whether a header's name, in lower case, suggests that its value is a secret. */
+export const mayBeSecretHeader = (name: string): boolean =>
+  OPAQUE.test(name) || CREDENTIAL.test(name) || isSecretKey(name);
+
 const MAX_HEADERS = 100;
 const MAX_HEADER_NAME = 128;
 const MAX_HEADER_VALUE = 512;
@@ -381,8 +385,7 @@ class HeaderWriter {
     if (show.some(named) || SHOWN.has(name)) return 'show';
     if (name === 'mcp-session-id') return 'shorten';
     if (name.startsWith('access-control-')) return 'show';
-    if (OPAQUE.test(name) || CREDENTIAL.test(name) || isSecretKey(name) || this.redactor.hides(name))
-      return 'hide';
+    if (mayBeSecretHeader(name) || this.redactor.hides(name)) return 'hide';
     return SHOWN_FAMILY.test(name) || show.includes('*') ? 'show' : 'hide';
   }
 }

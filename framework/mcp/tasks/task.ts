@@ -1,6 +1,7 @@
 // A task as its parts see it. `records.ts` keeps it, a `Lease` runs it, and both wire forms show it.
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Caller } from '../../auth/caller.ts';
+import type { RelayedProof } from '../../auth/proof.ts';
 import type { ClientInfo } from '../../call/context.ts';
 import type { Metadata } from '../../codec/metadata.ts';
 import type { ListedValues } from '../../redact/marked-values.ts';
@@ -63,7 +64,11 @@ export interface StoredCall {
   /** The JSON of the request's `params`, with the real tool's name. */
   readonly params: string;
   readonly caller: Caller | undefined;
+  /** Who vouched for the caller. */
+  readonly proof?: RelayedProof | undefined;
   readonly client: ClientInfo;
+  readonly transport?: 'streamable' | 'sse' | 'stdio' | undefined;
+  readonly callerService?: string | undefined;
   readonly headers: IncomingHttpHeaders;
   readonly metadata: Metadata | undefined;
   readonly peer: string;
