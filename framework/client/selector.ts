@@ -62,6 +62,10 @@ export class Selector {
     return choice?.node;
   }
 
+  named(name: string): Node | undefined {
+    return this.#choices.all.find(({ node }) => node.name === name)?.node;
+  }
+
   /** Whether calls that are bound to `node` should move: it is no longer named, or it is left out and another is not. */
   hasLeft(node: Node): boolean {
     const { all } = this.#choices;

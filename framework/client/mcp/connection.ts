@@ -9,6 +9,8 @@ import type { ClientCall } from '../client-call.ts';
 import type { OpenChannel, Transport } from './channel.ts';
 import type { Party } from './party.ts';
 
+export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
+
 /** One request to an upstream, in no revision's form. */
 export interface UpstreamRequest {
   readonly method: string;
@@ -18,10 +20,17 @@ export interface UpstreamRequest {
   readonly party: Party | undefined;
   /** The upstream's own definition of the tool that is called, if it has been listed. */
   readonly tool: Tool | undefined;
+  /** Whether the upstream may run it as a task, or it is about one. */
+  readonly asTask?: boolean;
   /** Set once nobody waits for the answer. */
   abandoned: boolean;
   /** Set by the connection, and called when the request is abandoned. */
   onAbandon: (() => void) | undefined;
+}
+
+export function abandon(request: UpstreamRequest): void {
+  request.abandoned = true;
+  request.onAbandon?.();
 }
 
 export interface Dialect {
@@ -59,7 +68,7 @@ export interface Connection extends Dialect {
   /** Requests that have not ended. */
   readonly running: number;
   /**
-   * Resolves with the result of one round: a 2026-07-28 upstream's `input_required` is returned as it came. Rejects
+   * Resolves with the result of one round: a 2026-07-28 upstream's `input_required` or `task` is returned as it came. Rejects
    * with `UpstreamError`, with `NotDelivered` if it may be sent again, or with another `RpcError`.
    */
   request(request: UpstreamRequest): Promise<Params>;

@@ -1,5 +1,6 @@
 // The connections of one upstream: the server's own, and those that are kept for callers and sessions.
 import { AsyncResource } from 'node:async_hooks';
+import type { RunningCall } from '../../call/call.ts';
 import type { Context } from '../../call/context.ts';
 import type { BackendConfig } from '../../config/config.ts';
 import { isPersonal } from '../../config/credential-values.ts';
@@ -14,10 +15,11 @@ import { NotDelivered } from './channel.ts';
 import type { Connection, ConnectionSetup, Dialect, UpstreamRequest } from './connection.ts';
 import { Lists } from './lists.ts';
 import { identityOf, Owner, type Identity } from './owner.ts';
-import { withRounds } from './rounds.ts';
+import { withRounds, type Send } from './rounds.ts';
 import { Slot, type EndReason } from './slot.ts';
 import { Status } from './status.ts';
 import { Subscriptions } from './subscriptions.ts';
+import { withTask } from './tasks.ts';
 
 /** A call that began before a reload may call a retired upstream several times. */
 const RETIRED_IDLE_TIME = 500;
@@ -111,26 +113,41 @@ export class Connections {
     const taken: Slot[] = [];
     const take = (slot: Slot): Slot => (slot.users++, taken.push(slot), slot);
     let own: Slot | undefined;
-    const sendOnOwn = (round: UpstreamRequest): Promise<Params> =>
-      (own ??= take(this.#slotOf(ctx))).send(round, sending);
-    try {
-      return await withRounds(request, (round) => {
-        if (own || !ctx || !this.#stateless?.connection) return sendOnOwn(round);
-        sending();
-        // Its next connection would be made as its owner, and might have a session.
-        return take(this.#stateless)
-          .connection!.request(round)
-          .catch((error: unknown) => {
-            if (error instanceof NotDelivered && !error.refusal) return sendOnOwn(round);
-            throw error;
-          });
+    const sendOnOwn: Send = (round) =>
+      (own ??= take(this.#keptFor(request.call?.served, this.#slotOf(ctx)))).send(round, sending);
+    const send: Send = (round) => {
+      if (own || !ctx || !this.#stateless?.connection) return sendOnOwn(round);
+      sending();
+      // Its next connection would be made as its owner, and might have a session.
+      if (!taken.includes(this.#stateless)) take(this.#stateless);
+      return this.#stateless.connection.request(round).catch((error: unknown) => {
+        if (error instanceof NotDelivered && !error.refusal) return sendOnOwn(round);
+        throw error;
       });
+    };
+    try {
+      return await withRounds(request, (round) => withTask(round, send));
     } finally {
-      for (const slot of taken) {
-        slot.users--;
-        slot.lastUsed = performance.now();
-      }
+      for (const slot of taken) this.#release(slot);
     }
+  }
+
+  /** A task keeps the connection between its calls too, since it may outlast `idle_timeout` and its session. */
+  #keptFor(served: RunningCall | undefined, slot: Slot): Slot {
+    if (!served?.conversation?.isTask || served.ended || slot.tasks.has(served)) return slot;
+    slot.tasks.add(served);
+    slot.users++;
+    served.onEnd(() => {
+      slot.tasks.delete(served);
+      this.#release(slot);
+    });
+    return slot;
+  }
+
+  #release(slot: Slot): void {
+    slot.lastUsed = performance.now();
+    if (--slot.users === 0 && slot.hasLostSession && this.#isolated.get(slot.key) === slot)
+      void this.#end(slot, 'session_ended');
   }
 
   followLists(changed: () => void): () => void {
@@ -173,9 +190,11 @@ export class Connections {
 
   sessionEnded(scope: string): void {
     // The stateless one carries everyone's calls, and nothing of the session.
-    for (const slot of this.#isolated.values())
-      if (slot.owner!.identity.session === scope && slot !== this.#stateless)
-        void this.#end(slot, 'session_ended');
+    for (const slot of this.#isolated.values()) {
+      if (slot.owner!.identity.session !== scope || slot === this.#stateless) continue;
+      if (slot.tasks.size > 0) slot.hasLostSession = true;
+      else void this.#end(slot, 'session_ended');
+    }
   }
 
   /** It still takes calls, and from now on keeps no connection that has none. */

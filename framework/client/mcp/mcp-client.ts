@@ -20,10 +20,9 @@ import type { BackendCallOptions } from '../backend.ts';
 import type { ClientCall } from '../client-call.ts';
 import { checkCall, Client, type ClientParts } from '../client.ts';
 import { Limit } from '../limit.ts';
-import type { UpstreamRequest } from './connection.ts';
+import { abandon, type UpstreamRequest } from './connection.ts';
 import type { Connections } from './connections.ts';
 import { partyOf } from './party.ts';
-import { abandon } from './slot.ts';
 import type { Subscription } from './subscriptions.ts';
 import { UpstreamError, type Upstream, type UpstreamLists, type UpstreamState } from './upstream.ts';
 

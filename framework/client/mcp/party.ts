@@ -18,6 +18,8 @@ export interface Party {
   readonly logLevel: ClientLogLevel | undefined;
   readonly wantsProgress: boolean;
   progress(progress: number, total?: number, message?: string): void;
+  /** A task's `statusMessage`, which is passed on as progress when it is new. */
+  status(message: string): void;
   /** The upstream is called again, and may count its progress anew. The client's goes on rising. */
   nextRound(): void;
   log(level: ClientLogLevel, data: unknown, logger?: string): void;
@@ -37,6 +39,7 @@ export const KINDS: ReadonlyMap<unknown, 'elicitation' | 'sampling' | 'roots'> =
   ['sampling/createMessage', 'sampling'],
   ['roots/list', 'roots'],
 ] as const);
+const STATUS_STEP = 1 / 1024;
 const NONE = Object.freeze({});
 
 /** Undefined outside any call, and for a call that came from no MCP client. */
@@ -51,6 +54,8 @@ class CallParty implements Party {
   #progress = -Infinity;
   /** Undefined until the round's first report. */
   #offset: number | undefined;
+  #total: number | undefined;
+  #message: string | undefined;
 
   constructor(
     private readonly call: RunningCall,
@@ -74,8 +79,21 @@ class CallParty implements Party {
   progress(progress: number, total?: number, message?: string): void {
     const offset = (this.#offset ??= progress > this.#progress ? 0 : this.#progress);
     this.#progress = Math.max(progress + offset, this.#progress);
-    const whole = total === undefined ? undefined : total + offset;
-    this.#context.runInAsyncScope(() => this.call.progress(progress + offset, whole, message));
+    this.#total = total === undefined ? undefined : total + offset;
+    this.#report(progress + offset, message);
+  }
+
+  status(message: string): void {
+    if (message === this.#message) return;
+    // Progress must rise. A step this small leaves room for the upstream's own figures.
+    this.#progress = Math.max(0, this.#progress + STATUS_STEP);
+    if (this.#progress > (this.#total ?? Infinity)) this.#total = undefined;
+    this.#report(this.#progress, message);
+  }
+
+  #report(progress: number, message: string | undefined): void {
+    this.#message = message;
+    this.#context.runInAsyncScope(() => this.call.progress(progress, this.#total, message));
   }
 
   nextRound(): void {

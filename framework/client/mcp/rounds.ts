@@ -40,7 +40,7 @@ export interface Passage {
 /** By the served call, while its request runs. */
 export const passages = new WeakMap<Context, Passage>();
 
-type Send = (request: UpstreamRequest) => Promise<Params>;
+export type Send = (request: UpstreamRequest) => Promise<Params>;
 
 /** Sends a request until its result is final, and has its party answer in between. `send` keeps to one connection. */
 export async function withRounds(request: UpstreamRequest, send: Send): Promise<Params> {
@@ -87,7 +87,7 @@ export async function withRounds(request: UpstreamRequest, send: Send): Promise<
 }
 
 /** The request with `added` among its params. It is abandoned when `request` is. */
-function roundOf(request: UpstreamRequest, added: Params): UpstreamRequest {
+export function roundOf(request: UpstreamRequest, added: Params): UpstreamRequest {
   const round: UpstreamRequest = {
     ...request,
     params: { ...request.params, ...added },
@@ -114,7 +114,7 @@ const revisionOf = (call: ClientCall) => REVISIONS.get(call.client?.revision ?? 
 
 /** A child may have signed its state with a key of its own process, which a retry on another replica would miss. */
 function mayBeCarried({ state }: Needs, call: ClientCall): boolean {
-  if (!revisionOf(call)?.stateless) return false;
+  if (!revisionOf(call)?.stateless || call.served?.conversation?.isTask) return false;
   return state === undefined || (call.backend.command === undefined && state.length <= MAX_CARRIED);
 }
 
@@ -125,21 +125,26 @@ function knowsUrlError(call: ClientCall): boolean {
 }
 
 function needsOf(result: Params, request: UpstreamRequest): Needs {
-  const requests = result['inputRequests'] ?? {};
   const state = result['requestState'] ?? undefined;
   if (!MAY_ASK.has(request.method)) throw malformed(request, `${request.method} cannot ask for input`);
-  if (!isObject(requests)) throw malformed(request, 'inputRequests must be an object');
   if (state !== undefined && typeof state !== 'string')
     throw malformed(request, 'requestState must be a string');
+  const questions = questionsIn(result['inputRequests'] ?? {}, request);
+  if (questions.length === 0 && state === undefined)
+    throw malformed(request, 'input_required needs inputRequests or requestState');
+  return { questions, state, meta: result['_meta'] };
+}
+
+/** Reads the `inputRequests` of a result or a task. */
+export function questionsIn(requests: unknown, request: UpstreamRequest): UpstreamQuestion[] {
+  if (!isObject(requests)) throw malformed(request, 'inputRequests must be an object');
   const questions = Object.entries(requests).map(([key, each]) => {
     const { method, params } = isObject(each) ? each : ({} as Params);
     if (!KINDS.has(method) || !isObject(params ?? {}))
       throw malformed(request, `${quoted(key)} is no elicitation, sampling or roots request`);
     return { key, method: method as string, params: (params ?? {}) as Params };
   });
-  if (questions.length === 0 && state === undefined)
-    throw malformed(request, 'input_required needs inputRequests or requestState');
-  return { questions: allowed(questions, request), state, meta: result['_meta'] };
+  return allowed(questions, request);
 }
 
 function urlsOf({ data }: UpstreamError, request: UpstreamRequest): UpstreamQuestion[] {
@@ -167,7 +172,6 @@ function allowed(questions: UpstreamQuestion[], request: UpstreamRequest): Upstr
   return questions;
 }
 
-/** An upstream that has ended its request cannot be told of a refusal, so one fails the call. */
 async function askAll(
   questions: UpstreamQuestion[],
   request: UpstreamRequest,
@@ -175,22 +179,38 @@ async function askAll(
 ): Promise<Params> {
   const ask = async (question: UpstreamQuestion, at: number): Promise<[string, Params]> => {
     try {
-      return [question.key ?? String(at), await request.party!.ask(question, stop.signal)];
+      return [question.key ?? String(at), await askOne(question, request, stop.signal)];
     } catch (error) {
       stop.abort(error);
-      if (!(error instanceof RpcError)) throw error;
-      const reason =
-        error instanceof McpError ? `The client refused: ${quoted(error.message)}` : error.message;
-      throw failure(request, `got no answer to ${question.method}. ${reason}`, error.code);
+      throw error;
     }
   };
   return Object.fromEntries(await Promise.all(questions.map(ask)));
 }
 
-function failure({ call }: UpstreamRequest, problem: string, code: number = Code.Validation): RpcError {
+/** An upstream of 2026-07-28 cannot be told of a refusal, so one fails the call. */
+export async function askOne(
+  question: UpstreamQuestion,
+  request: UpstreamRequest,
+  withdrawn: AbortSignal,
+): Promise<Params> {
+  try {
+    return await request.party!.ask(question, withdrawn);
+  } catch (error) {
+    if (!(error instanceof RpcError)) throw error;
+    const reason = error instanceof McpError ? `The client refused: ${quoted(error.message)}` : error.message;
+    throw failure(request, `got no answer to ${question.method}. ${reason}`, error.code);
+  }
+}
+
+export function failure(
+  { call }: UpstreamRequest,
+  problem: string,
+  code: number = Code.Validation,
+): RpcError {
   return frameworkError(code, `${call?.backend.name ?? 'The upstream'} ${problem}`);
 }
 
-function malformed(request: UpstreamRequest, problem: string): RpcError {
+export function malformed(request: UpstreamRequest, problem: string): RpcError {
   return failure(request, `sent a malformed reply: ${problem}.`, Code.ClientDecode);
 }

@@ -6,7 +6,7 @@ import { HttpStatusError } from '../http-status-error.ts';
 import { Limit } from '../limit.ts';
 import { NotDelivered } from './channel.ts';
 import { connect } from './connect.ts';
-import type { Connection, UpstreamRequest } from './connection.ts';
+import { abandon, type Connection, type UpstreamRequest } from './connection.ts';
 import type { Connections } from './connections.ts';
 import type { Owner } from './owner.ts';
 
@@ -45,6 +45,10 @@ export class Slot {
   readonly key: string;
   /** Calls that have it, which may be waiting for its connection or for an answer to a question. */
   users = 0;
+  /** The served tasks among them. */
+  readonly tasks = new Set<object>();
+  /** Its session has ended, and it is kept for those tasks alone. */
+  hasLostSession = false;
   lastUsed = performance.now();
   #held: Held | undefined;
   /** Those that were given up and have not closed. */
@@ -348,10 +352,5 @@ function isOutage(error: RpcError): boolean {
 
 const isUnusable = (error: unknown): error is HttpStatusError =>
   error instanceof HttpStatusError && UNUSABLE.has(error.code);
-
-export function abandon(request: UpstreamRequest): void {
-  request.abandoned = true;
-  request.onAbandon?.();
-}
 
 const abandoned = (): RpcError => frameworkError(Code.Cancelled, 'The call has ended.');

@@ -39,7 +39,7 @@ export interface Upstream {
   subscribe(key: string, uri: string, updated: () => void): Subscription | undefined;
   /** Opens the connection that serves `ctx`, unless it is open or backing off. It never rejects. */
   open(ctx: Context | undefined): Promise<void>;
-  /** Closes the connection that was kept for this session, if there is one. */
+  /** Closes the connection that was kept for this session, if there is one, once no task uses it. */
   sessionEnded(scope: string): void;
   readonly state: UpstreamState;
 }
@@ -70,5 +70,10 @@ export class UpstreamError extends RpcError {
     readonly data: unknown,
   ) {
     super(Code.Unknown, message, { type: 'callee' });
+  }
+
+  static from({ code, message, data }: Params, upstream: string): UpstreamError {
+    const text = typeof message === 'string' ? message : `${upstream} gave an error with no message.`;
+    return new UpstreamError(Number.isSafeInteger(code) ? (code as number) : -32603, text, data);
   }
 }

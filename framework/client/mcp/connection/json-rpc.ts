@@ -201,12 +201,8 @@ export class JsonRpc {
     const pending = this.#take(id);
     this.listener?.answered(id, result);
     if (pending === undefined) return;
-    if (isObject(error)) {
-      const { code, message, data } = error;
-      const text =
-        typeof message === 'string' ? message : `${this.setup.name} gave an error with no message.`;
-      pending.reject(new UpstreamError(Number.isSafeInteger(code) ? (code as number) : -32603, text, data));
-    } else if (isObject(result) && (error ?? undefined) === undefined) pending.resolve(result);
+    if (isObject(error)) pending.reject(UpstreamError.from(error, this.setup.name));
+    else if (isObject(result) && (error ?? undefined) === undefined) pending.resolve(result);
     else {
       const fault = `${this.setup.name} answered ${pending.method} with a result or an error that is not an object.`;
       pending.reject(frameworkError(Code.ClientDecode, fault));

@@ -10,7 +10,7 @@ import { quoted } from '../../../transport/mcp/errors.ts';
 import { LOG_LEVELS, type Params, type Request } from '../../../transport/mcp/messages.ts';
 import { META, type Revision } from '../../../transport/mcp/revisions.ts';
 import { NotDelivered, type Transport } from '../channel.ts';
-import type { Connection, ConnectionSetup, UpstreamRequest } from '../connection.ts';
+import { TASKS_EXTENSION, type Connection, type ConnectionSetup, type UpstreamRequest } from '../connection.ts';
 import { KINDS, MAX_QUESTIONS, type Party } from '../party.ts';
 import { URL_REQUIRED } from '../rounds.ts';
 import { UpstreamError } from '../upstream.ts';
@@ -20,7 +20,7 @@ import { Mirroring } from './headers.ts';
 import { settles, type JsonRpc } from './json-rpc.ts';
 import { paramsOf } from './outgoing.ts';
 import { isolationFor, Questions } from './questions.ts';
-import { needsTask, runTask } from './task.ts';
+import { runTask, takesTask } from './task.ts';
 import { Watch } from './watch.ts';
 
 const CHANGE = /^notifications\/(?:(?:tools|prompts|resources)\/list_changed|resources\/updated)$/;
@@ -29,6 +29,8 @@ const MAX_CHANGES_PER_SECOND = 1000;
 const PREPARING = 1000;
 /** Some servers ask for roots on a timer after the handshake, such as server-everything at 350 ms. */
 const STARTING = 400;
+/** How long after a call that may run inline the id of its task is expected. */
+const NAMING = 2000;
 const ADVICE_INTERVAL = 60_000;
 const OWNER = Symbol('owner');
 
@@ -141,14 +143,14 @@ export class LiveConnection implements Connection {
       const params = paramsOf(request, this.revision, this.setup.config.relay, id);
       let result: Params;
       if (this.#mirroring) result = await this.#mirroring.send(id, flight, params);
-      else if (!this.revision.stateless && needsTask(request.tool, this.capabilities)) {
-        this.calls.add(id, flight);
+      else if (!this.revision.stateless && takesTask(request, this.capabilities))
         result = await runTask(this, id, flight, params);
-      } else result = await this.send(id, flight, method, params);
+      else result = await this.send(id, flight, method, params);
       // The server's own lists are shown to everyone, and may be fetched twice.
       if (request.call === undefined && mayShowRoots) this.#keepRootsFrom(client);
       if (result['isError']) this.#couldNotAsk(member((result['content'] as unknown[] | null)?.[0], 'text'));
-      return this.#cleaned(result);
+      if (method === 'tasks/get' && isObject(result['result'])) this.#cleaned(result['result']);
+      return this.#cleaned(result, request.asTask && method === 'tools/call');
     } catch (error) {
       this.#learnFrom(error, party);
       if (error instanceof UpstreamError && this.#couldNotAsk(error.message)) error.message += ` ${PIN}`;
@@ -174,13 +176,26 @@ export class LiveConnection implements Connection {
     // The server's own requests hold nothing of any caller's, so they leave no doubt about whose a question is.
     const isCallers = request.call !== undefined;
     if (isCallers) this.calls.add(id, flight);
-    request.onAbandon = () =>
+    const cancel = (): void =>
       this.#scope.runInAsyncScope(() => {
         if (this.rpc.cancel(id) && isCallers) this.calls.linger(id, flight);
         this.calls.remove(flight);
         this.#suspect();
       });
-    return this.rpc.request(id, method, params, request.call, headers);
+    const result = this.rpc.request(id, method, params, request.call, headers);
+    const namedBy = request.asTask && method === 'tools/call' && this.#taskNamedBy(params);
+    // Only its answer names the task that is to be cancelled.
+    request.onAbandon = namedBy
+      ? () => void settles(namedBy - performance.now(), result).then((named) => named || cancel())
+      : cancel;
+    return result;
+  }
+
+  /** When the answer to a call that is sent now should have named its task, if it can have one. */
+  #taskNamedBy(params: Params): number | undefined {
+    if (!this.revision.stateless)
+      return params['task'] ? performance.now() + this.setup.config.connect_timeout : undefined;
+    return member(this.capabilities['extensions'], TASKS_EXTENSION) ? performance.now() + NAMING : undefined;
   }
 
   watch(uris: ReadonlySet<string>): Promise<void> {
@@ -274,12 +289,12 @@ export class LiveConnection implements Connection {
     });
   }
 
-  #cleaned(result: Params): Params {
+  #cleaned(result: Params, mayBeTask = false): Params {
     const { resultType, _meta: meta } = result;
     if (resultType !== undefined) {
       if (!this.revision.stateless || resultType === 'complete' || resultType === null)
         delete result['resultType'];
-      else if (resultType !== 'input_required')
+      else if (resultType !== 'input_required' && !(mayBeTask && resultType === 'task'))
         throw frameworkError(
           Code.ClientDecode,
           `${this.setup.name} answered with the unknown resultType ${quoted(resultType)}.`,
@@ -321,6 +336,8 @@ export class LiveConnection implements Connection {
     switch (method) {
       case 'notifications/progress':
         return this.#progress(params);
+      case 'notifications/tasks/status':
+        return this.#status(params);
       case 'notifications/message':
         return this.#log(message, within);
       case 'notifications/cancelled':
@@ -342,6 +359,11 @@ export class LiveConnection implements Connection {
     if (typeof progress !== 'number') return;
     const text = typeof message === 'string' ? message : undefined;
     flight.request.party?.progress(progress, typeof total === 'number' ? total : undefined, text);
+  }
+
+  #status({ taskId, statusMessage }: Params): void {
+    if (typeof taskId === 'string' && typeof statusMessage === 'string')
+      this.calls.running.find((flight) => flight.taskId === taskId)?.request.party?.status(statusMessage);
   }
 
   #log(message: Request, within: number | undefined): void {

@@ -3,10 +3,11 @@ import { isObject } from '../../../codec/json.ts';
 import type { UpstreamConfig } from '../../../config/schema/upstream.ts';
 import { version } from '../../../runtime/package.ts';
 import { wasNumber } from '../../../schema/numbers.ts';
+import { APPS_EXTENSION } from '../../../transport/mcp/apps.ts';
 import type { Params } from '../../../transport/mcp/messages.ts';
 import { META, type Revision } from '../../../transport/mcp/revisions.ts';
 import { CREDENTIAL } from '../../client-call.ts';
-import type { UpstreamRequest } from '../connection.ts';
+import { TASKS_EXTENSION, type UpstreamRequest } from '../connection.ts';
 import { KINDS } from '../party.ts';
 import { passages } from '../rounds.ts';
 
@@ -14,25 +15,28 @@ type Relay = UpstreamConfig['relay'];
 
 /** Keys that describe one hop: those under MCP's own prefixes, and the progress token. */
 const OF_ONE_HOP = /^(?:[^./]+\.(?:modelcontextprotocol|mcp)[./]|progressToken$|__proto__$)/i;
-const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
 
 export const clientInfo = (): Params => ({ name: 'mcp-berth', version: version() });
 
-/** All that `relay` lists, in the form of `revision`. */
+/** All that `relay` lists, in the form of `revision`, and Apps: a server may offer views only to a host that declares them. */
 export function relayedCapabilities(relay: Relay, revision: Revision): Params {
   const all = {
     elicitation: revision.urlElicitation ? { form: {}, url: {} } : revision.elicitation ? {} : undefined,
     sampling: revision.samplingTools ? { tools: {}, context: {} } : {},
     roots: {},
   };
-  return Object.fromEntries(relay.map((kind) => [kind, all[kind]]));
+  return { ...Object.fromEntries(relay.map((kind) => [kind, all[kind]])), extensions: APPS_EXTENSION };
 }
 
 /** For a request of the connection's own in 2026-07-28. */
 export function ownParams(params: Params, revision: Revision): Params {
   return {
     ...params,
-    _meta: { [META.version]: revision.name, [META.clientInfo]: clientInfo(), [META.capabilities]: {} },
+    _meta: {
+      [META.version]: revision.name,
+      [META.clientInfo]: clientInfo(),
+      [META.capabilities]: { extensions: APPS_EXTENSION },
+    },
   };
 }
 
@@ -75,12 +79,22 @@ function passedOn(from: Readonly<Params>, to: Params | undefined, tokenHeader?: 
   return to;
 }
 
-function capabilitiesOf({ method, party }: UpstreamRequest, revision: Revision, relay: Relay): Params {
+function capabilitiesOf(
+  { method, party, asTask }: UpstreamRequest,
+  revision: Revision,
+  relay: Relay,
+): Params {
   // The server's own lists are shown to every caller, so they should hold all that any may use.
-  if (party === undefined) return method.endsWith('/list') ? relayedCapabilities(relay, revision) : {};
-  const declared: Params = { ...party.capabilities, tasks: undefined };
+  const isList = method.endsWith('/list');
+  if (party === undefined && isList) return relayedCapabilities(relay, revision);
+  const declared: Params = { ...party?.capabilities, tasks: undefined };
   for (const kind of KINDS.values()) if (!relay.includes(kind)) declared[kind] = undefined;
   const { extensions } = declared;
-  if (isObject(extensions)) declared['extensions'] = { ...extensions, [TASKS_EXTENSION]: undefined };
+  // A tool is told what its own caller can show, and may give that one more text.
+  const isForViews = isList || method === 'resources/read';
+  if (isObject(extensions) || asTask || isForViews) {
+    const own = isObject(extensions) ? extensions : undefined;
+    declared['extensions'] = { ...(isForViews && APPS_EXTENSION), ...own, [TASKS_EXTENSION]: asTask ? {} : undefined };
+  }
   return declared;
 }

@@ -1,15 +1,16 @@
-// A tool of 2025-11-25 that runs only as a task, made to look like a plain call.
-import type { Tool } from '@modelcontextprotocol/server';
-import { callerGone, Code, frameworkError } from '../../../errors/rpc-error.ts';
+// A task of 2025-11-25, whose result is one request that stays open, and whose questions come on its connection.
 import { member } from '../../../schema/references.ts';
 import type { Params } from '../../../transport/mcp/messages.ts';
 import { NotDelivered } from '../channel.ts';
+import type { UpstreamRequest } from '../connection.ts';
+import { lostTrack, persist } from '../tasks.ts';
 import { UpstreamError } from '../upstream.ts';
 import type { Flight } from './calls.ts';
 import type { LiveConnection } from './live-connection.ts';
 
-export const needsTask = (tool: Tool | undefined, capabilities: Params): boolean =>
-  tool?.execution?.taskSupport === 'required' &&
+export const takesTask = ({ asTask, tool }: UpstreamRequest, capabilities: Params): boolean =>
+  asTask === true &&
+  (tool?.execution?.taskSupport === 'required' || tool?.execution?.taskSupport === 'optional') &&
   ['tasks', 'requests', 'tools', 'call'].reduce(member, capabilities) !== undefined;
 
 /** Starts the task under the request id `id`, and waits for its result. */
@@ -21,33 +22,20 @@ export async function runTask(
 ): Promise<Params> {
   const { rpc, calls } = sender;
   const { request } = flight;
-  const { call } = request;
-  const cancel = (taskId: unknown): void => {
-    if (typeof taskId === 'string') void rpc.brief('tasks/cancel', { taskId }, call);
-  };
-  const creation = rpc.request(id, request.method, { ...params, task: {} }, call);
-  const created = await new Promise<Params>((resolve, reject) => {
-    creation.then(resolve, reject);
-    // Only its answer names the task that is to be cancelled.
-    request.onAbandon = () => {
-      calls.linger(id, flight);
-      rpc.limit(id, creation);
-      creation.then(
-        (result) => cancel(member(result['task'], 'taskId')),
-        () => undefined,
-      );
-      reject(callerGone());
-    };
-  });
+  const created = await sender.send(id, flight, request.method, { ...params, task: {} });
   const { taskId } = flight;
   if (taskId === undefined) return created;
   try {
-    return await sender.send(rpc.nextId(), flight, 'tasks/result', { taskId });
+    return await persist(
+      request,
+      () => sender.send(rpc.nextId(), flight, 'tasks/result', { taskId }),
+      // Such an error is the tool's own, and the task ends with its session.
+      (error) => error instanceof UpstreamError || request.abandoned || rpc.failure !== undefined,
+    );
   } catch (error) {
     if (error instanceof UpstreamError) throw error;
     calls.linger(id, flight);
-    cancel(taskId);
-    // The tool has started, whatever became of this request.
-    throw error instanceof NotDelivered ? frameworkError(Code.ClientNetwork, error.message) : error;
+    void rpc.brief('tasks/cancel', { taskId }, request.call);
+    throw error instanceof NotDelivered ? lostTrack(request, error) : error;
   }
 }

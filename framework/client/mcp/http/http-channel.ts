@@ -33,9 +33,10 @@ const LINGER = 1000;
 /** Limit on the answer to a message that is no request. */
 const ACCEPT_TIMEOUT = 30_000;
 /** Requests that run nothing, and so may be sent twice. */
-const REPEATABLE = /^(?:initialize|ping|server\/discover|subscriptions\/listen|.*\/list)$/;
+const REPEATABLE =
+  /^(?:initialize|ping|server\/discover|subscriptions\/listen|.*\/list|tasks\/(?:get|cancel))$/;
 /** Requests that do not wait for `max_connections`. An upstream that is only busy would seem to be down. */
-const EXEMPT = /^(?:initialize|ping|server\/discover|subscriptions\/listen)$/;
+const EXEMPT = /^(?:initialize|ping|server\/discover|subscriptions\/listen|tasks\/(?:get|update|cancel))$/;
 
 /** Compression would hold events back. */
 const COMMON_HEADERS = { 'accept-encoding': 'identity', 'user-agent': `mcp-berth/${version()}` };
@@ -311,7 +312,10 @@ export abstract class HttpChannel implements Channel {
     const patientUntil = performance.now() + config.mcp!.connect_timeout * BLINK.share;
     if (to === undefined) await selector.refresh();
     while (tried.length < (to ? 1 : MAX_ATTEMPTS) && !fetch.abandoned) {
-      const node = to ?? selector.pick(tried, call?.balanceKey);
+      // The node that began a task may be the only one that knows it.
+      const isOfTask = tried.length === 0 && call && message?.method?.startsWith('tasks/');
+      const node =
+        to ?? (isOfTask ? selector.named(call.peer) : undefined) ?? selector.pick(tried, call?.balanceKey);
       if (node === undefined) break;
       tried.push(node);
       if (call && isCall) call.peer = node.name;

@@ -1,0 +1,199 @@
+// A tool that its upstream runs as a task, made to look like a plain call.
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Tool } from '@modelcontextprotocol/server';
+import type { Context } from '../../call/context.ts';
+import { isObject } from '../../codec/json.ts';
+import { isPersonal } from '../../config/credential-values.ts';
+import { callerGone, Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
+import { member } from '../../schema/references.ts';
+import { quoted } from '../../transport/mcp/errors.ts';
+import type { Params } from '../../transport/mcp/messages.ts';
+import { Limit } from '../limit.ts';
+import { abandon, TASKS_EXTENSION, type UpstreamRequest } from './connection.ts';
+import { askOne, failure, malformed, questionsIn, roundOf, type Send } from './rounds.ts';
+import { UpstreamError } from './upstream.ts';
+
+const POLL = { least: 50, usual: 1000, most: 60_000 };
+/** Between attempts at a request that has failed. */
+const PAUSE = { first: 100, most: 2000 };
+/** Over the life of one task. */
+const MAX_ASKED = 1000;
+const UNKNOWN_TASK = -32602;
+const MISSING_CAPABILITY = -32021;
+/** Codes of failures that another attempt would meet again: JSON-RPC's, and those of calls. */
+const LASTING = new Set([
+  UNKNOWN_TASK,
+  MISSING_CAPABILITY,
+  -32601,
+  401,
+  403,
+  Code.ClientEncode,
+  Code.ClientDecode,
+]);
+
+/** Tools that have refused to run inline. A changed list has new objects. */
+const insisting = new WeakSet<Tool>();
+
+/**
+ * Sends one round. A task costs the delay of a poll, so it is asked for only if the tool needs one, or the served call is
+ * one too. A 2025 task is waited for by its connection, where its questions arrive.
+ */
+export function withTask(request: UpstreamRequest, send: Send): Promise<Params> {
+  const { method, tool, call } = request;
+  if (method !== 'tools/call') return send(request);
+  const isRequired =
+    tool !== undefined && (tool.execution?.taskSupport === 'required' || insisting.has(tool));
+  // A caller's own token may expire between polls, and an open request outlasts it.
+  const isPreferred = call?.served?.conversation?.isTask && !isPersonal(call.backend.credentials);
+  if (isRequired || isPreferred) return asTask(request, send);
+  return send(request).catch((error: unknown) => {
+    const needs = error instanceof UpstreamError && error.jsonRpcCode === MISSING_CAPABILITY && error.data;
+    if (!['requiredCapabilities', 'extensions', TASKS_EXTENSION].reduce(member, needs)) throw error;
+    if (tool) insisting.add(tool);
+    return asTask(request, send);
+  });
+}
+
+async function asTask(request: UpstreamRequest, send: Send): Promise<Params> {
+  const result = await send(Object.assign(roundOf(request, {}), { asTask: true }));
+  if (result['resultType'] !== 'task') return result;
+  const { taskId } = result;
+  if (typeof taskId !== 'string') throw malformed(request, 'a task needs a taskId');
+  return new PolledTask(request, send, taskId).resultFrom(result);
+}
+
+/** Repeats a request about a running task through an outage of up to `connect_timeout`, unless it `isOver`. */
+export async function persist(
+  request: UpstreamRequest,
+  attempt: () => Promise<Params>,
+  isOver: (error: unknown) => boolean,
+  signal?: AbortSignal,
+): Promise<Params> {
+  let left = request.call!.backend.mcp!.connect_timeout;
+  for (let pause = PAUSE.first; ; pause = Math.min(2 * pause, PAUSE.most)) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (isOver(error) || !(error instanceof RpcError)) throw error;
+      const code = error instanceof UpstreamError ? error.jsonRpcCode : error.code;
+      if (left <= 0 || LASTING.has(code)) throw lostTrack(request, error);
+      const wait = Math.min(Math.max(pause, error.retryAfter ?? 0), left);
+      left -= wait;
+      await sleep(wait, undefined, { signal });
+    }
+  }
+}
+
+/** The tool has started, so neither the code nor the text may say that the call can be sent again. */
+export function lostTrack(request: UpstreamRequest, error: RpcError): RpcError {
+  const why =
+    error instanceof UpstreamError && error.jsonRpcCode === UNKNOWN_TASK
+      ? 'it no longer knows the task, as after a restart or the end of its ttl.'
+      : `its result could not be fetched: ${quoted(error.message)}`;
+  return failure(
+    request,
+    `ran the call as a task, which may have taken effect, but ${why}`,
+    Code.ClientNetwork,
+  );
+}
+
+/** A task of 2026-07-28. It needs no session, so it is followed from one connection to the next. */
+class PolledTask {
+  readonly #stop = new AbortController();
+  /** By key. Each withdraws its question. */
+  readonly #asked = new Map<string, AbortController>();
+
+  constructor(
+    private readonly request: UpstreamRequest,
+    private readonly send: Send,
+    private readonly taskId: string,
+  ) {}
+
+  async resultFrom(handle: Params): Promise<Params> {
+    const { request } = this;
+    const { signal } = this.#stop;
+    request.onAbandon = () => this.#stop.abort(callerGone());
+    if (request.abandoned) request.onAbandon();
+    let task = handle;
+    try {
+      // A handle has no result and no questions, whatever its status.
+      for (; task === handle || isRunning(task); task = await this.#persist('tasks/get')) {
+        signal.throwIfAborted();
+        if (typeof task['statusMessage'] === 'string') request.party?.status(task['statusMessage']);
+        this.#relayQuestions(task['inputRequests']);
+        if (task !== handle || task['status'] === 'working')
+          await sleep(intervalOf(task), undefined, { signal });
+      }
+    } catch (error) {
+      const reason: unknown = signal.aborted ? signal.reason : error;
+      const cancelling = this.#request('tasks/cancel').catch(() => undefined);
+      // Nobody is kept waiting by this, and it keeps the connection open.
+      if (request.abandoned) await cancelling;
+      throw reason;
+    } finally {
+      this.#stop.abort();
+      for (const question of this.#asked.values()) question.abort();
+    }
+    return this.#outcomeOf(task);
+  }
+
+  /** Polling goes on meanwhile, since the task may withdraw a question, ask another or end. */
+  #relayQuestions(requests: unknown): void {
+    const open = questionsIn(requests ?? {}, this.request);
+    for (const [key, withdrawn] of this.#asked) if (!open.some((each) => each.key === key)) withdrawn.abort();
+    for (const question of open) {
+      const key = question.key!;
+      if (this.#asked.has(key)) continue;
+      if (this.#asked.size === MAX_ASKED)
+        throw failure(this.request, `asked over ${MAX_ASKED} questions in one task.`);
+      const withdrawn = new AbortController();
+      this.#asked.set(key, withdrawn);
+      askOne(question, this.request, withdrawn.signal)
+        .then((answer) => this.#persist('tasks/update', { inputResponses: { [key]: answer } }))
+        .catch((error: unknown) => withdrawn.signal.aborted || this.#stop.abort(error));
+    }
+  }
+
+  #outcomeOf({ status, statusMessage, result, error }: Params): Params {
+    if (status === 'completed' && isObject(result)) return result;
+    if (status === 'failed' && isObject(error))
+      throw UpstreamError.from(error, this.request.call!.backend.name);
+    if (status !== 'cancelled')
+      throw malformed(
+        this.request,
+        `a task has the status ${quoted(status)}, and no result or error to go with it`,
+      );
+    const note = typeof statusMessage === 'string' ? `: ${quoted(statusMessage)}` : '.';
+    throw failure(this.request, `has cancelled the task of this call${note}`, Code.Unknown);
+  }
+
+  #persist(method: string, params?: Params): Promise<Params> {
+    const { signal } = this.#stop;
+    const attempt = (): Promise<Params> => this.#request(method, params, signal);
+    return persist(this.request, attempt, () => signal.aborted, signal);
+  }
+
+  #request(method: string, params?: Params, signal?: AbortSignal): Promise<Params> {
+    const { call } = this.request;
+    const { name, mcp } = call!.backend;
+    const request: UpstreamRequest = {
+      method,
+      params: { ...params, taskId: this.taskId },
+      call,
+      party: undefined,
+      tool: undefined,
+      asTask: true,
+      abandoned: false,
+      onAbandon: undefined,
+    };
+    return new Limit(name, signal && ({ signal } as Context), mcp!.connect_timeout).race(
+      () => this.send(request),
+      () => abandon(request),
+    );
+  }
+}
+
+const isRunning = ({ status }: Params): boolean => status === 'working' || status === 'input_required';
+
+const intervalOf = ({ pollIntervalMs: given }: Params): number =>
+  typeof given === 'number' ? Math.min(Math.max(given, POLL.least), POLL.most) : POLL.usual;
