@@ -2,6 +2,7 @@
 // with their upstream's name. It goes by the file and the upstreams' lists alone, so every replica can route any URI.
 import { createHash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
+import type { Caller } from '../../auth/caller.ts';
 import type { RunningCall } from '../../call/call.ts';
 import type { Context } from '../../call/context.ts';
 import type { Upstream } from '../../client/mcp/upstream.ts';
@@ -32,6 +33,7 @@ import { UriTemplate } from '../uri-template.ts';
 import { PersonalUris } from './personal-uris.ts';
 import { SelectedUris } from './selected-uris.ts';
 import { asClientsSend, originsOf, qualified, tagOf, unqualified } from './spellings.ts';
+import { ViewNames } from './view-names.ts';
 
 /** A caller's first list may take a token exchange and a handshake too. */
 const TIME_TO_LIST = 5000;
@@ -71,12 +73,15 @@ export class UriRouter implements Router {
   readonly listed = new Map<Resource, string>();
   /** Whether clients may hold its URIs, which then stay with their upstreams in later generations. */
   hasServed = false;
+  readonly viewNames: ViewNames;
 
   /** By tag. */
   readonly #members = new Map<string, Member>();
   readonly #byName = new Map<string, Member>();
   readonly #methods = new Map<Offered, Resource>();
   readonly #declared = new Map<string, Resource>();
+  /** The tools that have each view, by upstream and URI. */
+  readonly #viewers = new Map<string, ServedMethod<'tool'>[]>();
   readonly #ownOrigins: ReadonlySet<string>;
   /** What is served under its own URI, by `idOf`. */
   readonly #kept = new Set<string>();
@@ -100,6 +105,7 @@ export class UriRouter implements Router {
     private readonly own: Own,
     previous: UriRouter | undefined,
     losers: ReadonlySet<string>,
+    hasOwnTools: boolean,
   ) {
     this.#ownOrigins = new Set([...own.uris].flatMap(originsOf));
     for (const resource of resources) this.#methods.set(offeredAs(resource.definition)!, resource);
@@ -126,7 +132,14 @@ export class UriRouter implements Router {
       this.#declared.set(uri, this.#methods.get(each)!);
     }
 
-    for (const tool of generation.methods.ofKind('tool')) this.qualifyViews(tool);
+    for (const tool of generation.methods.ofKind('tool')) {
+      this.qualifyViews(tool);
+      for (const uri of viewsOf(tool.definition.meta)) {
+        const key = `${relayedOf(tool.definition)?.backend}\n${uri}`;
+        if (!this.#viewers.get(key)?.push(tool)) this.#viewers.set(key, [tool]);
+      }
+    }
+    this.viewNames = new ViewNames(generation, hasOwnTools);
     this.#report(generation, all);
     routers.set(generation, this);
   }
@@ -146,7 +159,7 @@ export class UriRouter implements Router {
     // Until the service serves, the order of the file decides a clash, and not which upstream answered sooner.
     const serving = previous?.hasServed || service.url !== undefined ? previous : undefined;
     const known = new Set([...stored, ...(serving ? serving.#losers : [])]);
-    const router = new UriRouter(generation, resources, own, serving, known);
+    const router = new UriRouter(generation, resources, own, serving, known, service.hasOwnToolsUnder(generation));
     router.hasServed = serving !== undefined;
     const losers = router.#losers;
     const differs = losers.size !== stored.size || [...losers].some((each) => !stored.has(each));
@@ -179,6 +192,14 @@ export class UriRouter implements Router {
     const shown = shownOptions(tool);
     if (shown.meta && viewsOf(meta).length > 0)
       shown.meta = withViews(meta, (uri) => this.uriFor(upstream, uri, true)) as object;
+  }
+
+  showsView({ exposure, uri }: Offered, caller: Caller | undefined): boolean {
+    // Such a view is known only from the caller's own list of tools.
+    if (exposure.upstream.isPersonal) return true;
+    const tools = this.#viewers.get(`${exposure.backend}\n${uri}`)?.filter((tool) => tool.existsFor(caller)) ?? [];
+    if (tools.length > 0 && !tools.some((tool) => tool.allows(caller))) throw tools[0]!.denial(caller)!;
+    return tools.length > 0;
   }
 
   /** What the upstreams that go by the caller's credentials list for it, and whether each of them answered. */
@@ -343,6 +364,8 @@ export class UriRouter implements Router {
   /** One warning of each sort for an entry, whose upstream may have thousands. */
   #report({ report }: Generation, all: readonly Offered[]): void {
     const notes = new Map<Exposure, { faults: string[]; moved: string[] }>();
+    const showing = new Set([...this.#viewers.keys()].map((key) => key.split('\n')[0]));
+    const astray = new Set<Exposure>();
     for (const each of all) {
       if (each.form === 'rest' || this.#kept.has(idOf(each))) continue;
       const { tag, selected } = this.#memberOf(each);
@@ -351,14 +374,18 @@ export class UriRouter implements Router {
       const fault = selected.faults.get(each);
       if (fault) faults.push(printable(`${shortened(each.uri, 100)} (${shortened(fault, 200)})`));
       else moved.push(printable(shortened(qualified(tag, each.uri), 200)));
+      const { backend } = each.exposure;
+      if (showing.has(backend) && !this.#viewers.has(`${backend}\n${each.uri}`)) astray.add(each.exposure);
     }
-    for (const [{ key, backend }, { faults, moved }] of notes) {
+    for (const [exposure, { faults, moved }] of notes) {
+      const { key, backend } = exposure;
       if (faults.length > 0) {
         const message = `some resources of ${backend} are left out: ${firstFew(faults, '; ')}`;
         report(key, message, 'Correct them in that server, or exclude them.', 'warning');
       }
       if (moved.length === 0) continue;
-      const message = `some URIs of ${backend} clash with others of this service, and are served as ${firstFew(moved)}`;
+      const inViews = astray.has(exposure) ? '; a view that reads one by its own URI gets the other resource' : '';
+      const message = `some URIs of ${backend} clash with others of this service, and are served as ${firstFew(moved)}${inViews}`;
       report(key, message, 'To keep them as they are, expose it on a service of its own.', 'warning');
     }
   }

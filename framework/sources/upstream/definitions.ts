@@ -1,10 +1,13 @@
 // From what the entries of one service select to its definitions.
 import type { Report } from '../../config/config.ts';
 import type { MethodDefinition } from '../../method/definition.ts';
-import { firstFew } from '../../runtime/text.ts';
+import { firstFew, printable, shortened } from '../../runtime/text.ts';
+import { isAppOnly } from '../../transport/mcp/apps.ts';
+import { matches } from '../expose/select.ts';
 import { selections } from '../expose/selections.ts';
 import { winnersOf, type Holders } from './clashes.ts';
 import type { Exposure } from './exposure.ts';
+import { viewsOf } from './resources-links.ts';
 import { resourceDefinitions } from './resources.ts';
 import { promptDefinition, toolDefinition } from './tools.ts';
 
@@ -33,7 +36,8 @@ export function definitionsOf(exposures: readonly Exposure[], holders: Holders):
 
 /** One warning of each sort for an entry, whose upstream may have thousands of faults. */
 export function reportFaults(exposures: readonly Exposure[], report: Report): void {
-  for (const { key, backend, faults, tools, prompts, resources, templates, offered } of exposures) {
+  for (const exposure of exposures) {
+    const { key, backend, faults, tools, prompts, resources, templates, offered } = exposure;
     if (faults.length > 0) {
       const fix = 'Correct them in that server, or settle them here with prefix, methods or exclude.';
       report(
@@ -43,9 +47,27 @@ export function reportFaults(exposures: readonly Exposure[], report: Report): vo
         'warning',
       );
     }
+    const unselected = unselectedForViews(exposure, exposures);
+    if (unselected.length > 0) {
+      const message = `the views of ${backend} cannot call its tools that no entry selects, and these are for views alone: ${firstFew(unselected)}`;
+      report(key, message, 'Select them too, or list them under exclude.', 'warning');
+    }
     if (offered > 0 && [tools, prompts, resources, templates].every(({ length }) => length === 0)) {
       const fix = 'An entry must pass each of include, kinds and read_only.';
       report(key, `it selects none of the ${offered} entries of ${backend}`, fix, 'warning');
     }
   }
+}
+
+/** A view brings no tools along: any client could call them, so the file must say so. */
+function unselectedForViews({ upstream, lists, tools }: Exposure, all: readonly Exposure[]): string[] {
+  const views = tools.flatMap(({ offer }) => viewsOf(offer.listed._meta));
+  if (views.length === 0) return [];
+  const own = all.filter((each) => each.upstream === upstream);
+  const selected = new Set(own.flatMap((each) => each.tools.map(({ offer }) => offer.listed)));
+  const excluded = own.flatMap(({ entry }) => entry.exclude ?? []);
+  return lists!.tools
+    .filter((tool) => isAppOnly(tool._meta) && !selected.has(tool))
+    .filter(({ name }) => !excluded.some((glob) => matches(glob, name)))
+    .map(({ name }) => printable(shortened(name, 100)));
 }

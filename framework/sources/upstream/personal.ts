@@ -12,12 +12,14 @@ import { upstreamSchema } from '../../config/schema/upstream.ts';
 import { RpcError } from '../../errors/rpc-error.ts';
 import { throttled } from '../../log/throttle.ts';
 import type { Lister, PersonalSource, PersonalTools } from '../../method/personal-source.ts';
+import { RELAYED } from '../../method/relayed.ts';
 import { firstFew, start } from '../../runtime/text.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import type { Reading } from '../../service/source.ts';
 import { isListingOf, listingMeta } from '../../transport/mcp/hops.ts';
 import { winnersOf } from './clashes.ts';
 import { exposureOf, type UpstreamEntry } from './exposure.ts';
+import { viewsOf } from './resources-links.ts';
 import { toolDefinition } from './tools.ts';
 
 /** A caller's first list may take a token exchange and a handshake too. */
@@ -152,6 +154,9 @@ class CallersTools implements PersonalSource {
       exposure.tools.flatMap((chosen) => (winners.has(chosen) && toolDefinition(exposure, chosen)) || []),
     );
     const faults = exposures.flatMap((exposure) => exposure.faults);
+    const isRenamed = definitions.some((each) => each.name !== each[RELAYED].name);
+    if (isRenamed && definitions.some(({ meta }) => viewsOf(meta).length > 0))
+      faults.unshift('its views call tools by its own names, which work only with no prefix or other name');
     const warning = `Not all is served as it lists it: ${firstFew(faults, '; ')}`;
     return { definitions, warnings: faults.length > 0 ? [warning] : [] };
   }

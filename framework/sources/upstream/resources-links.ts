@@ -1,8 +1,10 @@
 // The URIs that an upstream hands out, in the form that leads a client back to it.
+import type { Caller } from '../../auth/caller.ts';
 import type { Context } from '../../call/context.ts';
 import { servedBy } from '../../client/client-call.ts';
 import type { Upstream } from '../../client/mcp/upstream.ts';
 import { isObject } from '../../codec/json.ts';
+import { uiOf } from '../../transport/mcp/apps.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { ExposeEntry } from '../expose/offers.ts';
 import type { Offered } from './resources.ts';
@@ -24,6 +26,8 @@ export interface Router {
   /** A URI or template without the name of its upstream. */
   ownUri(written: string): string;
   selectedFor(upstream: Upstream, ctx: Context): Selected | Promise<Selected>;
+  /** Whether one of the tools that have this view exists for the caller. Throws if it lacks the scopes of each. */
+  showsView(view: Offered, caller: Caller | undefined): boolean;
 }
 
 /** By generation. */
@@ -43,6 +47,12 @@ export function viewsOf(meta: unknown): string[] {
   return [
     ...new Set([isObject(ui) && ui['resourceUri'], ...VIEW_KEYS.map((key) => meta[key])].filter(isView)),
   ];
+}
+
+/** Whether a view may call a tool with this `_meta`. */
+export function isForViews(meta: unknown): boolean {
+  const visibility = uiOf(meta)?.['visibility'];
+  return !Array.isArray(visibility) || visibility.includes('app');
 }
 
 export function withViews(meta: unknown, change: (uri: string) => string): unknown {

@@ -75,8 +75,12 @@ export function offeredBy(exposures: readonly Exposure[]): Offered[] {
   // Whoever may call one of the tools needs its view, so one with no policy comes first.
   const views = exposures.flatMap(viewsFor).sort((a, b) => policies(a) - policies(b));
   for (const view of views) {
-    if (!rivals.has(idOf(view))) selected.push(view);
-    rivals.set(idOf(view), [view]);
+    const [first] = rivals.get(idOf(view)) ?? [];
+    if (first === undefined) {
+      selected.push(view);
+      rivals.set(idOf(view), [view]);
+    } else if (first.exposure !== view.exposure && policies(first) > 0)
+      view.exposure.warn(`view ${view.uri}`, `to read it, callers must pass the policy of expose[${first.exposure.index}]`);
   }
   const rest = exposures
     .filter(mayHaveResources)
@@ -223,6 +227,7 @@ async function read(
   // The call came here on a guess, if the caller has lists of its own.
   const found = selected.find(uri);
   if (!isUnder(exposure.entry, found)) return undefined;
+  if (found!.form === 'view' && !router.showsView(found!, ctx.caller)) return undefined;
 
   const result = (await relay(upstream, ctx, 'resources/read', { uri })) as Params;
   const { contents, cacheScope } = result;

@@ -1,0 +1,90 @@
+// An upstream's view calls tools by the upstream's names, and a host lets it call only what it was listed. So a tool that
+// has another name here answers to the upstream's too, and hosts with Apps are listed that name for views alone.
+import { relayedOf } from '../../method/relayed.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
+import { firstFew, printable, shortened } from '../../runtime/text.ts';
+import type { Generation } from '../../service/generation.ts';
+import { mayName } from '../../sources/upstream/names.ts';
+import { isForViews, viewsOf } from '../../sources/upstream/resources-links.ts';
+import { uiOf } from '../../transport/mcp/apps.ts';
+
+/** Tells a gateway in front of this one. A second entry would be a way around its `exclude` and its policies. */
+const VIEW_NAME = 'mcp-berth/view_name';
+
+type Tool = ServedMethod<'tool'>;
+type Entry = { name: string; _meta?: object };
+
+const backendOf = ({ definition }: Tool): string | undefined => relayedOf(definition)?.backend;
+
+function nameInViews({ definition }: Tool): string {
+  const given = definition.meta?.[VIEW_NAME];
+  return typeof given === 'string' ? given : relayedOf(definition)!.name;
+}
+
+export class ViewNames {
+  /** The name that each tool is served under, by the one that views call, and the other way. */
+  readonly served = new Map<unknown, string>();
+  readonly #inViews = new Map<string, string>();
+  readonly #lists = new WeakMap<readonly object[], readonly object[]>();
+
+  constructor(generation: Generation, hasOwnTools: boolean) {
+    const { methods, config, backends, report } = generation;
+    const tools = methods.ofKind('tool');
+    const withViews = new Set(tools.filter(({ definition }) => viewsOf(definition.meta).length > 0).map(backendOf));
+    const wanted = new Map<string, Tool[]>();
+    for (const tool of tools) {
+      if (!backendOf(tool) || !withViews.has(backendOf(tool)) || !isForViews(tool.definition.meta)) continue;
+      if (!wanted.get(nameInViews(tool))?.push(tool)) wanted.set(nameInViews(tool), [tool]);
+    }
+    const away = config.mcp!.expose.filter(({ backend }) => {
+      const upstream = backends.get(backend)?.upstream;
+      return upstream && !upstream.lists;
+    });
+    const obstacleTo = (name: string, tool: Tool, rivals: Tool[]): string | undefined => {
+      if (methods.declares(name)) return 'another tool here has that name, and gets the call';
+      const rival = rivals.find((each) => backendOf(each) !== backendOf(tool) || nameOf(each) !== nameOf(tool));
+      if (rival) return `it is also the name of ${rival.name} in views`;
+      if (hasOwnTools) return "it may be a caller's own tool";
+      const entry = away.find((each) => mayName(each, name));
+      return entry && `${entry.backend} may have that name, and has not given its lists`;
+    };
+    const broken = new Map<string, { tool: Tool; notes: string[] }>();
+    for (const [name, rivals] of wanted) {
+      const holder = rivals.find((each) => each.name === name);
+      for (const tool of rivals.filter((each) => !holder || backendOf(each) !== backendOf(holder))) {
+        const obstacle = obstacleTo(name, tool, rivals);
+        const backend = backendOf(tool)!;
+        if (obstacle) {
+          if (!broken.has(backend)) broken.set(backend, { tool, notes: [] });
+          broken.get(backend)!.notes.push(printable(`${shortened(name, 100)} (${obstacle})`));
+        } else if (!this.served.has(name)) {
+          this.served.set(name, tool.name);
+          this.#inViews.set(tool.name, name);
+        }
+      }
+    }
+    for (const [backend, { tool, notes }] of broken) {
+      const message = `the views of ${backend} call its tools by its own names, and cannot reach ${firstFew(notes, '; ')}`;
+      const fix = 'If they need these, serve them under those names, or expose it on a service of its own.';
+      report(tool.definition.key!, message, fix, 'warning');
+    }
+  }
+
+  /** The entries of `tools/list` for a host with Apps, or for a gateway. */
+  addTo(entries: readonly object[], isGateway: boolean): readonly object[] {
+    if (this.served.size === 0) return entries;
+    const known = isGateway ? undefined : this.#lists.get(entries);
+    if (known) return known;
+    const all = (entries as Entry[]).flatMap((entry) => {
+      const name = this.#inViews.get(entry.name);
+      if (name === undefined) return entry;
+      const { _meta } = entry;
+      if (isGateway) return { ...entry, _meta: { ..._meta, [VIEW_NAME]: name } };
+      return [entry, { ...entry, name, _meta: { ..._meta, ui: { ...uiOf(_meta), visibility: ['app'] } } }];
+    });
+    if (!isGateway && Object.isFrozen(entries)) this.#lists.set(entries, Object.freeze(all));
+    return all;
+  }
+}
+
+const nameOf = ({ definition }: Tool): string => relayedOf(definition)!.name;
