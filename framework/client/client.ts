@@ -14,6 +14,7 @@ import type { Validator } from '../schema/validators/validator.ts';
 import type { BackendCallOptions, BackendClient } from './backend.ts';
 import { ClientCall, type Origin } from './client-call.ts';
 import { ClientStream, pulled } from './client-stream.ts';
+import { refusalOfRestart } from './credentials/credentials.ts';
 import { Limit } from './limit.ts';
 import { OversizedReply, type Incoming, type Opening, type Outgoing, type Waiting } from './link.ts';
 import type { Upstream } from './mcp/upstream.ts';
@@ -112,9 +113,12 @@ export class Client implements BackendClient {
     options: BackendCallOptions,
   ): ClientCall {
     const call = new ClientCall(this.config, ctx, ctx ?? this.parts.outsideAnyCall(), path, name);
+    const refusal = refusalOfRestart(this.config, call.served?.incoming);
+    if (refusal) throw refusal;
     Object.assign(call.metadata, options.metadata);
     call.attachment = options.attachment;
     call.balanceKey = options.key === undefined ? undefined : String(options.key);
+    limit.isOfFile = options.timeout === undefined;
     if (limit.length !== undefined) call.deadline = Date.now() + limit.length;
     call.served?.hideMarked(request);
     return call;

@@ -18,6 +18,8 @@ export class Limit {
   readonly length: number | undefined;
   /** On the clock of `performance.now()`. */
   readonly deadline: number | undefined;
+  /** Whether `timeout` is the backend's, and not one call's. */
+  isOfFile = false;
   readonly #inherited: boolean;
 
   constructor(
@@ -85,9 +87,11 @@ export class Limit {
   #timedOut(request?: Note, inherited = this.#inherited): RpcError {
     const { backend, length } = this;
     const note = request?.heldUp ? ` ${request.heldUp}` : '';
+    const cutsTask = this.isOfFile && servedBy(this.parent)?.conversation?.isTask;
+    const key = cutsTask ? ', which is its timeout under client.service and holds for a task too' : '';
     return inherited
       ? frameworkError(Code.ClientFullLinkTimeout, `The deadline passed while calling ${backend}.${note}`)
-      : frameworkError(Code.ClientTimeout, `${backend} did not answer within ${length} ms.${note}`);
+      : frameworkError(Code.ClientTimeout, `${backend} did not answer within ${length} ms${key}.${note}`);
   }
 
   #aborted(reason: unknown, request?: Note): RpcError {

@@ -1,7 +1,12 @@
 // What this server shows a backend to be let in.
+import type { IncomingHttpHeaders } from 'node:http';
+import { WITHHELD } from '../../auth/forwarding.ts';
 import type { Place } from '../../codec/openapi/operation.ts';
 import type { BackendConfig } from '../../config/config.ts';
+import { isForEachCaller, personalHeaders } from '../../config/credential-values.ts';
+import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Logger } from '../../log/logger.ts';
+import { isSecretKey } from '../../redact/secrets.ts';
 import type { ClientCall } from '../client-call.ts';
 
 /** What one request carries. It replaces whatever else the request has under the same names. */
@@ -33,4 +38,30 @@ export async function readCredentials(
   if (config.credentials === undefined) return undefined;
   const { BackendCredentials } = await import('./backend-credentials.ts');
   return new BackendCredentials(config.name, config.credentials, logger);
+}
+
+/** What of the caller's a restarted task with these `headers` lacks for the backend. Without them, what every one lacks. */
+export function lostByRestart(
+  credentials: BackendConfig['credentials'],
+  headers?: IncomingHttpHeaders,
+): string | undefined {
+  if (credentials === undefined) return undefined;
+  if (isForEachCaller(credentials.oauth)) return "the caller's token";
+  const isAbsent = (value: unknown): boolean =>
+    [undefined, ...Object.values(WITHHELD)].includes(value as string);
+  const name = personalHeaders(credentials).find(
+    (each) => isSecretKey(each) || (headers && isAbsent(headers[each])),
+  );
+  return name && `the caller's header ${name}`;
+}
+
+/** Without that, a request would go out as nobody, or with the server's own credentials alone. */
+export function refusalOfRestart(
+  { name, credentials }: BackendConfig,
+  incoming: { isRestart?: boolean | undefined; headers: IncomingHttpHeaders } | undefined,
+): RpcError | undefined {
+  const lost = incoming?.isRestart && lostByRestart(credentials, incoming.headers);
+  if (!lost) return undefined;
+  const message = `The task was restarted, and cannot call ${name} without ${lost}, which was not stored.`;
+  return frameworkError(Code.ClientEncode, `${message} Its earlier run may have taken effect.`);
 }

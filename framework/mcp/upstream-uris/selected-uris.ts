@@ -4,7 +4,7 @@ import type { UpstreamLists } from '../../client/mcp/upstream.ts';
 import { messageOf } from '../../errors/rpc-error.ts';
 import type { ExposeEntry } from '../../sources/expose/offers.ts';
 import { hasPatterns, matches } from '../../sources/expose/select.ts';
-import type { Selected } from '../../sources/upstream/resources-links.ts';
+import { viewsOf, type Selected } from '../../sources/upstream/resources-links.ts';
 import { isUnder, takesResources, underOnePolicy, type Offered } from '../../sources/upstream/resources.ts';
 import { MAX_URI_LENGTH } from '../catalog.ts';
 import { UriTemplate } from '../uri-template.ts';
@@ -14,6 +14,8 @@ import { asClientsSend, bare, hasDots, loose, originsOf, readingsOf } from './sp
 const MAX_VARIABLES = 64;
 /** What an upstream lists and no entry selects. */
 const UNSELECTED = null;
+/** A view of another mcp-berth, which also answers for the versions that hosts have in old lists of tools. */
+const VERSIONED = /^(ui:\/\/[a-z\d./-]+)\/[\da-f]{12}\.html$/;
 
 type Owner = Offered | typeof UNSELECTED;
 
@@ -62,6 +64,8 @@ export class SelectedUris implements Selected {
   readonly size: number;
 
   readonly #exact = new Map<string, Owner>();
+  /** By their URIs without the version. */
+  readonly #views = new Map<string | undefined, Offered>();
   readonly #loose = new Map<string, Owner[]>();
   readonly #templates: Template[] = [];
   readonly #looseTemplates: Template[] = [];
@@ -86,6 +90,10 @@ export class SelectedUris implements Selected {
     this.#isPersonal = lists === undefined && offered[0]!.exposure.upstream.isPersonal;
     this.#rest = offered.filter(({ form }) => form === 'rest');
     for (const [uri, owner] of fixed) this.#addFixed(uri, owner);
+    for (const uri of lists?.tools.flatMap(({ _meta }) => viewsOf(_meta)) ?? []) {
+      const [stem, owner] = [VERSIONED.exec(uri)?.[1], fixed.get(uri)];
+      if (stem && owner) this.#views.set(stem, owner);
+    }
     // Of two that are as narrow as each other, the earlier is taken.
     for (const [text, owner] of [...templates].sort(([, a], [, b]) => openness(a) - openness(b)))
       this.#addTemplate(text, owner);
@@ -105,6 +113,8 @@ export class SelectedUris implements Selected {
     if (this.#isPersonal) return this.#guess(uri);
     const listed = this.#exact.get(uri);
     if (listed !== undefined) return listed ?? undefined;
+    const view = this.#views.get(VERSIONED.exec(uri)?.[1]);
+    if (view && !view.exposure.excludes(uri)) return view;
     const template = UriTemplate.best(this.#templates, uri)?.candidate.owner;
     if (template === UNSELECTED || (!this.#isWhole && hasDots(uri))) return undefined;
     const takers =

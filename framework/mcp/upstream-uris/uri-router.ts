@@ -159,7 +159,14 @@ export class UriRouter implements Router {
     // Until the service serves, the order of the file decides a clash, and not which upstream answered sooner.
     const serving = previous?.hasServed || service.url !== undefined ? previous : undefined;
     const known = new Set([...stored, ...(serving ? serving.#losers : [])]);
-    const router = new UriRouter(generation, resources, own, serving, known, service.hasOwnToolsUnder(generation));
+    const router = new UriRouter(
+      generation,
+      resources,
+      own,
+      serving,
+      known,
+      service.hasOwnToolsUnder(generation),
+    );
     router.hasServed = serving !== undefined;
     const losers = router.#losers;
     const differs = losers.size !== stored.size || [...losers].some((each) => !stored.has(each));
@@ -197,7 +204,8 @@ export class UriRouter implements Router {
   showsView({ exposure, uri }: Offered, caller: Caller | undefined): boolean {
     // Such a view is known only from the caller's own list of tools.
     if (exposure.upstream.isPersonal) return true;
-    const tools = this.#viewers.get(`${exposure.backend}\n${uri}`)?.filter((tool) => tool.existsFor(caller)) ?? [];
+    const tools =
+      this.#viewers.get(`${exposure.backend}\n${uri}`)?.filter((tool) => tool.existsFor(caller)) ?? [];
     if (tools.length > 0 && !tools.some((tool) => tool.allows(caller))) throw tools[0]!.denial(caller)!;
     return tools.length > 0;
   }
@@ -384,7 +392,9 @@ export class UriRouter implements Router {
         report(key, message, 'Correct them in that server, or exclude them.', 'warning');
       }
       if (moved.length === 0) continue;
-      const inViews = astray.has(exposure) ? '; a view that reads one by its own URI gets the other resource' : '';
+      const inViews = astray.has(exposure)
+        ? '; a view that reads one by its own URI gets the other resource'
+        : '';
       const message = `some URIs of ${backend} clash with others of this service, and are served as ${firstFew(moved)}${inViews}`;
       report(key, message, 'To keep them as they are, expose it on a service of its own.', 'warning');
     }

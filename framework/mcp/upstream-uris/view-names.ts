@@ -30,7 +30,9 @@ export class ViewNames {
   constructor(generation: Generation, hasOwnTools: boolean) {
     const { methods, config, backends, report } = generation;
     const tools = methods.ofKind('tool');
-    const withViews = new Set(tools.filter(({ definition }) => viewsOf(definition.meta).length > 0).map(backendOf));
+    const withViews = new Set(
+      tools.filter(({ definition }) => viewsOf(definition.meta).length > 0).map(backendOf),
+    );
     const wanted = new Map<string, Tool[]>();
     for (const tool of tools) {
       if (!backendOf(tool) || !withViews.has(backendOf(tool)) || !isForViews(tool.definition.meta)) continue;
@@ -42,7 +44,9 @@ export class ViewNames {
     });
     const obstacleTo = (name: string, tool: Tool, rivals: Tool[]): string | undefined => {
       if (methods.declares(name)) return 'another tool here has that name, and gets the call';
-      const rival = rivals.find((each) => backendOf(each) !== backendOf(tool) || nameOf(each) !== nameOf(tool));
+      const rival = rivals.find(
+        (each) => backendOf(each) !== backendOf(tool) || nameOf(each) !== nameOf(tool),
+      );
       if (rival) return `it is also the name of ${rival.name} in views`;
       if (hasOwnTools) return "it may be a caller's own tool";
       const entry = away.find((each) => mayName(each, name));

@@ -4,6 +4,7 @@ import { fixForAmbiguous } from '../../config/backend-keys.ts';
 import type { KeyPath, Report } from '../../config/config.ts';
 import { chooseFrom } from '../../errors/suggest.ts';
 import type { MethodDefinition } from '../../method/definition.ts';
+import { taskPoliciesOf } from '../../method/policy.ts';
 import { firstFew, printable, shortened } from '../../runtime/text.ts';
 import type { SourceHost } from '../../service/source.ts';
 import type { Chosen, ExposeEntry, Offer, Offers } from './offers.ts';
@@ -39,6 +40,8 @@ export async function exposedTools(given: SourceHost): Promise<MethodDefinition[
   }
   const exposed = withoutClashes(entries.flat(), host.report);
   warnOfTwins(exposed, report);
+  if (taskPoliciesOf(host.config).length > 0)
+    (await import('./task-checks.ts')).checkTaskBackends(host, report);
   return exposed.map(({ tool }) => tool);
 }
 

@@ -3,6 +3,7 @@ import type { Tool } from '@modelcontextprotocol/server';
 import { LRUCache } from 'lru-cache';
 import type { Context } from '../../call/context.ts';
 import { ClientCall } from '../../client/client-call.ts';
+import { refusalOfRestart } from '../../client/credentials/credentials.ts';
 import { canonical, digestOf } from '../../client/mcp/fetch-list.ts';
 import { fetchLists } from '../../client/mcp/lists.ts';
 import type { Upstream, UpstreamLists } from '../../client/mcp/upstream.ts';
@@ -79,8 +80,14 @@ class CallersTools implements PersonalSource {
     this.#logLoop = throttled(service.logger, 'warn', 'an upstream leads back to the gateway in a loop');
   }
 
-  shownOf({ headers }: Lister['incoming']): unknown {
-    return this.#headers.map((name) => headers[name] ?? null);
+  shownOf(incoming: Lister['incoming']): unknown {
+    // Its empty list must not be kept as the caller's.
+    if (this.refusalOf(incoming)) return 'restart';
+    return this.#headers.map((name) => incoming.headers[name] ?? null);
+  }
+
+  refusalOf(incoming: Lister['incoming']): RpcError | undefined {
+    return refusalOfRestart(this.backend, incoming);
   }
 
   mayHave(name: string): boolean {
@@ -97,6 +104,7 @@ class CallersTools implements PersonalSource {
   }
 
   async list(lister: Lister, signal: AbortSignal): Promise<PersonalTools> {
+    if (this.refusalOf(lister.incoming)) return { definitions: [], warnings: [] };
     const ctx = this.#contextOf(lister, signal);
     const { upstream, service } = this;
     try {

@@ -80,7 +80,10 @@ export function offeredBy(exposures: readonly Exposure[]): Offered[] {
       selected.push(view);
       rivals.set(idOf(view), [view]);
     } else if (first.exposure !== view.exposure && policies(first) > 0)
-      view.exposure.warn(`view ${view.uri}`, `to read it, callers must pass the policy of expose[${first.exposure.index}]`);
+      view.exposure.warn(
+        `view ${view.uri}`,
+        `to read it, callers must pass the policy of expose[${first.exposure.index}]`,
+      );
   }
   const rest = exposures
     .filter(mayHaveResources)

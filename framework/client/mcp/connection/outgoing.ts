@@ -94,7 +94,11 @@ function capabilitiesOf(
   const isForViews = isList || method === 'resources/read';
   if (isObject(extensions) || asTask || isForViews) {
     const own = isObject(extensions) ? extensions : undefined;
-    declared['extensions'] = { ...(isForViews && APPS_EXTENSION), ...own, [TASKS_EXTENSION]: asTask ? {} : undefined };
+    declared['extensions'] = {
+      ...(isForViews && APPS_EXTENSION),
+      ...own,
+      [TASKS_EXTENSION]: asTask ? {} : undefined,
+    };
   }
   return declared;
 }
