@@ -1,6 +1,7 @@
 // The tools of an upstream that is shown each caller's own credentials, and so is asked for each caller's own list.
 import type { Caller } from '../auth/caller.ts';
 import type { IncomingRequest } from '../call/request.ts';
+import type { RpcError } from '../errors/rpc-error.ts';
 import type { MethodDefinition } from './definition.ts';
 
 export interface Lister {
@@ -16,6 +17,8 @@ export interface PersonalSource {
   /** As in `ToolSourceOptions`. */
   readonly ttl: number;
   readonly timeout: number;
+  /** Why none of its tools can be called by this request, whichever they are. */
+  refusalOf(incoming: IncomingRequest): RpcError | undefined;
   /** What its tools depend on in the file, to compare with another reading's. */
   readonly settings: unknown;
   /** What the upstream is shown of a request beside its caller. Two share a list only if both are equal. */

@@ -78,11 +78,15 @@ export function list(name: ListName): Handler {
           ? catalog.toolSources?.hasPersonal(generation)
           : name !== 'prompts' && catalog.upstreams?.hasPersonal;
       const mayHaveOwn = name === 'tools' || name === 'resources' ? catalog.hasToolsFromData : false;
+      const viewNames = name === 'tools' ? catalog.upstreams?.viewNames : undefined;
       // Hosts with Apps and without must not be served each other's list from a cache.
-      const variesByHost = mayHaveOwn || (name === 'tools' && catalog.hasAppOnlyTools);
+      const variesByHost =
+        mayHaveOwn || (name === 'tools' && catalog.hasAppOnlyTools) || viewNames?.served.size;
       const hints = (isPersonal || variesByHost) && cache ? { ttl: cache.ttl } : cache;
       const page = (all: readonly object[], complete = true): object => {
-        const entries = call.client?.name === GATEWAY ? withVia(all, hopTo) : all;
+        const isGateway = call.client?.name === GATEWAY;
+        const named = apps && viewNames ? viewNames.addTo(all, isGateway) : all;
+        const entries = isGateway ? withVia(named, hopTo) : named;
         const end = size === 0 ? entries.length : start + size;
         return listResult(name, size === 0 && start === 0 ? entries : entries.slice(start, end), {
           nextCursor: end < entries.length ? `from-${end}` : undefined,

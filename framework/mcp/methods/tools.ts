@@ -15,7 +15,8 @@ import type { Revision } from '../../transport/mcp/revisions.ts';
 import type { Handler } from './handler.ts';
 
 export const callTool: Handler = {
-  target: (catalog, { name }, caller) => catalog.methods.find('tool', name, caller),
+  target: (catalog, { name }, caller) =>
+    catalog.methods.find('tool', catalog.upstreams?.viewNames.served.get(name) ?? name, caller),
   run(operation, args) {
     const tool = operation.call.target as ServedMethod | undefined;
     if (tool === undefined) throw unknownName('tool', operation.request.params['name']);

@@ -219,6 +219,10 @@ export class ToolSources {
       const cause = new Error(`There is no room for what ${tool.definition.origin} redacts.`);
       return { refusal: frameworkError(Code.System, `${name} cannot be called at present.`, { cause }) };
     }
+    for (const source of this.service.personalSourcesUnder(incoming.generation as Generation)) {
+      const refusal = source.mayHave(name) && source.refusalOf(incoming);
+      if (refusal) return { refusal };
+    }
     if (!outcomes.includes(null)) return {};
     const message = `Some tools cannot be loaded at present, and ${quoted(name)} may be one. Retry in 1 s.`;
     return { refusal: frameworkError(Code.Overload, message, { retryAfter: 1000 }) };
