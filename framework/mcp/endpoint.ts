@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { ownerOf } from '../auth/authenticator.ts';
 import type { Caller } from '../auth/caller.ts';
 import type { RunningCall } from '../call/call.ts';
@@ -7,7 +8,7 @@ import type { Report, ServiceConfig } from '../config/config.ts';
 import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import { flatten } from '../runtime/text.ts';
-import type { ViewBuilder } from '../service/generation.ts';
+import type { Generation, ViewBuilder } from '../service/generation.ts';
 import type { HostedService } from '../service/hosted-service.ts';
 import { keepListening } from '../store/keep-listening.ts';
 import type { Unsubscribe } from '../store/store.ts';
@@ -48,9 +49,6 @@ export class Endpoint {
   /** Every response that is a stream now. */
   readonly eventStreams = new Set<EventStream>();
 
-  /** Undefined until a tool, a policy or `mcp.tasks` asks for tasks. */
-  tasks: Tasks | undefined;
-
   readonly #identities = new WeakMap<McpConfig, string>();
   #defaults: McpConfig | undefined;
   /** A function for each long-lived stream that ends it gracefully. */
@@ -59,11 +57,15 @@ export class Endpoint {
   #parking: Promise<Parking> | undefined;
   /** Running calls that are parked, or would be at a question. */
   #parkable = 0;
+  #tasks: Tasks | undefined;
+  /** The generations that ask for tasks, until one of them has served. One may never, if its reload is refused. */
+  #askingForTasks: WeakSet<Generation> | undefined = new WeakSet();
+  /** The async context in which the server began to serve, until it leaves. */
+  #serving: AsyncResource | undefined;
 
   constructor(readonly service: HostedService) {
     const build: ViewBuilder<Catalog> = async (generation) => {
-      const { config, methods } = generation;
-      if (config.mcp?.tasks || methods.ofKind('tool').some(({ rules }) => rules.task)) await this.loadTasks();
+      if (asksForTasks(generation)) await this.#loadTasks(generation);
       return Catalog.of(service, generation, service.generation.views.get(build) as Catalog | undefined);
     };
     this.catalogOf = service.view(build);
@@ -95,19 +97,29 @@ export class Endpoint {
       async () => (await this.#parking)?.size ?? 0,
     );
     service.withdrawQuestions = () => this.questions.withdrawAll();
+    service.beforeAbort = async () => this.#tasks?.stop();
     service.needsPort = () => this.#needsPort();
     service.addTransport({
       // A replica that is ready knows the signing key. If the store is down, `#joinReplicas` learns it later.
       start: () => (service.app.hasSharedStore ? this.states.syncKey().catch(() => undefined) : undefined),
-      serving: () => this.#joinReplicas(),
+      serving: () => {
+        this.#serving = new AsyncResource('BerthEndpoint');
+        this.#tasks?.serving();
+        return this.#joinReplicas();
+      },
+      leave: () => {
+        this.#serving = undefined;
+        this.#tasks?.leave();
+      },
       drain: () => {
+        this.#tasks?.drain();
         this.#heldStreams.forEach((end) => end(true));
         // The one client stops the server itself, and has no way to say that it has given up on a question.
         if (service.app.overStdio) void this.#parking?.then((parking) => parking.withdrawAll());
       },
       close: async () => {
         const parking = this.#parking?.then(({ relay }) => relay.close());
-        await Promise.all([this.writes.close(), this.#leaveReplicas?.(), parking]);
+        await Promise.all([this.writes.close(), this.#leaveReplicas?.(), parking, this.#tasks?.close()]);
       },
     });
   }
@@ -132,6 +144,12 @@ export class Endpoint {
   /** The current catalog, for what belongs to no request. */
   get catalog(): Catalog {
     return this.catalogOf(this.service.generation);
+  }
+
+  /** Undefined until a tool, a policy or `mcp.tasks` asks for tasks. From then on they stay, since some may be running. */
+  get tasks(): Tasks | undefined {
+    if (this.#tasks && this.#askingForTasks?.has(this.service.generation)) this.#askingForTasks = undefined;
+    return this.#askingForTasks ? undefined : this.#tasks;
   }
 
   get revisionNames(): string[] {
@@ -174,11 +192,6 @@ export class Endpoint {
       logging: {},
       extensions: catalog.offersApps ? APPS_EXTENSION : undefined,
     };
-  }
-
-  async loadTasks(): Promise<Tasks> {
-    const { Tasks } = await import('./tasks/tasks.ts');
-    return (this.tasks ??= new Tasks(this));
   }
 
   loadParking(): Promise<Parking> {
@@ -235,6 +248,13 @@ export class Endpoint {
     return `replicas:${this.service.name}`;
   }
 
+  async #loadTasks(generation: Generation): Promise<void> {
+    const { Tasks } = await import('./tasks/tasks.ts');
+    const tasks = (this.#tasks ??= new Tasks(this));
+    this.#askingForTasks?.add(generation);
+    this.#serving?.runInAsyncScope(() => tasks.serving());
+  }
+
   async #joinReplicas(): Promise<void> {
     const { store, app } = this.service;
     if (!app.hasSharedStore) return;
@@ -246,10 +266,20 @@ export class Endpoint {
 
   async #needsPort(): Promise<boolean> {
     const left = this.#leaveReplicas?.();
-    if (!this.relay.awaitsMessages && this.#parkable === 0) return false;
+    if (!this.relay.awaitsMessages && this.#parkable === 0 && !this.#tasks?.held.size) return false;
     await left;
     return !(await this.service.store.publish(this.#replicas, '{"v":1}').catch(() => true));
   }
+}
+
+/** A policy counts too, since its tool may come later or be a caller's own. */
+function asksForTasks({ config: { mcp, tools }, methods }: Generation): boolean {
+  const policies = [...Object.values(tools), ...(mcp?.expose ?? []).map(({ policy }) => policy)];
+  return (
+    mcp?.tasks !== undefined ||
+    policies.some((policy) => policy?.task) ||
+    methods.ofKind('tool').some(({ rules }) => rules.task)
+  );
 }
 
 function checkTimeout({ timeout }: ServiceConfig, report: Report): void {

@@ -5,6 +5,7 @@ import { promClient, type Counter, type Gauge, type Registry } from './prom-clie
 const MCP_BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300];
 const BUCKETS = [0.001, 0.005, ...MCP_BUCKETS];
 const STREAM_BUCKETS = [0.01, 0.1, 1, 10, 60, 300, 1800, 7200];
+const TASK_BUCKETS = [0.1, 1, 5, 15, 60, 180, 600, 1800, 3600, 14_400];
 
 const MCP_LABELS = [
   'service',
@@ -18,6 +19,7 @@ const MCP_LABELS = [
 ] as const;
 const CALL_LABELS = ['service', 'code', 'route'] as const;
 const UPSTREAM_LABELS = ['backend', 'mcp_method_name', 'code'] as const;
+const TASK_LABELS = ['service', 'status', 'tool'] as const;
 const HTTP_LABELS = ['service', 'method', 'status', 'route'] as const;
 
 /** The `opentelemetry` plugin finds it by name. It is there without the plugin too, for the alerts that read it. */
@@ -31,6 +33,9 @@ type Sampled =
   | 'berth_mcp_sessions'
   | 'berth_mcp_streams'
   | 'berth_mcp_parked_calls'
+  | 'berth_mcp_running_tasks'
+  | 'berth_mcp_kept_tasks'
+  | 'berth_mcp_kept_task_bytes'
   | 'berth_store_up'
   | 'berth_upstream_up'
   | 'berth_upstream_connections'
@@ -56,6 +61,8 @@ export interface Instruments {
   streams: Durations<typeof CALL_LABELS>;
   httpRequests: Durations<typeof HTTP_LABELS>;
   waits: Durations<readonly ['service']>;
+  tasks: Durations<typeof TASK_LABELS>;
+  taskRestarts: Counter;
   rejections: Counter;
   repairs: Counter;
   streamMessages: Counter;
@@ -96,6 +103,9 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
   sampled('berth_mcp_sessions', 'Open MCP sessions.', ['service', 'transport']);
   sampled('berth_mcp_streams', 'Open MCP event streams.', ['service', 'kind']);
   sampled('berth_mcp_parked_calls', 'Calls that wait for a 2026-07-28 client to answer.', ['service']);
+  sampled('berth_mcp_running_tasks', 'Tasks running on this replica.', ['service']);
+  sampled('berth_mcp_kept_tasks', 'Tasks in the store, ended ones included.', ['service']);
+  sampled('berth_mcp_kept_task_bytes', 'What those tasks hold.', ['service']);
   sampled('berth_store_up', 'Whether the store answers.', []);
   sampled('berth_upstream_up', 'Whether an MCP upstream that is in use takes calls.', [
     'backend',
@@ -158,6 +168,18 @@ export function createInstruments(samples: readonly Sample[]): Instruments {
       BUCKETS.filter((seconds) => seconds <= 10),
       ['service'],
     ),
+    tasks: new Durations(
+      registry,
+      'berth_mcp_task_duration_seconds',
+      'Tasks that have ended, from their creation.',
+      TASK_BUCKETS,
+      TASK_LABELS,
+    ),
+    taskRestarts: counter('berth_mcp_task_restarts_total', 'Tasks that this replica took over.', [
+      'service',
+      'tool',
+      'reason',
+    ]),
     rejections: counter('berth_rejections_total', 'Requests refused by a limit or guard.', [
       'service',
       'reason',

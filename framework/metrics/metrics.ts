@@ -19,6 +19,8 @@ export type Rejection =
   | 'max_unsent_bytes'
   | 'max_streams'
   | 'max_parked'
+  | `tasks.max${'' | '_bytes' | '_running'}${'' | '_per_caller'}`
+  | 'tasks.max_request_size'
   | 'retry'
   | 'max_result_size'
   | 'slow_reader'

@@ -80,6 +80,7 @@ export async function shutDown(assembly: Assembly, serving: boolean, callLimit =
     logger.warn('aborting calls that did not finish', {
       calls: pipelines.reduce((sum, { running }) => sum + running, 0),
     });
+    await within(left(0.95), Promise.all(services.map((service) => service.beforeAbort())));
     for (const pipeline of pipelines) pipeline.abortAll();
     await within(left(0.9), idle());
   }

@@ -75,6 +75,8 @@ export class HostedService implements MethodService {
   needsPort = async (): Promise<boolean> => false;
   /** Called when the time to stop is nearly up: methods that wait for a client's answer must give up. */
   withdrawQuestions = (): void => undefined;
+  /** Called when that time is up, just before the running calls are aborted. It is waited for briefly. */
+  beforeAbort = async (): Promise<void> => undefined;
 
   readonly #tls: ServiceTls | undefined;
   readonly #sources: SourceLoader[] = [];

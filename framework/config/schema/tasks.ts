@@ -15,6 +15,9 @@ export const tasksSchema = z
     max_bytes: bytes('What those tasks hold. Above this, new ones are refused.').default(128 * 1024 * 1024),
     max_running: count('Tasks running on one replica, up to half of `max_calls`.', 1).default(500),
     max_running_per_caller: count('The same for one caller, on a service with `auth`.', 1).default(100),
+    max_request_size: bytes('The call that a task with `restart` keeps. A larger one is refused.').default(
+      1024 * 1024,
+    ),
     max_result_size: bytes("The JSON of a task's result. A larger one is a tool error.").default(1024 * 1024),
     tools: z
       .object({
