@@ -1,5 +1,6 @@
 // A `tools/call` that may become a task. It is an ordinary call until then, and afterwards answers into its record.
 import { ownerOf } from '../../auth/authenticator.ts';
+import type { RunningCall } from '../../call/call.ts';
 import type { AskOptions, ClientLogLevel } from '../../call/context.ts';
 import type { IncomingRequest } from '../../call/request.ts';
 import { Code, errorSummary, frameworkError, RpcError } from '../../errors/rpc-error.ts';
@@ -21,6 +22,7 @@ import type { Session } from '../session.ts';
 import { plainHandle } from './plain-tools.ts';
 import { newTaskId } from './records.ts';
 import { Replay } from './replay.ts';
+import { storedCall } from './restart.ts';
 import type { Journal, Lease, Outcome, Task } from './task.ts';
 import type { Tasks } from './tasks.ts';
 import { formOf, handleOf, refusalOf, type Form } from './wire/form.ts';
@@ -40,6 +42,7 @@ const ONCE_RESTARTED =
 export interface Resumed {
   readonly lease: Lease;
   readonly journal: Journal;
+  began(call: RunningCall): void;
   /** Leaves the task for later, if the error may pass. False if the task must end with it. */
   postpone(error: RpcError): boolean;
 }
@@ -98,6 +101,7 @@ export class TaskOperation extends Operation {
     const fresh = this.#options.restart ? { answers: new Map(), effects: new Map() } : undefined;
     this.#replay = new Replay(this, this.#resumed?.journal ?? fresh, (text) => this.#report(text));
     this.call.onEnd(() => this.#wait?.cancel());
+    this.#resumed?.began(this.call);
     if (this.#resumed) this.#hold(this.#resumed.lease);
   }
 
@@ -205,6 +209,7 @@ export class TaskOperation extends Operation {
       tool: tool.name,
       scopes: tool.rules.scopes,
       ttl: this.#options.ttl ?? this.#tasks.configOf(call.incoming.generation).ttl,
+      restart: kept && { call: storedCall(this, tool.name), journal: kept.journal },
     };
     const lease = await this.#tasks.begin(task, call).catch((error: unknown) => {
       if (!(error instanceof RpcError) || !call.ranEffects || this.round?.isRepeatable) throw error;
