@@ -51,14 +51,13 @@ export interface Ledger {
 }
 
 /** What a record costs beside its fields, roughly. */
-export const RECORD_BYTES = 1024;
+const RECORD_BYTES = 1024;
 
-/** What a record counts for. */
-export function sizeOf(fields: Iterable<readonly [name: string, value: string]>): number {
-  let size = RECORD_BYTES;
-  for (const [name, value] of fields) size += Buffer.byteLength(name) + Buffer.byteLength(value);
-  return size;
-}
+export const sizeOfField = (name: string, value: string | undefined): number =>
+  value === undefined ? 0 : Buffer.byteLength(name) + Buffer.byteLength(value);
+
+export const sizeOf = (fields: Fields): number =>
+  Object.entries(fields).reduce((size, [name, value]) => size + sizeOfField(name, value), RECORD_BYTES);
 
 /** The limits, for a store that has only so many bytes of `room`. */
 export function fitted(limits: LedgerLimits, room: number): LedgerLimits {

@@ -1,6 +1,14 @@
 import { every } from '../runtime/timers.ts';
 import { Heap } from './heap.ts';
-import { fitted, sizeOf, type Change, type Ledger, type LedgerLimits, type NewRecord } from './ledger.ts';
+import {
+  fitted,
+  sizeOf,
+  sizeOfField,
+  type Change,
+  type Ledger,
+  type LedgerLimits,
+  type NewRecord,
+} from './ledger.ts';
 import type { Fields } from './store.ts';
 
 const SWEEP_INTERVAL = 5000;
@@ -44,7 +52,7 @@ export class MemoryLedger implements Ledger {
       slot: 0,
     };
     const fields = new Map(Object.entries(record.fields));
-    const size = sizeOf(fields);
+    const size = sizeOf(record.fields);
     const excess = Math.max(0, (this.#largest.first()?.bytes ?? 0) - maxBytesPerOwner);
     if (this.#records.size >= max) return 'max';
     if (owner.keys.size >= maxPerOwner) return 'maxPerOwner';
@@ -80,10 +88,9 @@ export class MemoryLedger implements Ledger {
 
     let { bytes } = kept;
     const write = (name: string, value?: string): void => {
-      if (fields.has(name)) bytes -= sizeOf([[name, fields.get(name)!]]) - sizeOf([]);
-      if (value === undefined) return void fields.delete(name);
-      fields.set(name, value);
-      bytes += sizeOf([[name, value]]) - sizeOf([]);
+      bytes += sizeOfField(name, value) - sizeOfField(name, fields.get(name));
+      if (value === undefined) fields.delete(name);
+      else fields.set(name, value);
     };
     if (keep) for (const name of fields.keys()) if (!keep.includes(name)) write(name);
     for (const [name, value] of Object.entries(set)) write(name, value);

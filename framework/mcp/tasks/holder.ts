@@ -77,10 +77,10 @@ export class TaskHolder {
 
   /** Starts attempt 1. */
   async create(
-    { owner, tool, scopes, ttl, restart }: Omit<NewTask, 'id'>,
+    { owner, tool, scopes, redact, ttl, restart }: Omit<NewTask, 'id'>,
     config: Pick<TasksConfig, 'lease' | 'max' | 'max_per_caller' | 'max_bytes'>,
   ): Promise<Task | Full> {
-    const head: Head = { tool, scopes, ttl, createdAt: Date.now(), restart: restart !== undefined };
+    const head: Head = { tool, scopes, redact, ttl, createdAt: Date.now(), restart: restart !== undefined };
     const fields: TaskFields = {
       v: FORMAT,
       owner: JSON.stringify(owner),
@@ -131,7 +131,7 @@ export class TaskHolder {
     }
     for (const [key, json] of journal.effects) this.#effects.set(key, Buffer.byteLength(json ?? ''));
     this.#restart = true;
-    this.#reports = parsed<Report>(fields.report, { count: 0 }).count;
+    this.#reports = Number(fields.reports ?? 0);
     return { task: taskOf(this.id, fields), attempt, call: decodeCall(fields.call!), journal };
   }
 
@@ -151,13 +151,9 @@ export class TaskHolder {
     progress?: Task['progress'],
     marked?: Task['marked'],
   ): Promise<boolean> {
-    const report: Report = {
-      message: message && shortened(message, MAX_MESSAGE),
-      progress,
-      marked,
-      count: ++this.#reports,
-    };
-    return this.#write({ set: { report: JSON.stringify(report), updatedAt: now() } });
+    const report: Report = { message: message && shortened(message, MAX_MESSAGE), progress, marked };
+    const set = { report: JSON.stringify(report), reports: String(++this.#reports), updatedAt: now() };
+    return this.#write({ set });
   }
 
   /** Opens a question, unless it is open or answered. If its key was withdrawn before, clients see it under a new one. */
@@ -197,13 +193,16 @@ export class TaskHolder {
 
   /** Notes that an effect begins or, with `json`, that it has finished. A task with no `restart` keeps neither. */
   async effect(key: string, json?: string): Promise<boolean> {
-    return this.#write({ set: this.#restart ? this.#effect(key, json) : {} }, false);
+    const set = this.#restart ? this.#effect(key, json) : {};
+    if (json !== undefined) return this.#write({ set }, false);
+    return this.#writeIf({ [fieldOf(EFFECT, key)]: undefined }, set);
   }
 
   /** For an effect that failed, and may run again. */
   forgetEffect(key: string): Promise<boolean> {
     this.#effects.delete(key);
-    return this.#write({ set: { [fieldOf(EFFECT, key)]: undefined } }, false);
+    const name = fieldOf(EFFECT, key);
+    return this.#writeIf({ [name]: '' }, { [name]: undefined });
   }
 
   /** From then on it is neither cancelled, released nor taken over. */
@@ -223,11 +222,13 @@ export class TaskHolder {
   }
 
   #write(change: Omit<Change, 'expect'> & Partial<Change>, announced?: boolean): Promise<boolean> {
-    return this.access.write(
-      this.id,
-      { ...change, expect: { ...change.expect, holder: this.#token } },
-      announced,
-    );
+    const expect = { ...change.expect, holder: this.#token };
+    return this.access.write(this.id, { ...change, expect }, announced);
+  }
+
+  /** For a write that must not undo a later one, if a connection that was given up delivers it late. */
+  async #writeIf(expect: Partial<Fields>, set: Partial<Fields>): Promise<boolean> {
+    return (await this.#write({ expect, set }, false)) || this.#write({ set: {} }, false);
   }
 
   /** A write that finds itself made already is announced again, since the first may not have been. */
@@ -286,10 +287,10 @@ function encodeCall(call: StoredCall): string {
 }
 
 function decodeCall(json: string): StoredCall {
-  const call = parsed<Omit<StoredCall, 'metadata'> & { metadata?: Record<string, string | [string]> }>(json);
+  const call = JSON.parse(json) as StoredCall;
   const entries = Object.entries(call.metadata ?? {}).map(([key, value]) => [
     key,
-    Array.isArray(value) ? Buffer.from(value[0], 'base64') : value,
+    Array.isArray(value) ? Buffer.from(String(value[0]), 'base64') : value,
   ]);
   return { ...call, metadata: call.metadata && Object.fromEntries(entries) };
 }

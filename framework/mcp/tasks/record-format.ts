@@ -17,7 +17,7 @@ export const MAX_MESSAGE = 1024;
 /** For each of: the open questions, the answers, and the effects. */
 export const MAX_BYTES = 4 * 2 ** 20;
 
-export type Phase = 'running' | 'committing' | 'completed' | 'failed' | 'cancelled';
+type Phase = 'running' | 'committing' | 'completed' | 'failed' | 'cancelled';
 
 /** Beside these, it has a field for each answer and effect. All but `phase` and the tokens are JSON. */
 export interface TaskFields extends Partial<Fields> {
@@ -37,6 +37,10 @@ export interface TaskFields extends Partial<Fields> {
   runs?: string;
   /** `Report`. */
   report?: string;
+  /** Counts the writes of `report`. */
+  reports?: string;
+  /** Set while `open` is, which may be large. */
+  waiting?: string;
   /** `Open[]`, unless there are none. */
   open?: string;
   /** The keys that clients have been shown. */
@@ -44,23 +48,21 @@ export interface TaskFields extends Partial<Fields> {
   answerBytes?: string;
   /** `StoredCall`. */
   call?: string;
-  /** `Ending`. */
-  ending?: string;
   /** `Outcome`, less `result`, which is not encoded twice. */
   outcome?: string;
   result?: string;
 }
 
-export type Head = Pick<Task, 'tool' | 'scopes' | 'createdAt' | 'ttl'> & { restart: boolean };
+export type Head = Pick<Task, 'tool' | 'scopes' | 'redact' | 'createdAt' | 'ttl'> & { restart: boolean };
 export type Runs = { attempt: number; crashes: number };
-export type Report = Partial<Pick<Task, 'message' | 'progress' | 'marked'>> & { count: number };
-type Ending = Partial<Pick<Task, 'message' | 'isError' | 'marked'>>;
+export type Report = Partial<Pick<Task, 'message' | 'progress' | 'marked' | 'isError'>>;
 /** `shown` differs from `key` if a question with that key was withdrawn before. */
 export type Open = OpenQuestion & { key: string; shown: string };
 
-/** What `taskOf` needs. None grows with the arguments, the journal or the result. */
-export const SUMMARY = ['v', 'owner', 'head', 'phase', 'updatedAt', 'turns', 'report', 'open', 'ending'];
-const KEPT_AT_END = ['v', 'owner', 'head', 'turns', 'report'];
+const KEPT_AT_END = ['v', 'owner', 'head', 'turns', 'reports'];
+/** What `taskOf` needs, but for the questions. All are small. */
+export const SUMMARY = [...KEPT_AT_END, 'phase', 'updatedAt', 'report', 'waiting'];
+export const POLLED = [...SUMMARY, 'open'];
 
 export const ANSWER = 'answer:';
 export const EFFECT = 'effect:';
@@ -73,8 +75,6 @@ export const parsed = <Value>(json: string | undefined, absent?: Value): Value =
 
 export const now = (): string => String(Date.now());
 
-export const hasEnded = ({ phase }: TaskFields): boolean => phase !== 'running' && phase !== 'committing';
-
 export function checkFormat({ v }: TaskFields): void {
   if (v === FORMAT) return;
   const message = 'The task was stored by a newer version of this server. Try again shortly.';
@@ -82,27 +82,28 @@ export function checkFormat({ v }: TaskFields): void {
 }
 
 export function taskOf(id: string, fields: TaskFields): Task {
-  const { tool, scopes, createdAt, ttl } = parsed<Head>(fields.head);
-  const report = parsed<Report>(fields.report, { count: 0 });
-  const ending = parsed<Ending | undefined>(fields.ending);
+  const { tool, scopes, redact, createdAt, ttl } = parsed<Head>(fields.head);
+  const { message, marked, progress, isError = false } = parsed<Report>(fields.report, {});
   const open = parsed<Open[]>(fields.open, []);
-  const ended = hasEnded(fields);
+  const { phase } = fields;
+  const final = phase !== 'running' && phase !== 'committing';
   return {
     id,
     owner: parsed(fields.owner),
     tool,
     scopes,
-    status: ended ? (fields.phase as Task['status']) : open.length > 0 ? 'input_required' : 'working',
-    message: (ending ?? report).message,
-    marked: (ending ?? report).marked,
-    progress: report.progress,
-    isError: ending?.isError ?? false,
+    redact,
+    status: final ? phase : fields.waiting ? 'input_required' : 'working',
+    message,
+    marked,
+    progress,
+    isError,
     createdAt,
     // Replicas' clocks may differ.
     updatedAt: Math.max(createdAt, Number(fields.updatedAt)),
     ttl,
     questions: Object.fromEntries(open.map(({ shown, key: _, ...question }) => [shown, question])),
-    version: Number(fields.turns) + report.count + (ended ? 1 : 0),
+    version: Number(fields.turns) + Number(fields.reports ?? 0) + (final ? 1 : 0),
   };
 }
 
@@ -112,31 +113,28 @@ export function withOpen(fields: TaskFields, open: Open[], more: Partial<Fields>
   const json = open.length > 0 ? exactJson(open) : undefined;
   return {
     expect: { phase, turns },
-    set: { ...more, open: json, turns: String(Number(turns) + 1), updatedAt: now() },
+    set: { ...more, open: json, waiting: json && '1', turns: String(Number(turns) + 1), updatedAt: now() },
   };
 }
 
 /** The write that ends a task, and drops its arguments, claims, questions and journal. No outcome means cancelled. */
-export function ended(expect: Partial<Fields>, outcome: Outcome | undefined, last?: string): Change {
-  const set: Partial<TaskFields> = {
-    phase: 'cancelled',
-    ending: '{}',
-    updatedAt: now(),
-    ...(last && { last }),
-  };
-  if (outcome && 'error' in outcome) {
-    set.phase = 'failed';
-    set.ending = JSON.stringify({
-      message: shortened(outcome.error.message, MAX_MESSAGE),
-      marked: outcome.marked,
-    } satisfies Ending);
-    set.outcome = exactJson(outcome);
-  } else if (outcome) {
-    const { result, ...rest } = outcome;
-    set.phase = 'completed';
-    set.ending = JSON.stringify({ isError: outcome.isError } satisfies Ending);
-    set.outcome = JSON.stringify(rest);
-    set.result = result;
-  }
+export function ended(expect: Partial<Fields>, outcome?: Outcome, last?: string): Change {
+  const set = { phase: 'cancelled', updatedAt: now(), last, ...(outcome && outcomeFields(outcome)) };
   return { expect, set, keep: KEPT_AT_END, lease: null };
+}
+
+function outcomeFields(outcome: Outcome): Partial<TaskFields> {
+  if ('result' in outcome) {
+    const { result, ...rest } = outcome;
+    const report = JSON.stringify({ isError: rest.isError } satisfies Report);
+    return { phase: 'completed', report, outcome: JSON.stringify(rest), result };
+  }
+  const { error, marked } = outcome;
+  const message = shortened(error.message, MAX_MESSAGE);
+  let json = exactJson(outcome);
+  if (Buffer.byteLength(json) > MAX_BYTES) {
+    const brief = { code: error.code, message: `${message} (The rest of this error was too large to keep.)` };
+    json = JSON.stringify({ error: brief, marked });
+  }
+  return { phase: 'failed', report: JSON.stringify({ message, marked } satisfies Report), outcome: json };
 }

@@ -2,6 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import { randomBytes } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller } from '../../auth/caller.ts';
+import { hasScopes } from '../../auth/refusal.ts';
 import { StartupError } from '../../errors/startup-error.ts';
 import { keepListening } from '../../store/keep-listening.ts';
 import type { Change, Ledger } from '../../store/ledger.ts';
@@ -18,6 +19,7 @@ import {
   FORMAT,
   MAX_BYTES,
   parsed,
+  POLLED,
   SUMMARY,
   taskOf,
   withOpen,
@@ -57,9 +59,9 @@ export interface Lapsed {
  * store is away, a method rejects with its 503, and can be called again. Of a client's ids, `find` must come first.
  */
 export class TaskRecords {
-  #ledger: Ledger | Promise<Ledger> | undefined;
+  #ledger: Ledger | undefined;
   readonly #access: RecordAccess = {
-    ledger: async () => (this.#ledger ??= this.store.ledger!(`tasks:${this.service}`)),
+    ledger: async () => (this.#ledger ??= await this.store.ledger!(`tasks:${this.service}`)),
     read: (id, names) => this.#read(id, names),
     write: (id, change, announced) => this.#write(id, change, announced),
   };
@@ -83,16 +85,16 @@ export class TaskRecords {
   /** Undefined also for another caller's task, and for one that needs a scope which the caller lacks. */
   async find(id: unknown, caller: Caller | undefined): Promise<Task | undefined> {
     if (typeof id !== 'string' || !ID.test(id)) return undefined;
-    const fields = await this.#fetch(id, SUMMARY);
+    const fields = await this.#fetch(id, POLLED);
     if (fields?.owner !== JSON.stringify(ownerOf(caller))) return undefined;
     checkFormat(fields);
     const task = taskOf(id, fields);
-    return mayRead(task, caller) ? task : undefined;
+    return hasScopes(caller, task.scopes) ? task : undefined;
   }
 
   /** Whoever's it is. */
   async read(id: string): Promise<Task | undefined> {
-    const fields = await this.#read(id, SUMMARY);
+    const fields = await this.#read(id, POLLED);
     return fields && taskOf(id, fields);
   }
 
@@ -108,7 +110,9 @@ export class TaskRecords {
       throw invalidParams('Invalid cursor');
     const ids = await (await this.#access.ledger()).keysOf(ownerOf(caller), cursor ?? '', PAGE + 1);
     const found = await this.#readable(ids.slice(0, PAGE), SUMMARY);
-    const tasks = found.map(([id, fields]) => taskOf(id, fields)).filter((task) => mayRead(task, caller));
+    const tasks = found
+      .map(([id, fields]) => taskOf(id, fields))
+      .filter((task) => hasScopes(caller, task.scopes));
     return { tasks, ...(ids.length > PAGE && { nextCursor: ids[PAGE - 1]! }) };
   }
 
@@ -118,7 +122,11 @@ export class TaskRecords {
       const fields = await this.#read(id, ['phase', 'turns', 'open', 'answerBytes']);
       const open = parsed<Open[]>(fields?.open, []);
       const taken = open.filter(({ shown }) => Object.hasOwn(answers, shown));
-      if (!fields || taken.length === 0) return 0;
+      if (!fields || taken.length === 0) {
+        // It may be sent again because the first was cut off between its write and its message.
+        if (fields) this.#announce(id);
+        return 0;
+      }
       const set: Fields = {};
       let bytes = Number(fields.answerBytes ?? 0);
       for (const { key, shown } of taken) {
@@ -136,16 +144,18 @@ export class TaskRecords {
 
   /** Returns the task as it then is, and whether this call ended it. One that is committing goes on. */
   async cancel(id: string): Promise<{ task: Task; cancelled: boolean } | undefined> {
-    const cancelled = await this.#write(id, ended({ phase: 'running' }, undefined));
+    const cancelled = await this.#write(id, ended({ phase: 'running' }));
     const task = await this.read(id);
+    if (!cancelled && task?.status === 'cancelled') this.#announce(id);
     return task && { task, cancelled };
   }
 
   /**
    * Tells the listener of the task as it is now, and then of later states, of which some may be skipped. The last call
-   * has a final task, or undefined once it has expired. It outlives an outage, and never rejects.
+   * has a final task, or undefined once it has expired. It outlives an outage of the store.
    */
   async watch(id: string, listener: (task: Task | undefined) => void): Promise<Unsubscribe> {
+    if (!ID.test(id)) throw new TypeError('A task is found before it is watched.');
     let version: number | undefined;
     let timer: NodeJS.Timeout | undefined;
     let [reading, stale, over] = [false, false, false];
@@ -188,19 +198,9 @@ export class TaskRecords {
     for (let skip = 0; found.size < count; skip += PAGE) {
       const ids = await ledger.lapsed(PAGE, skip);
       for (const [id, fields] of await this.#readable(ids, [...SUMMARY, 'holder', 'runs'])) {
+        // It has ended since.
         if (fields.runs === undefined) continue;
-        const { attempt, crashes } = parsed<Runs>(fields.runs);
-        const [committing, released] = [fields.phase === 'committing', fields.holder === undefined];
-        const restartable = parsed<Head>(fields.head).restart && !committing;
-        const task = taskOf(id, fields);
-        const lapsed = {
-          task,
-          restartable,
-          committing,
-          released,
-          attempt,
-          crashes: crashes + (released ? 0 : 1),
-        };
+        const lapsed = lapsedOf(id, fields);
         if (wanted(lapsed)) found.set(id, lapsed);
       }
       if (ids.length < PAGE) break;
@@ -235,11 +235,19 @@ export class TaskRecords {
     if (!ID.test(id)) return false;
     const ledger = await this.#access.ledger();
     const made = await ledger.change(id, { ...change, expect: { ...change.expect, v: FORMAT } });
-    if (made && announced) shielded(() => this.store.publish(this.#channel(id), ''));
+    if (made && announced) this.#announce(id);
     return made;
+  }
+
+  #announce(id: string): void {
+    shielded(() => this.store.publish(this.#channel(id), ''));
   }
 }
 
-function mayRead({ scopes }: Task, caller: Caller | undefined): boolean {
-  return scopes.every((scope) => caller?.scopes.includes(scope));
+function lapsedOf(id: string, fields: TaskFields): Lapsed {
+  const runs = parsed<Runs>(fields.runs);
+  const [committing, released] = [fields.phase === 'committing', fields.holder === undefined];
+  const restartable = parsed<Head>(fields.head).restart && !committing;
+  const crashes = runs.crashes + (released ? 0 : 1);
+  return { task: taskOf(id, fields), restartable, committing, released, attempt: runs.attempt, crashes };
 }

@@ -29,6 +29,8 @@ export interface Task extends Marked {
   readonly tool: string;
   /** What its tool needed. Whoever reads, answers or cancels it needs them too. */
   readonly scopes: readonly string[];
+  /** The `redact` names of a caller's own tool, which other replicas do not know. */
+  readonly redact?: readonly string[] | undefined;
   readonly status: TaskStatus;
   readonly message: string | undefined;
   readonly progress: { progress: number; total?: number | undefined } | undefined;
@@ -38,6 +40,7 @@ export interface Task extends Marked {
   readonly createdAt: number;
   readonly updatedAt: number;
   readonly ttl: number;
+  /** Left empty in lists. */
   readonly questions: Readonly<Record<string, OpenQuestion>>;
   /** Counts up with each change. */
   readonly version: number;
@@ -82,7 +85,7 @@ export interface Journal {
   readonly effects: Map<string, string | undefined>;
 }
 
-export interface NewTask extends Pick<Task, 'id' | 'owner' | 'tool' | 'scopes' | 'ttl'> {
+export interface NewTask extends Pick<Task, 'id' | 'owner' | 'tool' | 'scopes' | 'redact' | 'ttl'> {
   /** Set if it may run again. */
   readonly restart?: { call: StoredCall; journal: Journal } | undefined;
 }

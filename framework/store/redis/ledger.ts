@@ -164,7 +164,7 @@ export class RedisLedger implements Ledger {
     const { fields, owner, ttl, lease } = record;
     const { max, maxPerOwner, maxBytes, maxBytesPerOwner } = fitted(limits, this.room());
     const bounds = [max, maxPerOwner, maxBytes, maxBytesPerOwner];
-    const facts = [digest(owner), Math.ceil(ttl), leaseArgument(lease), sizeOf(Object.entries(fields))];
+    const facts = [digest(owner), Math.ceil(ttl), leaseArgument(lease), sizeOf(fields)];
     return this.#run(CREATE, key, [...facts, ...bounds, ...encode(fields)]);
   }
 
