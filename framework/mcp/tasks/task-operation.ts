@@ -3,7 +3,7 @@ import { ownerOf } from '../../auth/authenticator.ts';
 import type { RunningCall } from '../../call/call.ts';
 import type { AskOptions, ClientLogLevel } from '../../call/context.ts';
 import type { IncomingRequest } from '../../call/request.ts';
-import { Code, errorSummary, frameworkError, RpcError } from '../../errors/rpc-error.ts';
+import { Code, errorSummary, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { AccessLog } from '../../log/access-log.ts';
 import { textBody } from '../../log/body.ts';
 import type { TaskOptions } from '../../method/definition.ts';
@@ -29,8 +29,8 @@ import { formOf, handleOf, refusalOf, type Form } from './wire/form.ts';
 import { announce } from './wire/pushes.ts';
 
 const MAX_MESSAGE = 1024;
-/** The least pause before a call of the form `plain`, for which there was no room, tries again to become a task. */
-const TRY_AGAIN = 1000;
+/** Before a call of the form `plain` tries again to become a task. It is shorter as the call's timeout nears. */
+const PAUSE = { least: 20, most: 1000 };
 /** The effect by which a series of rounds makes one task, however often its last round is sent. */
 const CREATION = 'mcp-berth/task';
 const NOWHERE: Reply = { send: () => false, finish: () => undefined };
@@ -151,7 +151,11 @@ export class TaskOperation extends Operation {
     const { wait } = this.#tasks.configOf(this.call.incoming.generation).tools;
     if (this.#form === 'plain' && wait > 0) return this.#detachAfter(wait);
     while (this.#open.size > 0) await Promise.allSettled(this.#open);
-    await this.#create(true);
+    await this.#create(true).catch((error: RpcError) => {
+      if (!error.retryAfter || !this.call.ranEffects || this.round?.isRepeatable) throw error;
+      // A status that says to retry would have these effects run again.
+      throw frameworkError(Code.Overload, 'No task can be made now. The steps before that point have run.');
+    });
   }
 
   /** Such a client is better served by a result than by an id, so the call stays ordinary for a while. */
@@ -160,14 +164,26 @@ export class TaskOperation extends Operation {
     if (this.#wait || call.ended) return;
     this.taskId ??= newTaskId();
     const left = call.deadline === undefined ? Infinity : call.deadline + call.pause - Date.now();
-    this.#wait = new Timer(Math.max(Math.min(wait, left / 2), Math.min(wait, 20)), async () => {
-      while (this.#open.size > 0) await Promise.allSettled(this.#open);
-      if (!this.inMethod || call.aborted) return;
-      // The method is running, so without a record it goes on inline.
-      if (!this.round?.isCatchingUp) await this.#create(true).catch(() => undefined);
-      this.#wait = undefined;
-      if (!this.isTask) this.#detachAfter(TRY_AGAIN);
-    });
+    this.#wait = new Timer(Math.min(wait, Math.max(left / 2, PAUSE.least)), () => void this.#tryToDetach());
+  }
+
+  /** The method is running, so without a record it goes on inline. */
+  async #tryToDetach(): Promise<void> {
+    const { call } = this;
+    while (this.#open.size > 0) await Promise.allSettled(this.#open);
+    if (!this.inMethod || call.aborted) return;
+    try {
+      if (!this.round?.isCatchingUp) return await this.#create(true);
+    } catch (error) {
+      if (call.aborted) return;
+      if (!(error as RpcError).retryAfter)
+        return call.logger.warn('a call goes on inline, since it cannot be a task', {
+          name: call.name,
+          error,
+        });
+    }
+    this.#wait = undefined;
+    this.#detachAfter(PAUSE.most);
   }
 
   /** Makes the record and sends the handle. */
@@ -208,14 +224,12 @@ export class TaskOperation extends Operation {
       owner: ownerOf(call.caller),
       tool: tool.name,
       scopes: tool.rules.scopes,
+      // Other replicas know what a declared tool marks.
+      redact: this.catalog.toolSources?.found(this.request)?.tool && tool.definition.redact,
       ttl: this.#options.ttl ?? this.#tasks.configOf(call.incoming.generation).ttl,
       restart: kept && { call: storedCall(this, tool.name), journal: kept.journal },
     };
-    const lease = await this.#tasks.begin(task, call).catch((error: unknown) => {
-      if (!(error instanceof RpcError) || !call.ranEffects || this.round?.isRepeatable) throw error;
-      // A status that says to retry would have these effects run again.
-      throw frameworkError(Code.System, 'The call could not become a task. The steps before that have run.');
-    });
+    const lease = await this.#tasks.begin(task, call);
     await this.#endIfUnwanted(lease);
     kept?.keepUnder(lease);
     return lease;
@@ -382,6 +396,8 @@ export class TaskOperation extends Operation {
     this.finished = true;
     const text = 'result' in outcome ? outcome.result : exactJson(outcome.error);
     await this.#lease!.finish({ ...outcome, marked: markedIn(call, () => text) });
+    // The last write may be the first to be refused.
+    this.#lease!.onLost((reason) => (this.#lost = reason as RpcError));
     if (this.#lost) {
       // The outcome was not kept. A cancellation or a handover is no fault of the server's.
       call.error = this.#lost;
