@@ -18,13 +18,12 @@ export async function installSuite() {
   const folder = await npmPackage(join(ROOT, 'test/conformance/suite'), '@modelcontextprotocol/conformance');
   const program = ['--import', join(ROOT, 'test/conformance/loopback.mjs'), join(folder, 'dist/index.js')];
   return {
-    /** The scenarios for a server of this revision, less those of the tasks extension. */
-    scenarios(revision: string): { scored: string[]; unscored: string[] } {
+    /** The scenarios for a server of this revision, with those of the tasks extension apart. */
+    scenarios(revision: string): { scored: string[]; unscored: string[]; tasks: string[] } {
       const lists = parse(readFileSync(join(folder, `requirements/${revision}.yaml`), 'utf8'));
-      const unscored = lists.not_scored
-        .filter(({ scenario, leg }) => leg === 'server' && !scenario.startsWith('tasks-'))
-        .map(({ scenario }) => scenario);
-      return { scored: lists.server, unscored };
+      const rest = lists.not_scored.filter(({ leg }) => leg === 'server').map(({ scenario }) => scenario);
+      const tasks = rest.filter((scenario) => scenario.startsWith('tasks-'));
+      return { scored: lists.server, unscored: rest.filter((scenario) => !tasks.includes(scenario)), tasks };
     },
 
     async run(args: string[]) {
@@ -37,16 +36,17 @@ export async function installSuite() {
         const scenario = /^(?:server-)?(.+)-\d{4}-\d\d-\d\dT.*checks\.json$/.exec(path)?.[1];
         if (scenario) checks.set(scenario, JSON.parse(readFileSync(join(results, path), 'utf8')));
       }
+      const checksOf = (scenario: string) => checks.get(scenario) ?? [];
       /** The suite passes a scenario that warns or skips. Here those count against it, as does checking nothing. */
       const faultsOf = (scenario: string): (Partial<Check> & { scenario: string })[] => {
-        const all = checks.get(scenario) ?? [];
+        const all = checksOf(scenario);
         const faults = all.filter(({ status }) => status !== 'SUCCESS' && status !== 'INFO');
         if (faults.length > 0) return faults.map((check) => ({ scenario, ...check }));
         return all.some(({ status }) => status === 'SUCCESS')
           ? []
           : [{ scenario, id: 'nothing was checked' }];
       };
-      return { outcome, faultsOf };
+      return { outcome, checksOf, faultsOf };
     },
   };
 }
