@@ -7,6 +7,7 @@ import type { IncomingRequest } from '../call/request.ts';
 import type { Report, ServiceConfig } from '../config/config.ts';
 import { mcpSchema, type McpConfig } from '../config/schema/mcp.ts';
 import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
+import { asksForTasks } from '../method/policy.ts';
 import { flatten } from '../runtime/text.ts';
 import type { Generation, ViewBuilder } from '../service/generation.ts';
 import type { HostedService } from '../service/hosted-service.ts';
@@ -270,16 +271,6 @@ export class Endpoint {
     await left;
     return !(await this.service.store.publish(this.#replicas, '{"v":1}').catch(() => true));
   }
-}
-
-/** A policy counts too, since its tool may come later or be a caller's own. */
-function asksForTasks({ config: { mcp, tools }, methods }: Generation): boolean {
-  const policies = [...Object.values(tools), ...(mcp?.expose ?? []).map(({ policy }) => policy)];
-  return (
-    mcp?.tasks !== undefined ||
-    policies.some((policy) => policy?.task) ||
-    methods.ofKind('tool').some(({ rules }) => rules.task)
-  );
 }
 
 function checkTimeout({ timeout }: ServiceConfig, report: Report): void {

@@ -3,9 +3,13 @@ import type { CallToolResult, GetPromptResult, ReadResourceResult, Tool } from '
 import { makeCaller, type Caller } from '../auth/caller.ts';
 import { hasScopes, scopeError } from '../auth/refusal.ts';
 import { RpcError } from '../errors/rpc-error.ts';
+import type { TaskOptions } from '../method/definition.ts';
+import type { ServedMethod } from '../method/served-method.ts';
 import type { Endpoint } from './endpoint.ts';
 import { parseMessages, requestText } from '../transport/mcp/messages.ts';
 import { META, REVISIONS, STATELESS } from '../transport/mcp/revisions.ts';
+import { isCallTool } from './search/names.ts';
+import { TASKS_EXTENSION } from './tasks/task.ts';
 import { McpConnection } from './transports/connection.ts';
 
 type Json = Record<string, any>;
@@ -25,6 +29,8 @@ export interface LocalClientOptions {
   /** Answers `ctx.sample` with the model's text. */
   sample?: (request: Json) => string | Promise<string>;
   roots?: readonly { uri: string; name?: string }[];
+  /** False makes it a client without tasks. */
+  tasks?: boolean;
 }
 
 export interface ElicitReply {
@@ -90,25 +96,53 @@ export class LocalClient {
 
   /** The tools that the caller may call and that `mcp.search` keeps out of the list. */
   async unlistedTools(): Promise<Tool[]> {
-    const { catalog, service } = this.endpoint;
-    if (catalog.search === undefined) return [];
-    const caller = this.#caller;
-    const incoming = service.receive({ caller, peer: 'local' });
-    const own = await catalog.ownTools({ caller, incoming, signal: new AbortController().signal });
-    return catalog.search.unlisted(own.tools, REVISIONS.get(this.#revision) ?? STATELESS, caller) as Tool[];
+    const { search } = this.endpoint.catalog;
+    const revision = REVISIONS.get(this.#revision) ?? STATELESS;
+    return (search?.unlisted(await this.#ownTools(), revision, this.#caller) ?? []) as Tool[];
   }
 
-  /** A tool's own failure is a result with `isError`. `text` is its text blocks, joined. */
+  /** The tools that may run as tasks, by name. The lists of most revisions do not tell. */
+  async taskTools(): Promise<Map<string, TaskOptions>> {
+    const { catalog, tasks } = this.endpoint;
+    const tools = tasks ? [...catalog.methods.ofKind('tool'), ...(await this.#ownTools())] : [];
+    return new Map(tools.flatMap(({ name, rules }) => (rules.task ? [[name, rules.task]] : [])));
+  }
+
+  async #ownTools(): Promise<ServedMethod<'tool'>[]> {
+    const { catalog, service } = this.endpoint;
+    const caller = this.#caller;
+    const incoming = service.receive({ caller, peer: 'local' });
+    return (await catalog.ownTools({ caller, incoming, signal: new AbortController().signal })).tools;
+  }
+
+  /** It waits for the end of a task. A tool's own failure is a result with `isError`. `text` is its text blocks, joined. */
   async callTool(
     name: string,
     args: unknown = {},
-    options?: RequestOptions,
+    options: RequestOptions = {},
   ): Promise<CallToolResult & { text: string }> {
-    const result = (await this.request('tools/call', { name, arguments: args }, options)) as CallToolResult;
+    const params = { name, arguments: args };
+    const result = (await (this.endpoint.tasks
+      ? this.#callToEnd(params, options)
+      : this.request('tools/call', params, options))) as CallToolResult;
     return {
       ...result,
       text: result.content.flatMap((block) => (block.type === 'text' ? [block.text] : [])).join('\n'),
     };
+  }
+
+  async #callToEnd(params: Json, options: RequestOptions): Promise<Json> {
+    const { name, arguments: args } = params;
+    const asksForTask =
+      this.options.tasks !== false &&
+      REVISIONS.get(this.#revision)?.coreTasks &&
+      (await this.taskTools()).has(isCallTool(name) ? args?.name : name);
+    const { callToEnd } = await import('./tasks/local-call.ts');
+    return callToEnd(
+      { client: this, records: this.endpoint.tasks!.records, answer: (question) => this.#answer(question) },
+      asksForTask ? { ...params, task: {} } : params,
+      options,
+    );
   }
 
   readResource(uri: string, options?: RequestOptions): Promise<ReadResourceResult> {
@@ -123,7 +157,7 @@ export class LocalClient {
     return this.request('prompts/get', { name, arguments: args }, options) as Promise<GetPromptResult>;
   }
 
-  /** Any MCP request. A JSON-RPC error rejects as an `RpcError` with that code. */
+  /** Any MCP request. A task's handle is returned as it is. A JSON-RPC error rejects as an `RpcError` with that code. */
   async request(method: string, params: Json = {}, options: RequestOptions = {}): Promise<Json> {
     const needed = this.endpoint.service.generation.auth?.config.scopes ?? [];
     if (!hasScopes(this.#caller, needed)) throw scopeError(needed, this.#caller?.scopes ?? []);
@@ -138,9 +172,12 @@ export class LocalClient {
       await this.#handshake;
       return this.#exchange(method, params, options);
     }
+    const hasTasks = this.endpoint.tasks !== undefined && this.options.tasks !== false;
     const _meta = {
       [META.version]: this.#revision,
-      [META.capabilities]: capabilities,
+      [META.capabilities]: hasTasks
+        ? { ...capabilities, extensions: { [TASKS_EXTENSION]: {} } }
+        : capabilities,
       ...(params['_meta'] as object),
     };
     let resumed = {};

@@ -16,6 +16,11 @@ const searchTools = defineSource('search', () => ({
     config.mcp?.search.enabled ? (await import('./search/tools.ts')).searchTools : [],
 }));
 
+const taskTools = defineSource('tasks', () => ({
+  load: async ({ config }) =>
+    config.mcp?.tasks?.tools.enabled ? (await import('./tasks/plain-tools.ts')).plainTools : [],
+}));
+
 /** Decides whether a service speaks MCP, and registers MCP's handlers on it. */
 export class McpMount {
   /** Set by `attach`, if the service speaks MCP. */
@@ -49,7 +54,10 @@ export class McpMount {
     const routes = protocol instanceof NoProtocolServer ? protocol : undefined;
     if (app.overStdio || (routes && (config.mcp !== undefined || service.hasSources)))
       this.endpoint ??= new Endpoint(service);
-    if (this.endpoint) service.addSource(searchTools, ['mcp', 'search']);
+    if (this.endpoint) {
+      service.addSource(searchTools, ['mcp', 'search']);
+      service.addSource(taskTools, ['mcp', 'tasks', 'tools']);
+    }
     service.view(async (generation) => {
       if (asksForTasks(generation))
         (await import('./tasks/checks.ts')).checkTasks(service, generation, this.endpoint !== undefined);

@@ -14,6 +14,10 @@ export function exposedBy({ key: [section, list, index] }: Pick<Named, 'key'>): 
   return section === 'mcp' && list === 'expose' && typeof index === 'number' ? index : undefined;
 }
 
+/** Whether it is `task_status` or `task_cancel`. */
+export const isPlainTaskTool = ({ key: [section, list] }: Pick<Named, 'key'>): boolean =>
+  section === 'mcp' && list === 'tasks';
+
 /** That of its entry alone, which is all that an upstream's prompts and resources have. */
 export function sharedPolicyOf(config: ServiceConfig, method: Pick<Named, 'key'>): PolicyConfig | undefined {
   const shared = config.mcp?.expose[exposedBy(method) ?? -1]?.policy;

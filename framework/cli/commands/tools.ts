@@ -1,4 +1,5 @@
 import type { Tool } from '@modelcontextprotocol/server';
+import type { TaskOptions } from '../../method/definition.ts';
 import { printable, start } from '../../runtime/text.ts';
 import { withLocalClient, type LocalOptions } from '../local-session.ts';
 
@@ -26,13 +27,16 @@ export async function toolsCommand(options: ToolsOptions): Promise<number> {
     return words.every((word) => text.includes(word));
   };
   let missing: string[] = [];
-  await withLocalClient(options, {}, async (client, findMissing) => {
+  // A client with tasks is not listed the tools that stand in for them.
+  await withLocalClient(options, { tasks: false }, async (client, findMissing) => {
     const listed = (await client.listTools()).filter(matches);
     const unlisted = (await client.unlistedTools()).filter(matches);
     missing = findMissing();
     if (options.json) return JSON.stringify([...listed, ...unlisted], null, 2);
     const heading = unlisted.length > 0 ? ['Not listed, and found by search_tools:'] : [];
-    const show = options.brief ? briefly : describe;
+    const tasks = await client.taskTools();
+    const show = (tool: Tool): string =>
+      options.brief ? briefly(tool) : describe(tool, tasks.get(tool.name));
     const which = `${options.match ? ' that match' : ''}${options.caller === undefined ? '' : ' for this caller'}`;
     return (
       [...listed.map(show), ...heading, ...unlisted.map(show)].join(options.brief ? '\n' : '\n\n') ||
@@ -48,7 +52,7 @@ function briefly({ name, description = '' }: Tool): string {
   return `${name}  ${first.length > MAX_BRIEF ? `${start(first, MAX_BRIEF)}…` : first}`.trimEnd();
 }
 
-function describe({ name, description, inputSchema }: Tool): string {
+function describe({ name, description, inputSchema }: Tool, task: TaskOptions | undefined): string {
   const fields = Object.entries((inputSchema.properties ?? {}) as Record<string, Field>).map(
     ([field, schema]) => {
       const types = schema.enum?.map((value) => JSON.stringify(value)) ?? [schema.type ?? 'any'].flat();
@@ -58,5 +62,6 @@ function describe({ name, description, inputSchema }: Tool): string {
     },
   );
   const lines = (description ?? '').split(/\r?\n/).filter((line) => line.trim() !== '');
-  return [name, ...lines.map((line) => `  ${oneLine(line)}`), ...fields].join('\n');
+  const title = task ? `${name}  (${task.required ? 'requires a task' : 'runs as a task'})` : name;
+  return [title, ...lines.map((line) => `  ${oneLine(line)}`), ...fields].join('\n');
 }

@@ -79,9 +79,13 @@ export function list(name: ListName): Handler {
           : name !== 'prompts' && catalog.upstreams?.hasPersonal;
       const mayHaveOwn = name === 'tools' || name === 'resources' ? catalog.hasToolsFromData : false;
       const viewNames = name === 'tools' ? catalog.upstreams?.viewNames : undefined;
-      // Hosts with Apps and without must not be served each other's list from a cache.
+      const hasPlainTools = name === 'tools' && operation.config.tasks?.tools.enabled;
+      // Hosts with an extension and without must not be served each other's list from a cache.
       const variesByHost =
-        mayHaveOwn || (name === 'tools' && catalog.hasAppOnlyTools) || viewNames?.served.size;
+        mayHaveOwn ||
+        hasPlainTools ||
+        (name === 'tools' && catalog.hasAppOnlyTools) ||
+        viewNames?.served.size;
       const hints = (isPersonal || variesByHost) && cache ? { ttl: cache.ttl } : cache;
       const page = (all: readonly object[], complete = true): object => {
         const isGateway = call.client?.name === GATEWAY;
@@ -110,13 +114,14 @@ export function list(name: ListName): Handler {
         );
       }
       const { search, toolSources } = catalog;
-      if (!(search ?? toolSources)) return page(declared());
-      return catalog.ownTools(call).then(({ tools: own, complete }) => {
-        if (search) return page(search.list(own, revision, caller, apps), complete);
-        const entries = own
-          .filter((tool) => apps || !needsApps(tool))
-          .map((tool) => describe(tool, revision));
-        return page([...declared(), ...entries], complete);
+      if (!(search ?? toolSources ?? hasPlainTools)) return page(declared());
+      return catalog.ownTools(call).then(async ({ tools: own, complete }) => {
+        const entries = search?.list(own, revision, caller, apps) ?? [
+          ...declared(),
+          ...own.filter((tool) => apps || !needsApps(tool)).map((tool) => describe(tool, revision)),
+        ];
+        if (!hasPlainTools) return page(entries, complete);
+        return page((await import('../tasks/plain-tools.ts')).listedFor(operation, entries, own), complete);
       });
     },
     encode(operation, value) {

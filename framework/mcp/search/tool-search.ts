@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Caller } from '../../auth/caller.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { chooseFrom, nearest } from '../../errors/suggest.ts';
+import { isPlainTaskTool } from '../../method/policy.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { start } from '../../runtime/text.ts';
 import { awaitsUpstream, type Generation } from '../../service/generation.ts';
@@ -142,7 +143,11 @@ export class ToolSearch {
 
   #staysListed(tool: Tool): boolean {
     const meta = metaOf(tool) as Record<string, unknown> | undefined;
-    return this.#pinned.has(tool.name) || VIEW_KEYS.some((key) => meta?.[key] !== undefined);
+    return (
+      this.#pinned.has(tool.name) ||
+      isPlainTaskTool(tool.definition) ||
+      VIEW_KEYS.some((key) => meta?.[key] !== undefined)
+    );
   }
 
   #entries(fixed: readonly Tool[], tools: readonly Tool[], revision: Revision): object[] {

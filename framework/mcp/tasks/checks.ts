@@ -52,7 +52,12 @@ export function checkTasks(service: HostedService, generation: Generation, speak
 
   const section = config.mcp?.tasks;
   warnIfSeconds(section?.ttl, at(['mcp', 'tasks', 'ttl']));
-  if (section?.tools.enabled && section.tools.wait >= CLIENT_TIMEOUT) {
+  if (!section?.tools.enabled) return;
+  if (config.tools['task_status']?.enabled === false) {
+    const message = 'clients without tasks would be given ids, and could not get their results';
+    report(['tools', 'task_status', 'enabled'], message, 'Turn mcp.tasks.tools off instead.');
+  }
+  if (section.tools.wait >= CLIENT_TIMEOUT) {
     const message = 'many clients give up on a call after 60 s, and would never get the id';
     report(['mcp', 'tasks', 'tools', 'wait'], message, 'Make it shorter.', 'warning');
   }

@@ -13,7 +13,7 @@ import { start } from '../../runtime/text.ts';
 import { Timer } from '../../runtime/timers.ts';
 import { allowedIn, errorMember, invalidParams, McpError } from '../../transport/mcp/errors.ts';
 import { exactJson, resultText, type Request } from '../../transport/mcp/messages.ts';
-import { complete, encode, fail, finish, isToolError, toolError } from '../answer.ts';
+import { encode, fail, finish, isToolError, toolError } from '../answer.ts';
 import { markedIn } from '../asking/parking/outcome.ts';
 import type { Question } from '../asking/questions.ts';
 import { callTool, wrapsOutput } from '../methods/tools.ts';
@@ -245,8 +245,7 @@ export class TaskOperation extends Operation {
 
   #sendHandle(task: Task): void {
     const form = this.#form!;
-    const handle =
-      form === 'plain' ? complete(this, plainHandle(task), undefined) : handleOf(form, task, this);
+    const handle = form === 'plain' ? plainHandle(task, this) : handleOf(form, task, this);
     const { reply } = this;
     this.reply = NOWHERE;
     reply.finish((this.call.responseText = resultText(this.request.id!, handle)));
