@@ -188,7 +188,7 @@ export class HeldLease implements Lease {
 
   async #store(outcome: Outcome, status: Ending): Promise<void> {
     if (!(await this.#persist(() => this.holder.finish(outcome))))
-      return void this.#explain(await this.#read());
+      return void (this.#lost ??= this.#explain(await this.#read()));
     this.tasks.countEnd(this.task, status, this.call);
     if (!this.#lost) await this.tasks.timeToFetch();
   }
