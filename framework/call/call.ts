@@ -259,8 +259,11 @@ export class RunningCall extends Context implements Call {
   override defer(action: () => unknown): void {
     this.lifetime.defer(action);
   }
-  override async detach(): Promise<void> {
-    await this.conversation?.detach?.();
+  override detach(): Promise<void> {
+    const detached = this.conversation?.detach?.() ?? Promise.resolve();
+    // A method that does not wait for it goes on inline if it fails.
+    detached.catch(() => undefined);
+    return detached;
   }
   progress(progress: number, total?: number, message?: string): void {
     this.conversation?.progress(progress, total, message);

@@ -144,7 +144,8 @@ export class TaskOperation extends Operation {
   }
 
   async detach(): Promise<void> {
-    if (this.isTask) return;
+    // A filter may have answered already, and let the method run on.
+    if (this.isTask || this.finished) return;
     if (!this.inMethod) throw new TypeError(`ctx.detach ${OUTSIDE_METHOD}`);
     if (this.endpoint.effectScope.isInside(this))
       throw new TypeError('ctx.detach cannot run inside ctx.once.');
@@ -175,7 +176,7 @@ export class TaskOperation extends Operation {
     try {
       if (!this.round?.isCatchingUp) return await this.#create(true);
     } catch (error) {
-      if (call.aborted) return;
+      if (this.#unwanted) return;
       if (!(error as RpcError).retryAfter)
         return call.logger.warn('a call goes on inline, since it cannot be a task', {
           name: call.name,
@@ -200,7 +201,7 @@ export class TaskOperation extends Operation {
     const begin = async (): Promise<string> => (lease = await this.#begin(mayRestart)).task.id;
     const id = (await (round?.isRepeatable ? round.once(CREATION, begin) : begin())) as string;
     if (lease) {
-      await this.#endIfUnwanted(lease);
+      this.#endIfUnwanted(lease);
       this.#sendHandle(lease.task);
       return this.#hold(lease);
     }
@@ -216,7 +217,7 @@ export class TaskOperation extends Operation {
   async #begin(mayRestart: boolean): Promise<Lease> {
     const { call } = this;
     const tool = this.#tool!;
-    const unwanted = call.aborted ?? this.parked?.withdrawn;
+    const unwanted = this.#unwanted;
     if (unwanted) throw unwanted;
     const kept = mayRestart && this.#options.restart ? this.#replay.snapshot() : undefined;
     const task = {
@@ -230,17 +231,25 @@ export class TaskOperation extends Operation {
       restart: kept && { call: storedCall(this, tool.name), journal: kept.journal },
     };
     const lease = await this.#tasks.begin(task, call);
-    await this.#endIfUnwanted(lease);
+    this.#endIfUnwanted(lease);
     kept?.keepUnder(lease);
     return lease;
   }
 
-  /** A call that was cancelled or timed out meanwhile has told its client so, who will never learn of the task. */
-  async #endIfUnwanted(lease: Lease): Promise<void> {
-    const { aborted } = this.call;
-    if (!aborted) return;
-    void lease.finish({ error: errorMember(aborted) });
-    throw aborted;
+  /** Why its client could no longer be sent a handle. */
+  get #unwanted(): RpcError | undefined {
+    const answered = this.finished
+      ? frameworkError(Code.Cancelled, 'The call has been answered.')
+      : undefined;
+    return this.call.aborted ?? this.parked?.withdrawn ?? answered;
+  }
+
+  /** Nobody would ever learn of the task, so it must neither run nor restart. */
+  #endIfUnwanted(lease: Lease): void {
+    const unwanted = this.#unwanted;
+    if (!unwanted) return;
+    void lease.finish({ error: errorMember(unwanted) });
+    throw unwanted;
   }
 
   #sendHandle(task: Task): void {
