@@ -57,11 +57,12 @@ export function dispatch(
     const taken =
       endpoint.tasks?.wire.results.takeAnswer(message, incoming) ??
       (scope && endpoint.relay.send({ v: 1, type: 'answer', scope, response: message }, incoming.caller));
-    if (!taken) return void reply.finish(undefined);
-    taken.then(
-      () => reply.finish(undefined),
-      (error: RpcError) => reply.finish(undefined, error),
-    );
+    if (!taken) reply.finish(undefined);
+    else
+      taken.then(
+        () => reply.finish(undefined),
+        (error: RpcError) => reply.finish(undefined, error),
+      );
   }
   return undefined;
 }

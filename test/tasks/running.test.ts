@@ -421,7 +421,7 @@ describe('a restart', () => {
       type: 'telemetry',
       name: 'own',
       setup: (_, host) =>
-        host.observe({ ended: ({ name, errorType }) => void (name === 'job' && errors.push(errorType)) }),
+        host.observe({ ended: ({ name, errorType }) => name === 'job' && errors.push(errorType) }),
     });
     const setup = { extensions: [shed], service: { filter: ['shed'] }, tasks: { lease: 400 } };
     const next = fleet(redis(), job({ task: { restart: true } }, run, setup));
@@ -548,7 +548,7 @@ describe('what operators see', () => {
     const waited = await metric('berth_call_wait_seconds_sum');
     await server.close();
 
-    const span = (await otlp.spans()).find(({ name }) => name === 'tools/call job');
+    const span = otlp.spans().find(({ name }) => name === 'tools/call job');
     const seconds = Number(BigInt(span.endTimeUnixNano) - BigInt(span.startTimeUnixNano)) / 1e9;
     expect(seconds - (latency - waited)).toBeGreaterThan(0.15);
     expect(span.attributes['berth.task_id']).toBe(`${id.slice(0, 21)}...`);
