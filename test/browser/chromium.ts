@@ -22,7 +22,9 @@ beforeAll(async () => {
     .flatMap((folder) => NAMES.map((name) => join(folder, name)))
     .find((path) => existsSync(path));
   if (!executablePath) throw new Error(`These tests need one of ${NAMES.join(', ')} on PATH.`);
-  browser = await chromium.launch({ executablePath, args: OFFLINE });
+  // A sandboxed frame is drawn at the screen's scale, whatever its page asks for.
+  const sharp = process.env.SCREENSHOTS ? ['--force-device-scale-factor=2'] : [];
+  browser = await chromium.launch({ executablePath, args: [...OFFLINE, ...sharp] });
 }, 90_000);
 
 afterEach(async () => {

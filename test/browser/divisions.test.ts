@@ -72,6 +72,7 @@ test('the keyboard goes down to townships and back, and keeps its place', async 
   await view.getByRole('button').first().focus();
   for (const key of ['Tab', 'Enter']) await page.keyboard.press(key);
   await view.getByRole('heading', { name: '福田区' }).waitFor();
+  expect(await view.getByRole('status').innerText()).toBe('11 townships');
   expect(await view.locator('li button').count()).toBe(0);
   await untilItFits(page, view);
   await shoot(page, 'narrow');
