@@ -186,13 +186,14 @@ export class Catalog {
   list(name: ListName, revision: Revision, caller: Caller | undefined, showsApps = false): readonly object[] {
     const hides = name === 'tools' && this.hasAppOnlyTools && !showsApps;
     const members = hides ? this.#members.tools.filter((tool) => !needsApps(tool)) : this.#members[name];
-    const views = (name === 'resources' && this.#views?.listed(caller)) || [];
+    const allViews = name === 'resources' ? this.#views : undefined;
+    const views = allViews?.listed(caller) ?? [];
     const permitted = members.filter((member) => member.isVisibleTo(caller) && member.allows(caller));
     const entries = (): object[] =>
       [...permitted, ...views]
         .filter(({ enabled }) => enabled)
         .map((member) => this.#describe(member, revision));
-    if (permitted.length < members.length || views.length > 0) return entries();
+    if (permitted.length < members.length || views.length < (allViews?.size ?? 0)) return entries();
     const key = `${name} ${revision.name} ${revision.listMeta} ${hides}`;
     const { version } = this.service.changes.switches;
     if (this.#lists.get(key)?.version !== version)

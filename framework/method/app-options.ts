@@ -1,4 +1,5 @@
 // The option `app` of a tool.
+import { fileURLToPath } from 'node:url';
 import { isObject } from '../codec/json.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import { shortened } from '../runtime/text.ts';
@@ -47,7 +48,12 @@ export function checkApp(app: unknown, label: string): void {
     const stray = OF_VIEW.find((key) => given[key] !== undefined);
     must(!stray, `app.${stray}`, 'beside the "html" of the view that it is for');
     must(visibility !== undefined, 'app', 'given "html", "visibility" or both');
-  } else must(isHtmlFile(html), 'app.html', 'the path or the file: URL of a file that ends in .html or .htm');
+  } else
+    must(
+      pathOf(html) !== undefined,
+      'app.html',
+      'the path or the file: URL of a file that ends in .html or .htm',
+    );
   must(typeof prefersBorder === 'boolean', 'app.prefersBorder', 'true or false');
   must(
     domain === undefined || (typeof domain === 'string' && /^\S+$/.test(domain)),
@@ -76,8 +82,16 @@ export function checkApp(app: unknown, label: string): void {
 /** By its members, since a test runner may have a class `URL` of its own. */
 const isUrl = (value: unknown): value is URL => isObject(value) && typeof value['href'] === 'string';
 
-/** The ending keeps a path that comes from data away from files of other kinds, such as keys. */
-function isHtmlFile(html: unknown): boolean {
+/**
+ * The path that `html` gives, unless it is none of an HTML file. The ending keeps a path that comes from data away
+ * from files of other kinds, such as keys.
+ */
+export function pathOf(html: unknown): string | undefined {
   const text = isUrl(html) ? html.href : html;
-  return typeof text === 'string' && /\.html?$/i.test(text) && !/^(?!file:)[a-z][a-z\d+.-]+:\/\//i.test(text);
+  if (typeof text !== 'string' || !/\.html?$/i.test(text)) return undefined;
+  try {
+    return /^[a-z][a-z\d+.-]+:/i.test(text) ? fileURLToPath(text) : text;
+  } catch {
+    return undefined;
+  }
 }

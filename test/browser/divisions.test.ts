@@ -1,8 +1,7 @@
 import { join } from 'node:path';
-import { expect, jest, test } from '@jest/globals';
-import { Divisions } from '../../services/divisions.ts';
+import { beforeAll, expect, jest, test } from '@jest/globals';
+import { berth, freePort } from '../support/berth.ts';
 import { connect, type Way } from '../support/clients.ts';
-import { start } from '../support/server.ts';
 import { until } from '../support/until.ts';
 import { showApp, WITH_APPS } from './app-host.ts';
 
@@ -10,10 +9,13 @@ jest.setTimeout(60_000);
 
 const HTML = '<img src=x onerror=alert(1)><h2>hi</h2>';
 
-async function host(way: Way = '2026', service = {}) {
-  const { mcp } = await start({ classes: [Divisions], service });
-  return connect(way, mcp, { capabilities: WITH_APPS });
-}
+let mcp: string;
+beforeAll(async () => {
+  const env = { PORT: 0, METRICS_PORT: 0, HTTP_PORT: 0, TRPC_PORT: 0, ADMIN_PORT: await freePort() };
+  [, mcp] = await berth(['serve'], { env }).printed(/Streamable HTTP: (\S+)/);
+});
+
+const host = (way: Way = '2026') => connect(way, mcp, { capabilities: WITH_APPS });
 
 const names = (view) => view.locator('li b').allTextContents();
 const colorOf = (view) => view.locator('body').evaluate((body) => getComputedStyle(body).backgroundColor);
@@ -121,8 +123,9 @@ test("it shows a tool's error, and keeps its list when a button's call fails", a
   const failed = await showApp(await host(), 'list_subdivisions', { code: '99' });
   await failed.view.getByRole('alert').getByText('no division has the code 99').waitFor();
 
-  const client = await host('2026', { tools: { list_subdivisions: { enabled: false } } });
+  const client = await host();
   const { page, view } = await showApp(client, 'find_division', { query: '4403' });
+  await client.close();
   await view.getByRole('button').click();
   await view.getByRole('alert').getByText('深圳市 could not be opened.').waitFor();
   expect(await names(view)).toEqual(['深圳市']);

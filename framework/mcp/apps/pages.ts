@@ -40,21 +40,23 @@ const UNREADABLE: Record<Unreadable['cause'], Fault> = {
   other: { fault: 'cannot be read', fix: 'Check its path and its permissions.' },
 };
 
-/** By absolute path. A file with a fault is undefined, and is tried again. */
-const pages = new WeakMap<ConfigFile, Map<string, Page | undefined>>();
+/** By absolute path. A file with a fault is watched and tried again, but takes no sound one's place. */
+const files = new WeakMap<ConfigFile, { pages: Map<string, Page>; watched: Set<string> }>();
 const followed = new WeakSet<HostedService>();
 
 export function pageAt(path: string, { file, watchFile }: Generation): Page | Fault {
-  if (!pages.has(file)) pages.set(file, new Map());
-  const known = pages.get(file)!;
-  const page = known.get(path);
-  if (page) return page;
-  if (!known.has(path) && known.size >= MAX_FILES)
+  if (!files.has(file)) files.set(file, { pages: new Map(), watched: new Set() });
+  const { pages, watched } = files.get(file)!;
+  if (pages.has(path)) return pages.get(path)!;
+  if (pages.size >= MAX_FILES)
     return { fault: `is one more than the ${MAX_FILES} files that views may have`, fix: 'Share views.' };
-  watchFile(path);
-  channel(VIEW_FILES).publish(path);
+  if (watched.size < 2 * MAX_FILES) {
+    watched.add(path);
+    watchFile(path);
+    channel(VIEW_FILES).publish(path);
+  }
   const outcome = read(path);
-  known.set(path, 'fault' in outcome ? undefined : outcome);
+  if ('hash' in outcome) pages.set(path, outcome);
   return outcome;
 }
 
@@ -63,8 +65,8 @@ export function followReloads(service: HostedService): void {
   if (followed.has(service)) return;
   followed.add(service);
   service.onReload((next, reload) => {
-    const changed = [...(pages.get(service.generation.file) ?? [])].filter(
-      ([path, before]) => before && before.hash !== (pageAt(path, next) as Partial<Page>).hash,
+    const changed = [...(files.get(service.generation.file)?.pages ?? [])].filter(
+      ([path, before]) => before.hash !== (pageAt(path, next) as Partial<Page>).hash,
     );
     for (const kind of changed.length > 0 ? (['tool', 'resource'] as const) : [])
       reload.afterCommit(() => service.changes.listChangedInBackground(kind, service.name));

@@ -2,9 +2,8 @@
 // follows its contents. They also keep old lists of tools, so any other version leads to the current view.
 import { createHash } from 'node:crypto';
 import { parse, resolve } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import type { Caller } from '../../auth/caller.ts';
-import type { AppOptions } from '../../method/app-options.ts';
+import { pathOf, type AppOptions } from '../../method/app-options.ts';
 import type { CompleteDefinition } from '../../method/definition.ts';
 import { ServedMethod } from '../../method/served-method.ts';
 import type { Generation } from '../../service/generation.ts';
@@ -57,7 +56,7 @@ export function attachViews(
     if (visibility) addToUi(tool, { visibility });
     if (html === undefined) continue;
 
-    const path = pathOf(String(html), generation.directory);
+    const path = resolve(generation.directory, pathOf(html)!);
     const page = pageAt(path, generation);
     if ('fault' in page) {
       report(tool, `its view ${path} ${page.fault}`, page.fix);
@@ -96,6 +95,11 @@ export class Views {
       if (!this.#byName.has(name)) this.#byName.set(name, []);
       this.#byName.get(name)!.push(resource);
     }
+  }
+
+  /** How many names they have. A declared tool's view has one of its own. */
+  get size(): number {
+    return this.#byName.size;
   }
 
   /** The view as one of its tools has it: one that the caller may call, or else one that it may know of. */
@@ -173,9 +177,6 @@ function uiOfView({ csp, permissions, prefersBorder, domain }: AppOptions): obje
   };
   return JSON.parse(JSON.stringify(ui)) as object;
 }
-
-const pathOf = (html: string, directory: string): string =>
-  html.startsWith('file:') ? fileURLToPath(html) : resolve(directory, html);
 
 /** It stands where a URL has its host, which clients may put in lower case. */
 function nameOf(path: string): string {

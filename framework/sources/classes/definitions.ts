@@ -1,6 +1,7 @@
 // Which file defines a class: for the path of a view, and for a server that watches while it imports its modules.
 import { dirname, isAbsolute, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { pathOf } from '../../method/app-options.ts';
 import type { ToolOptions } from '../../method/definition.ts';
 import { packagePath } from '../../runtime/package.ts';
 import type { Class } from './declarations.ts';
@@ -41,8 +42,8 @@ export function folderApplying(decorator: Function): string | undefined {
 
 /** A tool's options, with the path of its view taken from `folder`. What is not sound is left for the checks. */
 export function withViewIn<T extends Pick<ToolOptions, 'app'>>(folder: string | undefined, tool: T): T {
-  const html = tool?.app?.html;
-  if (folder === undefined || typeof html !== 'string' || /^[a-z][a-z\d+.-]+:/i.test(html)) return tool;
+  const html = pathOf(tool?.app?.html);
+  if (folder === undefined || html === undefined) return tool;
   return { ...tool, app: { ...tool.app, html: resolve(folder, html) } };
 }
 
