@@ -13,7 +13,7 @@ const manual = readdirSync(join(ROOT, 'docs'))
 const pages = ['README.md', ...manual];
 
 const examples = pages.flatMap((page) =>
-  [...read(page).matchAll(/^```\w+\n((?:\/\/|#) (docs\/examples\/\S+)\n[^]*?)^```/gm)].map(
+  [...read(page).matchAll(/^```\w+\n((?:\/\/|#|<!--) (docs\/examples\/\S+)(?: -->)?\n[^]*?)^```/gm)].map(
     ([, text, path]) => ({ page, path, text }),
   ),
 );
