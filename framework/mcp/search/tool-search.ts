@@ -7,7 +7,7 @@ import type { ServedMethod } from '../../method/served-method.ts';
 import { start } from '../../runtime/text.ts';
 import { awaitsUpstream, type Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
-import { quoted } from '../../transport/mcp/errors.ts';
+import { McpError, quoted } from '../../transport/mcp/errors.ts';
 import { needsApps } from '../host.ts';
 import { describe } from '../listing.ts';
 import type { Message, Request } from '../../transport/mcp/messages.ts';
@@ -117,7 +117,7 @@ export class ToolSearch {
   }
 
   /** The name was the model's argument, so this is a failure that the model reads, and no protocol error. */
-  async failAsUnknown({ call, catalog, request }: Operation): Promise<never> {
+  async failAsUnknown({ call, catalog, request, endpoint, revision }: Operation): Promise<never> {
     const name = start(request.params['name'] as string, 200);
     const own = (await catalog.ownTools(call)).tools;
     const known = [...this.#tools, ...own].filter((tool) => isOffered(tool, call.caller));
@@ -126,10 +126,10 @@ export class ToolSearch {
       known.map((tool) => tool.name),
     );
     const hint = guess === undefined ? '' : ` Did you mean "${guess}"?`;
-    throw frameworkError(
-      Code.NoMethod,
-      `Unknown tool: ${quoted(name)}.${hint} Find tools with ${SEARCH_TOOL}.`,
-    );
+    const message = `Unknown tool: ${quoted(name)}.${hint} Find tools with ${SEARCH_TOOL}.`;
+    // A client that has asked for a task cannot read a tool's result.
+    const wantsTask = endpoint.tasks && revision.coreTasks && request.params['task'];
+    throw wantsTask ? new McpError(Code.NoMethod, -32602, message) : frameworkError(Code.NoMethod, message);
   }
 
   /** Such a filter may have been written to hide or reword tools, and no longer sees most of them. */

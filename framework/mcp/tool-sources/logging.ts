@@ -23,6 +23,7 @@ export function mayHaveUnknownMarks(
   try {
     return [JSON.parse(text) as unknown].flat().some((message) => {
       if (!isObject(message)) return false;
+      if (message['method'] === 'tasks/update') return answers;
       if (message['method'] !== 'tools/call') return answers && 'result' in message && !message['method'];
       return !isObject(message['params']) || !isDeclared(message['params']['name']);
     });
