@@ -84,7 +84,8 @@ export function announce(operation: Operation, id: string, reply: Reply): void {
   const show = (task: Task | undefined): void => {
     if (task === undefined) return;
     // The log of the session's GET stream does not know this call's marked values.
-    const message = task.message && call.marksFields ? call.redact(task.message) : task.message;
+    const message =
+      task.message && call.marksFields && !hasOwnChannel ? call.redact(task.message) : task.message;
     if (isId(progressToken) && !isFinal(task) && task.progress && task.progress.progress > reached) {
       reached = task.progress.progress;
       send('notifications/progress', relatedTo(id, { progressToken, ...task.progress, message }));

@@ -26,8 +26,7 @@ export async function findTask(operation: Operation, id: unknown): Promise<Task>
 
 /** Has the log hide the fields that the task's tool marks. If that is a caller's own, this replica may not know it. */
 export function meet(operation: Operation, task: Task): Task {
-  const { redact } = task as { redact?: readonly string[] };
-  if (redact && !operation.endpoint.service.generation.mark(redact)) hide(operation, 'all');
+  if (task.redact && !operation.endpoint.service.generation.mark(task.redact)) hide(operation, 'all');
   return task;
 }
 

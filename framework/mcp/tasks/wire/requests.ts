@@ -61,7 +61,7 @@ export function whileOpen(operation: Operation, task: Task): Params {
   return { ...summary(operation, task), inputRequests: Object.fromEntries(questions) };
 }
 
-// As `control` calls, these three still reach a task while its replica is full or draining.
+// As `control` calls, the next three still reach a task while its replica is full or draining.
 
 export const getTask: Handler = {
   kind: 'control',

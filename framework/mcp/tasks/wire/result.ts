@@ -93,7 +93,7 @@ export class TaskResults {
       this.#unanswered.delete(questionId);
       await tasks!.records.answer(task!.id, { [key]: answer });
     };
-    // A client sends an answer once, and is not told what became of it. If it cannot be kept, the method is.
+    // A client sends an answer once, and is not told what became of it. If it is refused, the method gets the reason.
     const attempt = (): Promise<void> =>
       store().catch((error: unknown) => {
         if (error instanceof McpError) answer = refusal({ code: error.jsonRpcCode, message: error.message });
@@ -138,12 +138,10 @@ export class TaskResults {
         ? head
         : `${head}.${id}.${requestId}.${[...position.asked].slice(0, MAX_REMEMBERED).join('')}`;
     };
-    const drop = (): void =>
-      void (call.ended || call.abort(frameworkError(Code.Cancelled, 'The stream has closed.')));
-    const resumes = (reply as Partial<PostReply>).response?.keepOpen(
-      eventId,
-      () => operation.finished || drop(),
-    );
+    const drop = (): void => {
+      if (!operation.finished) call.abort(frameworkError(Code.Cancelled, 'The stream has closed.'));
+    };
+    const resumes = (reply as Partial<PostReply>).response?.keepOpen(eventId, drop);
     if (operation.config.auto_progress) operation.keepProgressing();
 
     return new Promise((resolve, reject) => {
