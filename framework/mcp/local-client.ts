@@ -6,6 +6,7 @@ import { RpcError } from '../errors/rpc-error.ts';
 import type { TaskOptions } from '../method/definition.ts';
 import type { ServedMethod } from '../method/served-method.ts';
 import type { Endpoint } from './endpoint.ts';
+import { APPS_EXTENSION } from '../transport/mcp/apps.ts';
 import { parseMessages, requestText } from '../transport/mcp/messages.ts';
 import { META, REVISIONS, STATELESS } from '../transport/mcp/revisions.ts';
 import { isCallTool } from './search/names.ts';
@@ -161,7 +162,9 @@ export class LocalClient {
   async request(method: string, params: Json = {}, options: RequestOptions = {}): Promise<Json> {
     const needed = this.endpoint.service.generation.auth?.config.scopes ?? [];
     if (!hasScopes(this.#caller, needed)) throw scopeError(needed, this.#caller?.scopes ?? []);
-    const capabilities = this.#capabilities;
+    // Its user is the author of the tools, who wants to see the app-only ones too.
+    const showsApps = this.endpoint.catalog.offersApps && REVISIONS.get(this.#revision)?.listMeta;
+    const capabilities = { ...this.#capabilities, extensions: showsApps ? APPS_EXTENSION : undefined };
     if (this.#revision < STATELESS.name) {
       const clientInfo = { name: 'berth', version: '0' };
       this.#handshake ??= this.#exchange(
@@ -176,7 +179,7 @@ export class LocalClient {
     const _meta = {
       [META.version]: this.#revision,
       [META.capabilities]: hasTasks
-        ? { ...capabilities, extensions: { [TASKS_EXTENSION]: {} } }
+        ? { ...capabilities, extensions: { ...capabilities.extensions, [TASKS_EXTENSION]: {} } }
         : capabilities,
       ...(params['_meta'] as object),
     };

@@ -29,13 +29,24 @@ test.each(NODES)(
         'main.test.ts': testsFor('vitest'),
         'commonjs.test.ts': `import { expect, test } from 'vitest'; import plain from './plain.cts'; import { two } from './modern.cts';
 test('.cts', () => expect([plain, two]).toEqual([{ one: 1 }, 2]));`,
+        'views/board.html': '<p>Board',
+        'views/board.ts': `import { Service, Tool } from 'mcp-berth';
+@Service() export class Board { @Tool({ app: { html: './board.html' } }) board() {} }`,
+        'view.test.ts': `import { expect, test } from 'vitest'; import { createTestClient } from 'mcp-berth/testing';
+import { Board } from './views/board';
+test('a view', async () => {
+  const client = await createTestClient({ classes: [Board] });
+  const { contents } = await client.readResource((await client.listTools())[0]._meta.ui.resourceUri);
+  expect(contents[0].text).toBe('<p>Board');
+  await client.close();
+}, 60_000);`,
         'plain.cts': 'export = { one: 1 as number };',
         'modern.cts': 'export const two: number = 2;',
       },
       { ...links, 'node_modules/vitest': 'vitest' },
     );
     const { stdout, stderr } = await run(on, cwd, [join(PACKAGES, 'vitest/vitest.mjs'), 'run']);
-    expect(stdout + stderr).toMatch(/Tests +3 passed \(3\)/);
+    expect(stdout + stderr).toMatch(/Tests +4 passed \(4\)/);
   },
   160_000,
 );
