@@ -22,7 +22,10 @@ export const tasksSchema = z
     tools: z
       .object({
         enabled: flag('Add `task_status` and `task_cancel`.').default(false),
-        wait: duration('How long such a client waits for a result before it gets the id.', 0).default(10_000),
+        wait: duration(
+          'How long a call waits for its result before it gets the id, and `task_status` after that.',
+          0,
+        ).default(10_000),
       })
       .prefault({})
       .describe('Plain tools for clients that have no tasks.'),
