@@ -436,6 +436,27 @@ describe('a restart', () => {
     expect(errors).toEqual(['cancelled']);
   });
 
+  test('withdraws a question that it no longer asks, and keeps one that it does', async () => {
+    let price = 10;
+    const run = async (ctx: Context) => {
+      await Promise.all([ctx.elicit({ key: 'sure', message: `Pay ${price}?` }), ctx.roots({ key: 'where' })]);
+    };
+    const next = fleet(redis(), job({ task: { restart: true } }, run, { tasks: { lease: 600 } }));
+    const first = await next();
+    const id = await (await extensionClient(first.mcp)).create('job');
+    const client = await extensionClient((await next()).mcp);
+    const open = async () =>
+      keysOf(await client.get(id))
+        .sort()
+        .join();
+    await until(async () => (await open()) === 'sure,where');
+    price = 20;
+    await first.server.close();
+    await until(async () => (await open()) === 'sure~2,where');
+    await client.update(id, { 'sure~2': accept(), where: { roots: [] } });
+    expect((await client.ended(id)).result.isError).toBeUndefined();
+  });
+
   test('does not put a question again that the method has given up on', async () => {
     const codes: number[] = [];
     const run = async (ctx: Context) => {

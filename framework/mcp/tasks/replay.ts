@@ -8,7 +8,7 @@ import { answerIn, QuestionKeys } from '../asking/keys.ts';
 import { markedIn } from '../asking/parking/outcome.ts';
 import { refused, unanswered, type Question } from '../asking/questions.ts';
 import type { Operation } from '../operation.ts';
-import type { Journal, Lease } from './task.ts';
+import type { Journal, Lease, OpenQuestion } from './task.ts';
 
 /** Answers to one question that do not fit. Each stays in the record. */
 const MAX_TRIES = 10;
@@ -24,6 +24,8 @@ export class Replay {
   readonly #keys = new QuestionKeys();
   /** Effects that began before the call was a task, and have not ended. */
   readonly #running = new Map<string, Promise<string>>();
+  /** The questions that were open when this run began, and that it has not come to. */
+  #leftOpen: Map<string, OpenQuestion> | undefined;
 
   constructor(
     private readonly operation: Operation,
@@ -92,7 +94,8 @@ export class Replay {
   ): Promise<unknown> {
     const { call, config, request } = this.operation;
     const { key: first, digest } = this.#name(question, options);
-    const early = options.plain ? answerIn(request.params['inputResponses'], first) : undefined;
+    // A restart would not have an answer that came unasked.
+    const early = options.plain && !this.journal && answerIn(request.params['inputResponses'], first);
     const unasked = early && (await question.read(structuredClone(early)));
     if (unasked && unasked.problem === undefined) return unasked.value;
     if (call.aborted) throw call.aborted;
@@ -111,6 +114,7 @@ export class Replay {
       for (let next = 2; ; key = `${first}~${next++}`) {
         if (!(await this.#claim(lease, key, digest, options))) continue;
         if (this.journal?.effects.has(lapsedKey(key))) throw unanswered(config.ask_timeout);
+        if (!this.journal?.answers.has(key)) this.#aboutToPut(lease, key);
         const given: Params =
           this.journal?.answers.get(key) ?? (await call.pauseDeadline(lease.ask(key, open, stop.signal)));
         // A 2025 client may answer with an error.
@@ -133,6 +137,21 @@ export class Replay {
       stopListening();
       withdrawn?.removeEventListener('abort', onAbort);
     }
+  }
+
+  /** A question that no earlier run has put shows that this one goes another way, and will not need what they left open. */
+  #aboutToPut(lease: Lease, key: string): void {
+    const left = (this.#leftOpen ??= new Map(Object.entries(lease.task.questions)));
+    if (left.delete(key) || left.size === 0) return;
+    // Waiting a turn spares those that are awaited together with it.
+    setImmediate(() => {
+      for (const [stale, question] of left) {
+        const stop = new AbortController();
+        lease.ask(stale, question, stop.signal).catch(() => undefined);
+        stop.abort();
+      }
+      left.clear();
+    });
   }
 
   #name(question: Question, options: AskOptions): { key: string; digest: string } {
