@@ -14,30 +14,33 @@ import { readJournal } from './journal.ts';
 export const TOKENS = { ann: 'token-of-ann-0123456789', bob: 'token-of-bob-0123456789' };
 export const PREFIX = 'berth:test.group:v1:';
 
-const CONFIG = stringify({
-  server: {
-    app: 'test',
-    server: 'group',
-    max_close_wait_time: 30_000,
-    admin: { ip: '127.0.0.1', port: '${ADMIN_PORT}' },
-    service: [
-      {
-        name: 'main',
-        ip: '127.0.0.1',
-        port: '${PORT}',
-        protocol: 'http_no_protocol',
-        modules: [join(ROOT, 'test/cluster/probe.ts')],
-        auth: { tokens: Object.entries(TOKENS).map(([name, token]) => ({ name, token })) },
-        tools: { limited: { rate_limit: { calls: 4, per: '10m' } } },
-      },
-    ],
-  },
-  plugins: {
-    log: { default: [{ writer: 'console', level: 'warn' }] },
-    metrics: { prometheus: { ip: '127.0.0.1', port: 0 } },
-    store: { redis: { url: '${REDIS_URL}', timeout: '2s' } },
-  },
-});
+/** `service` replaces keys of the one service. */
+const configOf = (service: object) =>
+  stringify({
+    server: {
+      app: 'test',
+      server: 'group',
+      max_close_wait_time: 30_000,
+      admin: { ip: '127.0.0.1', port: '${ADMIN_PORT}' },
+      service: [
+        {
+          name: 'main',
+          ip: '127.0.0.1',
+          port: '${PORT}',
+          protocol: 'http_no_protocol',
+          modules: [join(ROOT, 'test/cluster/probe.ts')],
+          auth: { tokens: Object.entries(TOKENS).map(([name, token]) => ({ name, token })) },
+          tools: { limited: { rate_limit: { calls: 4, per: '10m' } } },
+          ...service,
+        },
+      ],
+    },
+    plugins: {
+      log: { default: [{ writer: 'console', level: 'warn' }] },
+      metrics: { prometheus: { ip: '127.0.0.1', port: 0 } },
+      store: { redis: { url: '${REDIS_URL}', timeout: '2s' } },
+    },
+  });
 
 export class Replica {
   process: ReturnType<typeof berth>;
@@ -85,9 +88,9 @@ export class Group {
   url: string;
   journalFile: string;
 
-  async start() {
-    this.redis = await startRedis();
-    const folder = project({ 'mcp_config.yaml': CONFIG, journal: '' });
+  async start(service: object = {}, redis?: RedisServer) {
+    this.redis = redis ?? (await startRedis());
+    const folder = project({ 'mcp_config.yaml': configOf(service), journal: '' });
     this.journalFile = join(folder, 'journal');
     const ports = await fixedPorts(6);
     this.replicas = [0, 1, 2].map((REPLICA) => {
@@ -133,9 +136,9 @@ export class Group {
 }
 
 /** A group for the tests of one file. */
-export function useGroup() {
+export function useGroup(service?: object) {
   const group = new Group();
-  beforeAll(() => group.start(), 120_000);
+  beforeAll(() => group.start(service), 120_000);
   afterAll(async () => {
     await group.nginx?.close();
     await group.redis?.close();
