@@ -191,6 +191,9 @@ test.each([true, false])('a stream is resumed elsewhere after a drain, with sess
   expect((await resumed.whole).messages).toMatchObject([
     { id: 1, result: { content: [{ text: 'Hello, Ann' }] } },
   ]);
+  await one.server.close();
+  expect(one.logText()).toContain('last-event-id');
+  expect(one.logText()).not.toContain(id);
 });
 
 test('the official client comes to its result when the replica that it waits on stops', async () => {
