@@ -1,6 +1,7 @@
 // One run of a task on this replica: it keeps the lease, writes through outages, and tells its call when to stop.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { RunningCall } from '../../call/call.ts';
+import { ABANDON_AFTER } from '../../call/lifetime.ts';
 import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
 import type { LogFields } from '../../log/logger.ts';
 import { MAX_DELAY, Timer, within } from '../../runtime/timers.ts';
@@ -22,8 +23,15 @@ export const spanOf = (lease: number): number => Math.ceil(lease + lease / RENEW
 
 export const isOutage = (error: unknown): boolean => error instanceof RpcError && error.status === 503;
 
-export const pause = (delay: number): Promise<void> =>
-  sleep(Math.min(delay, MAX_DELAY), undefined, { ref: false });
+export const pause = (delay = RETRY_DELAY): Promise<void> => sleep(delay, undefined, { ref: false });
+
+/** Waits for work that has been aborted, as long as a method that ignores its signal counts. It keeps no process alive. */
+export function settled(work: unknown): Promise<void> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, ABANDON_AFTER).unref();
+    void Promise.allSettled([work]).then(() => resolve(clearTimeout(timer)));
+  });
+}
 
 const cancelled = (message: string): RpcError => frameworkError(Code.Cancelled, message);
 
@@ -71,7 +79,7 @@ export class HeldLease implements Lease {
   ) {
     this.done = new Promise((resolve) => (this.#markDone = resolve));
     this.#whenLost = new Promise((resolve) => this.onLost(() => resolve()));
-    this.#expiry = new Timer(task.createdAt + task.ttl - Date.now(), () => this.#expire());
+    this.#expiry = new Timer(task.createdAt + task.ttl - Date.now(), () => this.#endedElsewhere(undefined));
     this.#watching = tasks.records.watch(task.id, (now) =>
       now && !isFinal(now) ? void this.#takeAnswers() : this.#endedElsewhere(now),
     );
@@ -163,12 +171,12 @@ export class HeldLease implements Lease {
   /** The first way to end wins. With a `reason`, the call is told to stop. */
   #end(lastWrite?: () => Promise<unknown>, reason?: RpcError): Promise<void> {
     if (this.#ending) return this.#ending;
-    this.#lost = reason;
     this.#ending = (async () => {
       try {
         await lastWrite?.();
       } catch (error) {
         this.#log('error', 'the end of a task could not be stored', { error });
+        this.#lose(frameworkError(Code.System, 'The end of the task could not be stored.'));
       }
       this.#isDone = true;
       this.#expiry.cancel();
@@ -176,10 +184,14 @@ export class HeldLease implements Lease {
       void this.#watching.then((unsubscribe) => unsubscribe());
       this.#markDone();
     })();
-    const told = this.#listeners.splice(0);
+    if (reason) this.#lose(reason);
     for (const waiter of this.#waiters) waiter.reject(this.#refusal);
-    if (reason) for (const listener of told) listener(reason);
     return this.#ending;
+  }
+
+  #lose(reason: RpcError): void {
+    this.#lost ??= reason;
+    for (const listener of this.#listeners.splice(0)) listener(reason);
   }
 
   get #refusal(): RpcError {
@@ -188,7 +200,7 @@ export class HeldLease implements Lease {
 
   async #store(outcome: Outcome, status: Ending): Promise<void> {
     if (!(await this.#persist(() => this.holder.finish(outcome))))
-      return void (this.#lost ??= this.#explain(await this.#read()));
+      return this.#lose(this.#explain(await this.#read()));
     this.tasks.countEnd(this.task, status, this.call);
     if (!this.#lost) await this.tasks.timeToFetch();
   }
@@ -198,16 +210,12 @@ export class HeldLease implements Lease {
     return this.tasks.records.read(this.task.id).catch(() => this.task);
   }
 
-  #expire(): void {
-    this.#endedElsewhere(undefined, true);
-  }
-
-  #endedElsewhere(now: Task | undefined, hasExpired?: boolean): void {
-    if (!this.#ending) void this.#end(undefined, this.#explain(now, hasExpired));
+  #endedElsewhere(now: Task | undefined): void {
+    if (!this.#ending) void this.#end(undefined, this.#explain(now));
   }
 
   /** Logs and counts why the task is no longer this run's, and returns that for its call. */
-  #explain(now: Task | undefined, hasExpired = this.#isPastTtl): RpcError {
+  #explain(now: Task | undefined): RpcError {
     if (now?.status === 'cancelled') {
       this.tasks.countEnd(this.task, 'cancelled', this.call);
       return cancelled('The task was cancelled.');
@@ -216,6 +224,7 @@ export class HeldLease implements Lease {
       this.#log('warn', 'a task is no longer held here, since its lease lapsed');
       return cancelled("The task's lease has lapsed, and another replica has dealt with it.");
     }
+    const hasExpired = this.#isPastTtl;
     this.tasks.countEnd(this.task, hasExpired ? 'expired' : 'interrupted', this.call);
     this.#log(
       'warn',
@@ -233,7 +242,7 @@ export class HeldLease implements Lease {
 
   /** Tries until the store answers, or nobody could read what is written any more. */
   async #persist(write: () => Promise<boolean>): Promise<boolean> {
-    for (; ; await pause(RETRY_DELAY)) {
+    for (; ; await pause()) {
       try {
         return await write();
       } catch (error) {
@@ -325,7 +334,7 @@ export class HeldLease implements Lease {
       return;
     this.#log('warn', 'a task is stopped, since its lease could not be renewed; it will run again');
     const reason = cancelled("The task's lease could not be renewed.");
-    this.release(reason, 0, this.#effectsStored());
+    this.release(reason, 0, settled(this.#effectsStored()));
   }
 
   #log(level: 'info' | 'warn' | 'error', message: string, fields?: LogFields): void {

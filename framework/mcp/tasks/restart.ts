@@ -1,10 +1,10 @@
 // A call as it is kept for another replica, and its start there.
 import type { IncomingHttpHeaders } from 'node:http';
+import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller } from '../../auth/caller.ts';
 import { holdsOwnToken, WITHHELD } from '../../auth/forwarding.ts';
 import { proofOf, relayedProof } from '../../auth/proof.ts';
 import type { RunningCall } from '../../call/call.ts';
-import { ownerOf } from '../../auth/authenticator.ts';
 import { TRACE_CONTEXT } from '../../client/client-call.ts';
 import { personalHeaders } from '../../config/credential-values.ts';
 import { Code, frameworkError, messageOf, type RpcError } from '../../errors/rpc-error.ts';
@@ -30,21 +30,13 @@ export function storedCall({ call, request, client, endpoint }: Operation, name:
   const { text, via } = request;
   const { params, meta } = text === undefined || via ? request : (parseMessages(text, 1) as Request);
   // The next run's span is a child of this one's.
-  const trace = Object.fromEntries(
-    Object.entries(call.metadata).filter(([key]) => TRACE_CONTEXT.includes(key)),
-  );
-  const kept = <T>(values: Record<string, T> = {}): Record<string, T> =>
-    Object.fromEntries(
-      Object.entries(values).filter(
-        ([key, value]) => key.startsWith(OF_THE_PROTOCOL) || !isHidden(call, key, value),
-      ),
-    );
+  const trace = without(call.metadata, (key) => !TRACE_CONTEXT.includes(key));
   const proof = proofOf(caller);
   const stored: StoredCall = {
     params: exactJson({
       name,
       arguments: params['arguments'],
-      _meta: meta && { ...kept(meta), ...('traceparent' in meta && trace) },
+      _meta: meta && { ...without(meta, (key, value) => !key.startsWith(OF_THE_PROTOCOL) && isHidden(call, key, value)), ...('traceparent' in meta && trace) },
     }),
     caller: caller?.claims ? { ...caller, claims: claimsOf(call) } : caller,
     proof: proof && relayedProof(proof),
@@ -52,7 +44,7 @@ export function storedCall({ call, request, client, endpoint }: Operation, name:
     transport,
     callerService: incoming.callerService,
     headers: headersOf(call),
-    metadata: { ...kept(incoming.metadata), ...trace },
+    metadata: { ...without(incoming.metadata ?? {}, (key, value) => isHiddenField(call, key, value)), ...trace },
     peer,
   };
   const size = Buffer.byteLength(stored.params) + Buffer.byteLength(exactJson({ ...stored, params: '' }));
@@ -63,6 +55,12 @@ export function storedCall({ call, request, client, endpoint }: Operation, name:
   throw frameworkError(Code.Validation, `${message} Send less.`);
 }
 
+const without = <T>(values: Record<string, T>, drops: (key: string, value: T) => boolean): Record<string, T> =>
+  Object.fromEntries(Object.entries(values).filter(([key, value]) => !drops(key, value)));
+
+const isHiddenField = (call: RunningCall, name: string, value: unknown): boolean =>
+  mayBeSecretHeader(name.toLowerCase()) || isHidden(call, name, value);
+
 const ownHeader = ({ incoming }: RunningCall): string | undefined =>
   incoming.generation.config.auth?.header?.toLowerCase();
 
@@ -71,8 +69,7 @@ function isHidden(call: RunningCall, key: string, value: unknown): boolean {
   const name = key.toLowerCase();
   const { redact } = call.incoming.generation.config.access_log;
   if (name === ownHeader(call) || redact.some((other) => other.toLowerCase() === name)) return true;
-  if (key !== 'progressToken' && (mayBeSecretHeader(name) || isSecretKey(key) || call.hides(key)))
-    return true;
+  if (isSecretKey(key) || call.hides(key)) return true;
   const text = value instanceof Uint8Array ? Buffer.from(value).toString() : value;
   const json = typeof text === 'string' ? text : exactJson([text]);
   return holdsOwnToken(json, call, ownHeader(call)) || call.redact(json) !== json;
@@ -91,7 +88,7 @@ function headersOf(call: RunningCall): IncomingHttpHeaders {
   const headers: IncomingHttpHeaders = {};
   for (const [name, value] of Object.entries(call.headers)) {
     const isForwarded = forwarded.includes(name);
-    if (!isHidden(call, name, value) && (!isForwarded || shown.includes(name))) headers[name] = value;
+    if (!isHiddenField(call, name, value) && (!isForwarded || shown.includes(name))) headers[name] = value;
     else if (isForwarded) headers[name] = WITHHELD.secret;
   }
   return headers;

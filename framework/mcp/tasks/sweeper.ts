@@ -14,7 +14,7 @@ import type { Task } from './task.ts';
 import type { Tasks } from './tasks.ts';
 
 const LONGEST_INTERVAL = 1000;
-const RETRY_DELAY = 100;
+const SHORTEST_POSTPONEMENT = 100;
 const BATCH = 50;
 /** During a deploy, a replica that lacks a task's tool leaves it to the others for this many times `lease`. */
 const LEASES_TO_WAIT = 4;
@@ -155,7 +155,7 @@ export class Sweeper {
     const vacate = tasks.occupy(task.owner);
     let taken: TakenOver | undefined;
     // A try that failed may have taken the lease, whose lapse would then cost the task an attempt.
-    for (; ; await pause(RETRY_DELAY)) {
+    for (; ; await pause()) {
       try {
         taken = await holder.takeOver(lapsed, spanOf(terms.lease));
         break;
@@ -190,7 +190,7 @@ export class Sweeper {
     const mayPass =
       error.retryAfter !== undefined || error.code === Code.Overload || error.code === Code.RateLimited;
     if (!mayPass && !(isLacking && this.#waitsForOthers(task))) return false;
-    lease.release(error, Math.ceil(Math.max(RETRY_DELAY, error.retryAfter ?? config.lease / 4)));
+    lease.release(error, Math.ceil(Math.max(SHORTEST_POSTPONEMENT, error.retryAfter ?? config.lease / 4)));
     return true;
   }
 }

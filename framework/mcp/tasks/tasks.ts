@@ -1,5 +1,4 @@
 import type { RunningCall } from '../../call/call.ts';
-import { ABANDON_AFTER } from '../../call/lifetime.ts';
 import type { IncomingRequest } from '../../call/request.ts';
 import { tasksSchema, type TasksConfig } from '../../config/schema/tasks.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
@@ -11,7 +10,7 @@ import { MemoryStore } from '../../store/memory-store.ts';
 import { EffectScope } from '../asking/effect-scope.ts';
 import type { Endpoint } from '../endpoint.ts';
 import type { Full, TaskHolder } from './holder.ts';
-import { HeldLease, isOutage, pause, spanOf } from './lease.ts';
+import { HeldLease, isOutage, pause, settled, spanOf } from './lease.ts';
 import { TaskRecords } from './records.ts';
 import { Sweeper } from './sweeper.ts';
 import { planOf } from './task-operation.ts';
@@ -19,7 +18,7 @@ import type { Lease, NewTask, Task } from './task.ts';
 import { TaskWire } from './wire/wire.ts';
 
 const DEFAULTS = tasksSchema.parse({});
-const RETRY_DELAY = 100;
+const FETCH_POLL = 25;
 /** The seconds after which a refused caller should try again. Records make room at their `ttl` alone. */
 const RETRY = { running: 5, kept: 60 };
 
@@ -27,6 +26,9 @@ const RETRY = { running: 5, kept: 60 };
 export type Ending = 'completed' | 'tool_error' | 'failed' | 'cancelled' | 'expired' | 'interrupted';
 
 type Limit = Full | 'max_running' | 'max_running_per_caller';
+
+const storeIsAway = (): RpcError =>
+  frameworkError(Code.System, 'The shared store is unavailable. Try again shortly.', { status: 503, retryAfter: 1000 });
 
 /** An endpoint's tasks: which of them run on this replica, and what becomes of them when it stops. */
 export class Tasks {
@@ -77,17 +79,17 @@ export class Tasks {
     const config = this.configOf(call.incoming.generation);
     if (this.#phase === 'stopped') throw service.pipeline.refuseWhileClosing();
     const limit = this.limitFor(task.owner);
-    if (limit) throw this.#refuse(limit, call);
+    // In an outage, the tasks that could not be made or ended take up the room.
+    if (limit) throw service.store.healthy ? this.#refuse(limit, call) : storeIsAway();
     const restart = this.isShared ? task.restart : undefined;
     const holder = this.records.holder(task.id);
     const vacate = this.occupy(task.owner);
     const taken = { at: performance.now(), lease: config.lease };
-    const wasHealthy = service.store.healthy;
     let created: Task | Full;
     try {
       created = await holder.create({ ...task, restart }, { ...config, lease: spanOf(config.lease) });
     } catch (error) {
-      if (isOutage(error) && (wasHealthy || restart)) void this.#disown(holder, task.ttl).then(vacate);
+      if (isOutage(error)) void this.#disown(holder, task.ttl).then(vacate);
       else vacate();
       throw error;
     }
@@ -127,7 +129,7 @@ export class Tasks {
       if (this.held.get(id) === lease) this.held.delete(id);
       // A method that ignores its signal still counts, or cancelling would be a way around the limits.
       const { aborted, work } = lease.call ?? {};
-      if (aborted) await settled(work, ABANDON_AFTER);
+      if (aborted) await settled(work);
       vacate();
     });
     // Its handle is sent first.
@@ -144,7 +146,7 @@ export class Tasks {
   async timeToFetch(): Promise<void> {
     if (this.isShared || this.service.app.overStdio) return;
     const until = performance.now() + 2 * this.config.poll_interval;
-    while (this.#phase === 'draining' && performance.now() < until) await pause(RETRY_DELAY / 4);
+    while (this.#phase === 'draining' && performance.now() < until) await pause(FETCH_POLL);
   }
 
   labelOf({ tool }: Task, call?: RunningCall): string {
@@ -157,9 +159,8 @@ export class Tasks {
     app.metrics.instruments?.tasks.observe([name, status, this.labelOf(task, call)], seconds);
   }
 
-  /** Without `auth`, whoever has a task's id can read it, so a line has its start alone. */
   log(level: 'info' | 'warn' | 'error', message: string, { id, tool }: Task, fields?: LogFields): void {
-    this.service.logger[level](message, { task: `${id.slice(0, 20)}…`, name: tool, ...fields });
+    this.service.logger[level](message, { task_id: id, name: tool, ...fields });
   }
 
   /** Call it in the async context in which the server started, which restarted calls inherit. */
@@ -212,7 +213,7 @@ export class Tasks {
   /** The record may have been made although its caller was told to retry, and must then never run. */
   async #disown(holder: TaskHolder, ttl: number): Promise<void> {
     const error = { code: -32603, message: 'The task was not started, since the store was unavailable.' };
-    for (const until = Date.now() + ttl; !this.hasClosed && Date.now() < until; await pause(RETRY_DELAY)) {
+    for (const until = Date.now() + ttl; !this.hasClosed && Date.now() < until; await pause()) {
       try {
         return void (await holder.finish({ error }));
       } catch {
@@ -220,12 +221,4 @@ export class Tasks {
       }
     }
   }
-}
-
-/** Unlike `within`, it does not keep the process alive. */
-function settled(work: unknown, limit: number): Promise<unknown> {
-  return new Promise<void>((resolve) => {
-    const timer = setTimeout(resolve, limit).unref();
-    void Promise.allSettled([work]).then(() => resolve(clearTimeout(timer)));
-  });
 }
