@@ -12,13 +12,25 @@ import { Relay } from '../soak/relay.ts';
 import { berth } from '../support/berth.ts';
 import { start } from '../support/server.ts';
 import { until } from '../support/until.ts';
-import { bearer, extensionClient, legacyClient, replica, useRedis, WITH_TASKS, type TaskSetup } from './support.ts';
+import {
+  bearer,
+  extensionClient,
+  legacyClient,
+  replica,
+  useRedis,
+  WITH_TASKS,
+  type TaskSetup,
+} from './support.ts';
 
 const redis = useRedis();
 const LEASE = 200;
 const ENDED = 'berth_mcp_task_duration_seconds_count';
 const RESTARTS = 'berth_mcp_task_restarts_total';
-const [ANN, BOB] = ['ann', 'bob'].map((name) => ({ name, token: `${name}-0123456789abcdef`, scopes: ['work'] }));
+const [ANN, BOB] = ['ann', 'bob'].map((name) => ({
+  name,
+  token: `${name}-0123456789abcdef`,
+  scopes: ['work'],
+}));
 
 const relays: Relay[] = [];
 afterEach(() => relays.splice(0).forEach((relay) => relay.close()));
@@ -66,7 +78,8 @@ function deployment(shared: TaskSetup) {
       plugins: { store: { redis: { url: await relay.listen(), prefix } }, ...setup.plugins },
     });
     relays.push(relay);
-    const logged = (text: string) => until(() => server.lines().find((line) => JSON.stringify(line).includes(text)));
+    const logged = (text: string) =>
+      until(() => server.lines().find((line) => JSON.stringify(line).includes(text)));
     return { ...server, relay, logged, client: await extensionClient(server.mcp, bearer(ANN.token)) };
   };
   return Object.assign(next, { prefix });
@@ -74,7 +87,8 @@ function deployment(shared: TaskSetup) {
 
 const said = (task) => task.result?.content[0].text;
 const YES = { action: 'accept', content: { sure: true } };
-const confirm = (ctx: Context) => ctx.elicit({ message: 'Sure?', schema: z.object({ sure: z.boolean() }), key: 'sure' });
+const confirm = (ctx: Context) =>
+  ctx.elicit({ message: 'Sure?', schema: z.object({ sure: z.boolean() }), key: 'sure' });
 
 describe('limits', () => {
   test('running tasks are bounded for a caller and for a replica, and a reload changes that', async () => {
@@ -82,9 +96,11 @@ describe('limits', () => {
     const service = { auth: { tokens: [ANN, BOB] } };
     const tasks = { max_running: 3, max_running_per_caller: 2 };
     const server = await replica({ classes, service, tasks, onDisk: true });
-    const [ann, bob] = await Promise.all([ANN, BOB].map(({ token }) => extensionClient(server.mcp, bearer(token))));
+    const [ann, bob] = await Promise.all(
+      [ANN, BOB].map(({ token }) => extensionClient(server.mcp, bearer(token))),
+    );
     const replies = await Promise.all([1, 2, 3, 4].map(() => ann.call('job')));
-    expect(replies.map(({ status }) => status).sort()).toEqual([200, 200, 429, 429]);
+    expect(replies.map(({ status }) => status).sort((a, b) => a - b)).toEqual([200, 200, 429, 429]);
     expect(replies.find(({ error }) => error).error).toEqual({
       code: 22,
       message: 'Too many of your tasks are running (max_running_per_caller). Retry in 5 s.',
@@ -92,7 +108,9 @@ describe('limits', () => {
     });
     await bob.create('job');
     expect((await bob.call('job')).error.message).toContain('(max_running)');
-    expect(await server.metric('berth_rejections_total', { reason: 'tasks.max_running', tool: 'job' })).toBe(1);
+    expect(await server.metric('berth_rejections_total', { reason: 'tasks.max_running', tool: 'job' })).toBe(
+      1,
+    );
     expect(await server.metric('berth_mcp_running_tasks')).toBe(3);
 
     await server.reload({ service: { ...service, mcp: { tasks: { max: 4 } } } });
@@ -134,7 +152,9 @@ describe('limits', () => {
     const server = await start({ service: { mcp: {} }, onDisk: true });
     const client = await extensionClient(server.mcp);
     const extensions = async () => (await client.send(rpc('server/discover'))).result.capabilities.extensions;
-    await expect(server.reload({ service: { mcp: { tasks: {} }, filter: ['none'] } })).rejects.toThrow('none');
+    await expect(server.reload({ service: { mcp: { tasks: {} }, filter: ['none'] } })).rejects.toThrow(
+      'none',
+    );
     expect(await extensions()).toBeUndefined();
     await server.reload({ service: { mcp: { tasks: {} } } });
     expect(await extensions()).toEqual(WITH_TASKS.extensions);
@@ -152,7 +172,9 @@ describe('a lease', () => {
       return ctx.once('step', () => 'done');
     });
     const setup = { classes, tasks: { lease: 100 } };
-    const client = await extensionClient((await (store === 'memory' ? replica(setup) : deployment(setup)())).mcp);
+    const client = await extensionClient(
+      (await (store === 'memory' ? replica(setup) : deployment(setup)())).mcp,
+    );
     expect(said(await client.ended(await client.create('job')))).toBe('done');
     expect(runs).toHaveLength(1);
   });
@@ -160,11 +182,17 @@ describe('a lease', () => {
   test('outlasts a blink, in which one task finishes, one is answered and one is cancelled', async () => {
     const end = gate();
     const { classes, runs } = work((ctx, run) =>
-      run === 1 ? confirm(ctx).then(({ action }) => action) : orAborted(ctx, run === 2 ? end : gate()).then(() => 'done'),
+      run === 1
+        ? confirm(ctx).then(({ action }) => action)
+        : orAborted(ctx, run === 2 ? end : gate()).then(() => 'done'),
     );
     const next = deployment({ classes, tasks: { lease: 5000 } });
     const [one, other] = [await next(), await next()];
-    const ids = [await one.client.create('job'), await one.client.create('job'), await one.client.create('job')];
+    const ids = [
+      await one.client.create('job'),
+      await one.client.create('job'),
+      await one.client.create('job'),
+    ];
     await one.client.reaches(ids[0], 'input_required');
     one.relay.cut('reset');
     end.open();
@@ -175,7 +203,11 @@ describe('a lease', () => {
     expect(said(await other.client.ended(ids[0]))).toBe('accept');
     expect(said(await other.client.ended(ids[1]))).toBe('done');
     await until(async () => (await one.metric('berth_mcp_running_tasks')) === 0);
-    expect(runs.map(({ signal }) => signal.reason?.message)).toEqual([undefined, undefined, 'The task was cancelled.']);
+    expect(runs.map(({ signal }) => signal.reason?.message)).toEqual([
+      undefined,
+      undefined,
+      'The task was cancelled.',
+    ]);
   });
 
   test('after a long outage, a task that cannot restart has gone on, and the other runs again at no cost', async () => {
@@ -213,7 +245,10 @@ describe('a lease', () => {
     expect([effects, runs[0].signal.aborted]).toEqual([['first 1', 'second 2'], true]);
     expect(said(await other.client.get(id))).toBe('run 2 after 1');
     expect(await other.metric(RESTARTS, { reason: 'lapse', tool: 'job' })).toBe(1);
-    expect(await other.logged('its replica fell silent')).toMatchObject({ task_id: expect.stringContaining(id.slice(0, 20)), attempt: 2 });
+    expect(await other.logged('its replica fell silent')).toMatchObject({
+      task_id: expect.stringContaining(id.slice(0, 20)),
+      attempt: 2,
+    });
   });
 });
 
@@ -223,14 +258,21 @@ describe('the sweeper', () => {
     const { classes, runs } = work((ctx, _, { quick }) => (quick ? 'done' : orAborted(ctx, gate())));
     const commit = async (_, request, next) => {
       const result = await next();
-      if (request.quick) [committing.open(), await committed];
+      if (!request.quick) return result;
+      committing.open();
+      await committed;
       return result;
     };
     const extensions = [defineFilter('tx', commit, { transactional: true, on: 'tools/call' })];
     const next = deployment({ classes, extensions, service: { filter: ['tx'] }, tasks: { max_attempts: 1 } });
     const [one, other] = [await next(), await next()];
-    const { create } = one.client;
-    const ids = [await create('fragile'), await create('job'), await create('job', { quick: 1 }), await create('job')];
+    const create = (name: string, args = {}) => one.client.create(name, args);
+    const ids = [
+      await create('fragile'),
+      await create('job'),
+      await create('job', { quick: 1 }),
+      await create('job'),
+    ];
     await committing;
     one.relay.cut('reset');
     await other.client.cancel(ids[3]);
@@ -269,8 +311,16 @@ describe('the sweeper', () => {
       if (ctx.name === 'job' && refusals-- > 0) throw new RpcError(22, 'Busy', { retryAfter: 10 });
       return next();
     });
-    const service = (job = {}) => ({ filter: ['shed'], tools: { job: { rate_limit: { calls: 6, per: '1h' }, ...job } } });
-    const next = deployment({ classes, extensions: [shed], service: service(), tasks: { lease: 5000, max_attempts: 1 } });
+    const service = (job = {}) => ({
+      filter: ['shed'],
+      tools: { job: { rate_limit: { calls: 6, per: '1h' }, ...job } },
+    });
+    const next = deployment({
+      classes,
+      extensions: [shed],
+      service: service(),
+      tasks: { lease: 5000, max_attempts: 1 },
+    });
     const one = await next();
     const others = [
       await next({ tasks: { lease: 400, max_attempts: 1, max_running: 2 } }),
@@ -290,56 +340,93 @@ describe('a restart', () => {
   test.each([
     ['2026-07-28', extensionClient],
     ['2025-11-25', legacyClient],
-  ])('of a %s call has its claims, headers and trace, and the store has no credential', async (revision, connect) => {
-    const [token, trace] = ['key-0123456789', 'ab'.repeat(16)];
-    const scope = new AsyncLocalStorage<string>();
-    const seen = [];
-    const { classes } = work((ctx, run, args) => {
-      const { caller, headers, metadata, meta, client } = ctx;
-      seen.push({ caller, headers, metadata, meta, revision: client.revision, list: [...args.list], scope: scope.getStore() });
-      args.list.push('changed');
-      return run === 1 ? orAborted(ctx, gate()) : 'done';
-    });
-    @Verifier('own')
-    class Own {
-      verify(sent: string) {
-return { id: 'ann', scopes: [], claims: { plan: 'pro', raw: sent, git: { accessToken: 'SECRET' } } };
-}
-    }
-    const next = deployment({
-      classes,
-      extensions: [Own],
-      service: { auth: { verifier: 'own', header: 'X-Pass' }, access_log: { redact: ['x-ssn'], show: ['X-Region'] } },
-      client: {
-        service: [
-          { name: 'git', protocol: 'restful', target: 'http://127.0.0.1:1', credentials: { forward_headers: ['X-Pat', 'X-Region'] } },
-        ],
-      },
-    });
-    const one = await next();
-    const secrets = Object.fromEntries(['cookie', 'x-goog-key', 'x-ssn', 'x-pat'].map((name) => [name, 'SECRET']));
-    const info = JSON.stringify({ lane: btoa('blue'), password: btoa('SECRET') });
-    const headers = { ...secrets, 'x-pass': token, 'x-copy': token, 'x-team': 'red', 'x-region': 'eu', 'trpc-trans-info': info };
-    const _meta = { traceparent: `00-${trace}-${'c'.repeat(16)}-01`, note: 'kept', apiKey: 'SECRET', deep: { password: 'SECRET' } };
-    const id = await (await connect(one.mcp, headers)).create('job', { list: ['own'] }, { _meta });
-    await one.server.close();
+  ])(
+    'of a %s call has its claims, headers and trace, and the store has no credential',
+    async (revision, connect) => {
+      const [token, trace] = ['key-0123456789', 'ab'.repeat(16)];
+      const scope = new AsyncLocalStorage<string>();
+      const seen = [];
+      const { classes } = work((ctx, run, args) => {
+        const { caller, headers, metadata, meta, client } = ctx;
+        seen.push({
+          caller,
+          headers,
+          metadata,
+          meta,
+          revision: client.revision,
+          list: [...args.list],
+          scope: scope.getStore(),
+        });
+        args.list.push('changed');
+        return run === 1 ? orAborted(ctx, gate()) : 'done';
+      });
+      @Verifier('own')
+      class Own {
+        verify(sent: string) {
+          return {
+            id: 'ann',
+            scopes: [],
+            claims: { plan: 'pro', raw: sent, git: { accessToken: 'SECRET' } },
+          };
+        }
+      }
+      const next = deployment({
+        classes,
+        extensions: [Own],
+        service: {
+          auth: { verifier: 'own', header: 'X-Pass' },
+          access_log: { redact: ['x-ssn'], show: ['X-Region'] },
+        },
+        client: {
+          service: [
+            {
+              name: 'git',
+              protocol: 'restful',
+              target: 'http://127.0.0.1:1',
+              credentials: { forward_headers: ['X-Pat', 'X-Region'] },
+            },
+          ],
+        },
+      });
+      const one = await next();
+      const secrets = Object.fromEntries(
+        ['cookie', 'x-goog-key', 'x-ssn', 'x-pat'].map((name) => [name, 'SECRET']),
+      );
+      const info = JSON.stringify({ lane: btoa('blue'), password: btoa('SECRET') });
+      const headers = {
+        ...secrets,
+        'x-pass': token,
+        'x-copy': token,
+        'x-team': 'red',
+        'x-region': 'eu',
+        'trpc-trans-info': info,
+      };
+      const _meta = {
+        traceparent: `00-${trace}-${'c'.repeat(16)}-01`,
+        note: 'kept',
+        apiKey: 'SECRET',
+        deep: { password: 'SECRET' },
+      };
+      const id = await (await connect(one.mcp, headers)).create('job', { list: ['own'] }, { _meta });
+      await one.server.close();
 
-    const [key] = await redis().command('KEYS', `${next.prefix}*${id}*`);
-    const stored = (await redis().command('HGETALL', key)).join();
-    expect(stored).toContain('x-team');
-    expect(stored).not.toMatch(new RegExp(`SECRET|${token}|${btoa('SECRET')}`));
-    const other = await next();
-    await scope.run('a poller', () => other.client.ended(id));
-    expect(seen[1]).toMatchObject({
-      caller: { id: 'ann', claims: { plan: 'pro' } },
-      headers: { 'x-team': 'red', 'x-region': 'eu', 'x-pat': '[withheld]' },
-      metadata: { lane: 'blue', traceparent: expect.stringContaining(trace) },
-      meta: { note: 'kept' },
-      list: ['own'],
-      scope: undefined,
-      revision,
-    });
-  });
+      const [key] = await redis().command('KEYS', `${next.prefix}*${id}*`);
+      const stored = (await redis().command('HGETALL', key)).join();
+      expect(stored).toContain('x-team');
+      expect(stored).not.toMatch(new RegExp(`SECRET|${token}|${btoa('SECRET')}`));
+      const other = await next();
+      await scope.run('a poller', () => other.client.ended(id));
+      expect(seen[1]).toMatchObject({
+        caller: { id: 'ann', claims: { plan: 'pro' } },
+        headers: { 'x-team': 'red', 'x-region': 'eu', 'x-pat': '[withheld]' },
+        metadata: { lane: 'blue', traceparent: expect.stringContaining(trace) },
+        meta: { note: 'kept' },
+        list: ['own'],
+        scope: undefined,
+        revision,
+      });
+    },
+  );
 
   test.each([
     ['its token has been removed', { auth: { tokens: [BOB] } }, 'its caller is no longer allowed'],
@@ -392,7 +479,11 @@ describe('a drain', () => {
       await ctx.once('next', () => effects.push(`next ${run}`));
       return (await confirm(ctx)).action;
     });
-    const next = deployment({ classes, tasks: { lease: '1m', max_attempts: 1 }, server: { max_close_wait_time: 10_000 } });
+    const next = deployment({
+      classes,
+      tasks: { lease: '1m', max_attempts: 1 },
+      server: { max_close_wait_time: 10_000 },
+    });
     const [one, two] = [await next(), await next()];
     const id = await one.client.create('job');
     const stream = await (await legacyClient(one.mcp)).listen();
@@ -412,7 +503,9 @@ describe('a drain', () => {
   });
 
   test('when its time is up, cuts an effect off and fails the tasks that cannot restart', async () => {
-    const { classes, runs } = work((ctx, run) => (run > 2 ? 'done' : ctx.once('step', () => orAborted(ctx, gate()))));
+    const { classes, runs } = work((ctx, run) =>
+      run > 2 ? 'done' : ctx.once('step', () => orAborted(ctx, gate())),
+    );
     const next = deployment({ classes, tasks: { lease: '1m' } });
     const [one, other] = [await next(), await next()];
     const ids = [await one.client.create('fragile'), await one.client.create('job')];
@@ -428,7 +521,11 @@ describe('a drain', () => {
 
   test('with the memory store hands nothing over, and its tasks can be answered and fetched', async () => {
     const { classes, runs } = work(async (ctx) => (await confirm(ctx)).action);
-    const { server, mcp } = await replica({ classes, tasks: { poll_interval: 200 }, server: { max_close_wait_time: 10_000 } });
+    const { server, mcp } = await replica({
+      classes,
+      tasks: { poll_interval: 200 },
+      server: { max_close_wait_time: 10_000 },
+    });
     const client = await extensionClient(mcp);
     const id = await client.create('job');
     await client.reaches(id, 'input_required');

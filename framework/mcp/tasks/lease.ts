@@ -37,8 +37,8 @@ const cancelled = (message: string): RpcError => frameworkError(Code.Cancelled, 
 
 interface Waiter {
   key: string;
-  resolve(answer: Params): void;
-  reject(reason: unknown): void;
+  resolve: (answer: Params) => void;
+  reject: (reason: unknown) => void;
 }
 
 export class HeldLease implements Lease {

@@ -36,7 +36,10 @@ export function storedCall({ call, request, client, endpoint }: Operation, name:
     params: exactJson({
       name,
       arguments: params['arguments'],
-      _meta: meta && { ...without(meta, (key, value) => !key.startsWith(OF_THE_PROTOCOL) && isHidden(call, key, value)), ...('traceparent' in meta && trace) },
+      _meta: meta && {
+        ...without(meta, (key, value) => !key.startsWith(OF_THE_PROTOCOL) && isHidden(call, key, value)),
+        ...('traceparent' in meta && trace),
+      },
     }),
     caller: caller?.claims ? { ...caller, claims: claimsOf(call) } : caller,
     proof: proof && relayedProof(proof),
@@ -44,7 +47,10 @@ export function storedCall({ call, request, client, endpoint }: Operation, name:
     transport,
     callerService: incoming.callerService,
     headers: headersOf(call),
-    metadata: { ...without(incoming.metadata ?? {}, (key, value) => isHiddenField(call, key, value)), ...trace },
+    metadata: {
+      ...without(incoming.metadata ?? {}, (key, value) => isHiddenField(call, key, value)),
+      ...trace,
+    },
     peer,
   };
   const size = Buffer.byteLength(stored.params) + Buffer.byteLength(exactJson({ ...stored, params: '' }));
@@ -55,7 +61,10 @@ export function storedCall({ call, request, client, endpoint }: Operation, name:
   throw frameworkError(Code.Validation, `${message} Send less.`);
 }
 
-const without = <T>(values: Record<string, T>, drops: (key: string, value: T) => boolean): Record<string, T> =>
+const without = <T>(
+  values: Record<string, T>,
+  drops: (key: string, value: T) => boolean,
+): Record<string, T> =>
   Object.fromEntries(Object.entries(values).filter(([key, value]) => !drops(key, value)));
 
 const isHiddenField = (call: RunningCall, name: string, value: unknown): boolean =>

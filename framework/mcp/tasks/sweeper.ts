@@ -33,7 +33,7 @@ export class Sweeper {
   #isWoken = false;
   #isStopped = false;
   /** When the store last answered, and until when silent replicas are given the benefit of the doubt. */
-  #heardAt = 0;
+  #heardAt = -Infinity;
   #patientUntil = 0;
 
   constructor(private readonly tasks: Tasks) {
@@ -43,7 +43,6 @@ export class Sweeper {
 
   start(): void {
     if (this.#listening || this.#isStopped) return;
-    this.#heardAt = performance.now();
     const wake = AsyncResource.bind(() => this.#wake());
     const { store } = this.tasks.service;
     this.#listening = keepListening((gap) => store.subscribe(this.#channel, { message: wake, gap }), wake);
@@ -97,7 +96,10 @@ export class Sweeper {
     }
   }
 
-  /** After an outage or a stall, leases have lapsed whose holders live. They get the time of a lease to renew. */
+  /**
+   * After an outage, leases have lapsed whose holders live. They get the time of a lease to renew. A replica that has
+   * been stalled, or has just started, cannot tell whether there was one.
+   */
   #heard(): void {
     const [now, { lease }] = [performance.now(), this.tasks.config];
     if (now - this.#heardAt > lease) this.#patientUntil = now + lease;

@@ -28,7 +28,10 @@ export type Ending = 'completed' | 'tool_error' | 'failed' | 'cancelled' | 'expi
 type Limit = Full | 'max_running' | 'max_running_per_caller';
 
 const storeIsAway = (): RpcError =>
-  frameworkError(Code.System, 'The shared store is unavailable. Try again shortly.', { status: 503, retryAfter: 1000 });
+  frameworkError(Code.System, 'The shared store is unavailable. Try again shortly.', {
+    status: 503,
+    retryAfter: 1000,
+  });
 
 /** An endpoint's tasks: which of them run on this replica, and what becomes of them when it stops. */
 export class Tasks {
@@ -215,7 +218,8 @@ export class Tasks {
     const error = { code: -32603, message: 'The task was not started, since the store was unavailable.' };
     for (const until = Date.now() + ttl; !this.hasClosed && Date.now() < until; await pause()) {
       try {
-        return void (await holder.finish({ error }));
+        await holder.finish({ error });
+        return;
       } catch {
         // The store is still away.
       }
