@@ -14,6 +14,7 @@ const MCP = 'mcp_server_operation_duration_seconds';
 const CALLS = 'berth_call_duration_seconds';
 const STREAMS = 'berth_stream_duration_seconds';
 const HTTP = 'berth_http_request_duration_seconds';
+const TASKS = 'berth_mcp_task_duration_seconds';
 const WAIT = 'berth_call_wait_seconds';
 
 const PROCESS = 'job=~"$job",instance=~"$instance"';
@@ -219,6 +220,29 @@ const ROWS = {
       'tool, kind',
       `berth_argument_repairs_total{${SERVICE},tool=~"$tool"}`,
       'ops',
+    ),
+  ],
+  Tasks: [
+    chart(
+      'Running tasks',
+      'max_running limits them on each replica.',
+      'short',
+      gauge('service', 'berth_mcp_running_tasks'),
+    ),
+    chart('Tasks: ends and restarts', 'An interrupted task has failed with its replica.', 'ops', {
+      '{{service}} {{tool}} {{status}}': rate(
+        'service, tool, status',
+        count(TASKS, SERVICE, 'tool=~"$tool"'),
+      ),
+      restarts: `${rate('', `berth_mcp_task_restarts_total{${SERVICE},tool=~"$tool"}`)} or vector(0)`,
+    }),
+    chart(
+      'Kept tasks',
+      'Ended ones stay until their ttl. mcp.tasks.max limits them over all replicas.',
+      'short',
+      {
+        '{{service}}': `sum by (service) (max by (job, service) (${byOurService(`berth_mcp_kept_tasks{${SERVICE}}`)}))`,
+      },
     ),
   ],
   Process: [

@@ -235,6 +235,26 @@ tests:
           - exp_labels: { severity: warning, job: mcp-berth, instance: a, backend: git }
             exp_annotations: { summary: 'a keeps losing its connections to the upstream git.' }
 
+  - name: a task is lost, and others are cancelled
+    interval: 1m
+    input_series:
+      - series: 'process_start_time_seconds{job="mcp-berth",instance="a"}'
+        values: 0x20
+      - series: 'berth_store_up{job="mcp-berth",instance="a"}'
+        values: 1x20
+      - series: 'berth_mcp_task_duration_seconds_count{job="mcp-berth",instance="a",service="s",tool="t",status="interrupted"}'
+        values: _x8 1x12
+      - series: 'berth_mcp_task_duration_seconds_count{job="mcp-berth",instance="a",service="s",tool="t",status="cancelled"}'
+        values: 0+1x20
+    alert_rule_test:
+      - { eval_time: 7m, alertname: BerthTasksLost, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: BerthTasksLost
+        exp_alerts:
+          - exp_labels: { severity: warning, job: mcp-berth, service: s, tool: t, status: interrupted }
+            exp_annotations: { summary: 'Tasks of t on s ended as interrupted.' }
+      - { eval_time: 15m, alertname: BerthTasksLost, exp_alerts: [] }
+
   - name: a process keeps restarting
     interval: 1m
     input_series:

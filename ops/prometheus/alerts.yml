@@ -72,6 +72,14 @@ groups:
               and on (job, instance) berth:watched:5m
             or increase(berth_rejections_total[5m]),
             "service", "$1", "exported_service", "(.+)"))
+      - record: berth:lost_tasks:increase5m
+        expr: |
+          sum by (job, service, tool, status) (label_replace(
+            (berth_mcp_task_duration_seconds_count{status=~"interrupted|expired"}
+              unless berth_mcp_task_duration_seconds_count offset 5m)
+              and on (job, instance) berth:watched:5m
+            or increase(berth_mcp_task_duration_seconds_count{status=~"interrupted|expired"}[5m]),
+            "service", "$1", "exported_service", "(.+)"))
       - record: berth:dropped_lines:increase5m
         expr: |
           sum by (job, instance) (
@@ -202,11 +210,18 @@ groups:
           summary: '{{ $labels.name }} on {{ $labels.service }} takes over 5 s at the 95th percentile.'
 
       - alert: BerthOverloaded
-        expr: berth:rejections:increase5m{reason=~"max_calls|max_concurrent|max_parked|max_streams|max_wait|max_request_bytes|max_unsent_bytes"} > 0
+        expr: berth:rejections:increase5m{reason=~"max_calls|max_concurrent|max_parked|max_streams|max_wait|max_request_bytes|max_unsent_bytes|tasks.max|tasks.max_bytes|tasks.max_running"} > 0
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.service }} keeps refusing work because of {{ $labels.reason }}.'
+
+      # The call of a task that dies with its replica is never counted, so no other alert sees it.
+      - alert: BerthTasksLost
+        expr: berth:lost_tasks:increase5m > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'Tasks of {{ $labels.tool }} on {{ $labels.service }} ended as {{ $labels.status }}.'
 
       # A block of any length is one sample, so percentiles miss it. The maximum starts anew at each scrape.
       - alert: BerthEventLoopBlocked

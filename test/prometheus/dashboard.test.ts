@@ -7,6 +7,7 @@ import { berth, project, ROOT } from '../support/berth.ts';
 import { connect, WAYS } from '../support/clients.ts';
 import { startRedis, type RedisServer } from '../support/redis.ts';
 import { until } from '../support/until.ts';
+import { extensionClient } from '../tasks/support.ts';
 import { opsFile, startPrometheus } from './prometheus.ts';
 
 const board = JSON.parse(opsFile('grafana/dashboard.json'));
@@ -165,6 +166,14 @@ test('the counts equal the traffic sent', async () => {
   expect(await read('Sessions')).toEqual({ 'mcp streamable': 2, 'mcp sse': 2 });
 }, 120_000);
 
+test('a task is counted once, although each replica reports what is kept', async () => {
+  const client = await extensionClient(replicas[0].mcp);
+  await client.ended(await client.create('stocktake'));
+  await prometheus.scraped();
+  expect(await counts('Tasks: ends and restarts')).toEqual({ 'mcp stocktake completed': 1, restarts: 0 });
+  expect([await read('Running tasks'), await read('Kept tasks')]).toEqual([{ mcp: 0 }, { mcp: 1 }]);
+});
+
 test.each<[string, any]>(panels.map((panel) => [panel.title, panel]))(
   'each query of "%s" returns data',
   async (_, { targets }) => {
@@ -224,7 +233,7 @@ test.each(['service', 'exported_service'])('each variable has values to offer, f
     job: ['mcp-berth'],
     instance: replicas.map(({ metrics }) => metrics).sort(),
     service: ['mcp', 'rpc', 'streams'],
-    tool: ['_OTHER', 'crash', 'hang', 'pay', 'scarce'],
+    tool: ['_OTHER', 'crash', 'hang', 'pay', 'scarce', 'stocktake'],
   });
 });
 

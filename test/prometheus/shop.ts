@@ -30,6 +30,10 @@ export class Shop {
   scarce() {
     return 'ok';
   }
+  @Tool({ task: true })
+  stocktake() {
+    return 'ok';
+  }
   @Method()
   async *receipts({ count }: { count: number }) {
     for (let n = 0; n < count; n++) yield { n };
