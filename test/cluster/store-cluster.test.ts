@@ -6,8 +6,10 @@ import { storeSuite } from '../store/suite.ts';
 import { LONG, recorder, until } from '../store/support.ts';
 import { freePort, project, ROOT } from '../support/berth.ts';
 import { RedisCluster } from '../support/redis-cluster.ts';
-import { Replica } from './group.ts';
+import { Group, Replica } from './group.ts';
 import { documentedGrants, fixtures } from './store-support.ts';
+import { clientOf, colour, seen, withJobs } from './tasks/support.ts';
+import { Trail } from './tasks/trail.ts';
 import { ask, call, openSession, request, resultOf, send } from './wire.ts';
 
 const { connect } = fixtures();
@@ -47,6 +49,45 @@ test.each([
 test('a URL with a database stops the start', async () => {
   await expect(connect({ url: `${cluster.nodes[0].url}/1` })).rejects.toThrow('database 0 alone');
 });
+
+test('a task outlives a planned failover, and then its replica', async () => {
+  const group = new Group();
+  try {
+    await group.start(withJobs({ lease: 1500 }), cluster.nodes[0]);
+    const trail = new Trail(group.journalFile);
+    const [doomed, other] = await Promise.all(group.replicas.map(({ url }) => clientOf('extension', url)));
+    const steps = [{ effect: 'pay' }, { ask: 'colour' }, { gate: 'killed' }];
+    const durable = await doomed.create('durable', { tag: 'durable', steps });
+    const fragile = await doomed.create('fragile', { tag: 'fragile', steps });
+    await other.reaches(durable, 'input_required');
+
+    const keys = await Promise.all(
+      (await cluster.masters()).map((node) => node.command('KEYS', `*${durable}`)),
+    );
+    const [key] = keys.flat();
+    const { replica } = await cluster.locate(key);
+    await replica.command('CLUSTER', 'FAILOVER');
+    await until(async () => (await cluster.locate(key)).master === replica, 60_000);
+    await cluster.settled();
+    await until(async () => (await other.update(durable, { colour: colour('teal') })).result, 60_000);
+    await seen(trail, { event: 'answered', tag: 'durable', replica: 0 });
+
+    await group.replicas[0].stop('SIGKILL');
+    const successor = await seen(trail, { event: 'ran', tag: 'durable' }, 2);
+    trail.open('killed');
+    const { result } = await other.reaches(durable, 'completed');
+    const paid = trail.find({ event: 'began', tag: 'durable' });
+    expect(paid).toHaveLength(1);
+    expect(result.structuredContent).toMatchObject({
+      pid: successor.pid,
+      values: { pay: paid[0].value, colour: 'teal' },
+    });
+    await other.reaches(fragile, 'failed');
+  } finally {
+    await group.nginx?.close();
+    await Promise.all(group.replicas.map((replica) => replica.stop('SIGKILL')));
+  }
+}, 180_000);
 
 async function serve(redis: object): Promise<Replica> {
   const [PORT, ADMIN_PORT] = [await freePort(), await freePort()];

@@ -86,9 +86,12 @@ export async function pythonWith(pins: string, venv: string): Promise<string> {
 
 export const PYTHON_CLIENT = join(HERE, 'python/client.py');
 
+/** A Python that has this version of the official client. */
+export const interpreterWith = (version: string) =>
+  pythonWith(join(HERE, `python/mcp-${version}.txt`), join(CACHE, `python-${version}`));
+
 export async function python(version: string): Promise<Driver> {
-  const pins = join(HERE, `python/mcp-${version}.txt`);
-  return program(await pythonWith(pins, join(CACHE, `python-${version}`)), PYTHON_CLIENT);
+  return program(await interpreterWith(version), PYTHON_CLIENT);
 }
 
 /** The Inspector's CLI makes one request and exits, so each step is a process. */
