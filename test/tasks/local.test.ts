@@ -60,7 +60,12 @@ test.each(FORMS)('callTool sees a task to its end, with %j', async (options, mcp
   const { text } = await client.callTool(
     'both',
     {},
-    { onProgress: (step) => void (steps.push(step), goOn()) },
+    {
+      onProgress: (step) => {
+        steps.push(step);
+        goOn();
+      },
+    },
   );
   expect([text, steps]).toEqual(['accept,decline,true', [{ progress: 1, total: 2 }]]);
   expect(await client.callTool('fail', { code: 10_001 })).toMatchObject({

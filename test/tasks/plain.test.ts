@@ -202,7 +202,7 @@ test("task_cancel stops the method, on any replica, and for the task's own calle
 
 test.each(WAYS)("task_status puts the task's questions to an official client (%s)", async (way) => {
   const { setup, finish, seen } = jobs();
-  const asked = [];
+  const asked: string[] = [];
   // The first answer to B does not fit.
   const answer = ({ params: { message } }) => {
     const name = message === 'B' && !asked.includes('B') ? '?' : `${message}!`;

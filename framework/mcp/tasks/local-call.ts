@@ -10,7 +10,7 @@ type Json = Record<string, any>;
 interface LocalCall {
   client: Pick<LocalClient, 'request'>;
   records: TaskRecords;
-  answer(question: OpenQuestion): Promise<object>;
+  answer: (question: OpenQuestion) => Promise<object>;
 }
 
 const pendingId = (result: Json): string | undefined => result['_meta']?.[PENDING]?.taskId;
@@ -49,7 +49,7 @@ async function withExtension(
   const asked = new Set<string>();
   // One at a time, since a person may answer them in a terminal.
   let turn: Promise<unknown> = Promise.resolve();
-  let settle!: { resolve(): void; reject(error: unknown): void };
+  let settle!: { resolve: () => void; reject: (error: unknown) => void };
   const ended = new Promise<void>((resolve, reject) => (settle = { resolve, reject }));
   const abort = (): void => settle.reject(signal!.reason);
   signal?.addEventListener('abort', abort);
