@@ -6,7 +6,6 @@ import type { BackendConfig } from '../../config/config.ts';
 import { isForEachCaller, personalHeaders } from '../../config/credential-values.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import type { Logger } from '../../log/logger.ts';
-import { isSecretKey } from '../../redact/secrets.ts';
 import type { ClientCall } from '../client-call.ts';
 
 /** What one request carries. It replaces whatever else the request has under the same names. */
@@ -40,18 +39,13 @@ export async function readCredentials(
   return new BackendCredentials(config.name, config.credentials, logger);
 }
 
-/** What of the caller's a restarted task with these `headers` lacks for the backend. Without them, what every one lacks. */
+/** What of the caller's the backend needs and a restarted task lacks. `isLost` says so of a forwarded header. */
 export function lostByRestart(
   credentials: BackendConfig['credentials'],
-  headers?: IncomingHttpHeaders,
+  isLost: (header: string) => boolean,
 ): string | undefined {
-  if (credentials === undefined) return undefined;
-  if (isForEachCaller(credentials.oauth)) return "the caller's token";
-  const isAbsent = (value: unknown): boolean =>
-    [undefined, ...Object.values(WITHHELD)].includes(value as string);
-  const name = personalHeaders(credentials).find(
-    (each) => isSecretKey(each) || (headers && isAbsent(headers[each])),
-  );
+  if (isForEachCaller(credentials?.oauth)) return "the caller's token";
+  const name = credentials && personalHeaders(credentials).find(isLost);
   return name && `the caller's header ${name}`;
 }
 
@@ -60,7 +54,9 @@ export function refusalOfRestart(
   { name, credentials }: BackendConfig,
   incoming: { isRestart?: boolean | undefined; headers: IncomingHttpHeaders } | undefined,
 ): RpcError | undefined {
-  const lost = incoming?.isRestart && lostByRestart(credentials, incoming.headers);
+  const lost =
+    incoming?.isRestart &&
+    lostByRestart(credentials, (header) => incoming.headers[header] === WITHHELD.secret);
   if (!lost) return undefined;
   const message = `The task was restarted, and cannot call ${name} without ${lost}, which was not stored.`;
   return frameworkError(Code.ClientEncode, `${message} Its earlier run may have taken effect.`);

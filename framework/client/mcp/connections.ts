@@ -111,7 +111,10 @@ export class Connections {
   /** Sends a request with all its rounds, which keep their connection from being closed. */
   async request(ctx: Context | undefined, request: UpstreamRequest, sending: () => void): Promise<Params> {
     const taken: Slot[] = [];
-    const take = (slot: Slot): Slot => (slot.users++, taken.push(slot), slot);
+    let isOver = false;
+    // The cancellation of a task may still be on its way afterwards.
+    const take = (slot: Slot): Slot =>
+      isOver || taken.includes(slot) ? slot : (slot.users++, taken.push(slot), slot);
     let own: Slot | undefined;
     const sendOnOwn: Send = (round) =>
       (own ??= take(this.#keptFor(request.call?.served, this.#slotOf(ctx)))).send(round, sending);
@@ -119,15 +122,17 @@ export class Connections {
       if (own || !ctx || !this.#stateless?.connection) return sendOnOwn(round);
       sending();
       // Its next connection would be made as its owner, and might have a session.
-      if (!taken.includes(this.#stateless)) take(this.#stateless);
-      return this.#stateless.connection.request(round).catch((error: unknown) => {
-        if (error instanceof NotDelivered && !error.refusal) return sendOnOwn(round);
-        throw error;
-      });
+      return take(this.#stateless)
+        .connection!.request(round)
+        .catch((error: unknown) => {
+          if (error instanceof NotDelivered && !error.refusal) return sendOnOwn(round);
+          throw error;
+        });
     };
     try {
       return await withRounds(request, (round) => withTask(round, send));
     } finally {
+      isOver = true;
       for (const slot of taken) this.#release(slot);
     }
   }

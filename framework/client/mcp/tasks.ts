@@ -4,7 +4,8 @@ import type { Tool } from '@modelcontextprotocol/server';
 import type { Context } from '../../call/context.ts';
 import { isObject } from '../../codec/json.ts';
 import { isPersonal } from '../../config/credential-values.ts';
-import { callerGone, Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
+import { callerGone, Code, RpcError } from '../../errors/rpc-error.ts';
+import { within } from '../../runtime/timers.ts';
 import { member } from '../../schema/references.ts';
 import { quoted } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
@@ -18,18 +19,9 @@ const POLL = { least: 50, usual: 1000, most: 60_000 };
 const PAUSE = { first: 100, most: 2000 };
 /** Over the life of one task. */
 const MAX_ASKED = 1000;
-const UNKNOWN_TASK = -32602;
 const MISSING_CAPABILITY = -32021;
 /** Codes of failures that another attempt would meet again: JSON-RPC's, and those of calls. */
-const LASTING = new Set([
-  UNKNOWN_TASK,
-  MISSING_CAPABILITY,
-  -32601,
-  401,
-  403,
-  Code.ClientEncode,
-  Code.ClientDecode,
-]);
+const LASTING = new Set([MISSING_CAPABILITY, -32601, -32602, 401, 403, Code.ClientEncode, Code.ClientDecode]);
 
 /** Tools that have refused to run inline. A changed list has new objects. */
 const insisting = new WeakSet<Tool>();
@@ -85,16 +77,9 @@ export async function persist(
 }
 
 /** The tool has started, so neither the code nor the text may say that the call can be sent again. */
-export function lostTrack(request: UpstreamRequest, error: RpcError): RpcError {
-  const why =
-    error instanceof UpstreamError && error.jsonRpcCode === UNKNOWN_TASK
-      ? 'it no longer knows the task, as after a restart or the end of its ttl.'
-      : `its result could not be fetched: ${quoted(error.message)}`;
-  return failure(
-    request,
-    `ran the call as a task, which may have taken effect, but ${why}`,
-    Code.ClientNetwork,
-  );
+export function lostTrack(request: UpstreamRequest, { message }: RpcError): RpcError {
+  const problem = 'ran the call as a task, which may have taken effect, but its result could not be fetched';
+  return failure(request, `${problem}: ${quoted(message)}`, Code.ClientNetwork);
 }
 
 /** A task of 2026-07-28. It needs no session, so it is followed from one connection to the next. */
@@ -127,8 +112,8 @@ class PolledTask {
     } catch (error) {
       const reason: unknown = signal.aborted ? signal.reason : error;
       const cancelling = this.#request('tasks/cancel').catch(() => undefined);
-      // Nobody is kept waiting by this, and it keeps the connection open.
-      if (request.abandoned) await cancelling;
+      // The connection is kept until then. A caller who still waits is not held up for long.
+      await (request.abandoned ? cancelling : within(PAUSE.most, cancelling));
       throw reason;
     } finally {
       this.#stop.abort();

@@ -4,6 +4,7 @@ import { lostByRestart } from '../../client/credentials/credentials.ts';
 import type { Report } from '../../config/config.ts';
 import type { PolicyConfig } from '../../config/schema/policy.ts';
 import { policyOf, taskOf, taskPoliciesOf } from '../../method/policy.ts';
+import { isSecretKey } from '../../redact/secrets.ts';
 import type { SourceHost } from '../../service/source.ts';
 import { mayName } from '../upstream/names.ts';
 import { selections } from './selections.ts';
@@ -27,6 +28,8 @@ export function checkTaskBackends({ config, backends }: SourceHost, report: Repo
       ? known
       : entries.findIndex((entry, index) => clientOf(index)?.upstream && names(entry));
   };
+  const isLost = (header: string): boolean =>
+    isSecretKey(header) || !config.access_log.show.some((shown) => shown.toLowerCase() === header);
   for (const { key, name, policy: written } of taskPoliciesOf(config)) {
     const index = name === undefined ? (key[2] as number) : indexOf(name);
     const backend = clientOf(index)?.config;
@@ -39,11 +42,11 @@ export function checkTaskBackends({ config, backends }: SourceHost, report: Repo
         `the timeout of ${backend.name} ends its tasks after ${backend.timeout} ms`,
         'Raise it under client.service, or expose these tools from a second backend with a longer one.',
       );
-    const lost = taskOf(undefined, policy)!.restart && lostByRestart(backend.credentials);
+    const lost = taskOf(undefined, policy)!.restart && lostByRestart(backend.credentials, isLost);
     if (lost)
       warn(
-        `every restart will fail, since ${backend.name} needs ${lost}, which is never stored`,
-        'Remove restart.',
+        `a restart will fail, since ${backend.name} needs ${lost}, which is not stored`,
+        'Remove restart. A forwarded header that is no secret is stored if access_log.show names it.',
       );
   }
 }
