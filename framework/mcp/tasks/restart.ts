@@ -144,6 +144,8 @@ export function restart(
   const text = `{"jsonrpc":"2.0","id":"restart-${lease.attempt}","method":"tools/call","params":${stored.params}}`;
   const source = { headers, peer, ...(metadata && { metadata }), ...(caller && { caller }) };
   const incoming = service.receive({ ...source, ...(callerService && { callerService }) }, false);
+  // Before its tool is looked up, which may take an upstream's list for the caller.
+  incoming.isRestart = true;
   const resumed = { lease, journal, postpone, began: (call: RunningCall) => void (lease.call = call) };
   // A call that holds the lease never replies, so this is a failure before it could.
   const finish = (_: unknown, error?: RpcError): void => refuse(error?.message ?? 'its call did not start.');

@@ -60,7 +60,6 @@ export function planOf(
 ): { refusal?: RpcError; operate?(...parts: Parts): TaskOperation } | undefined {
   if (resumed) {
     delete request.params['requestState'];
-    incoming.isRestart = true;
     return { operate: (...parts) => new TaskOperation(parts, tasks, resumed) };
   }
   if (!tool?.allows(incoming.caller)) return undefined;
