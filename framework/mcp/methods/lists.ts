@@ -88,9 +88,8 @@ export function list(name: ListName): Handler {
         viewNames?.served.size;
       const hints = (isPersonal || variesByHost) && cache ? { ttl: cache.ttl } : cache;
       const page = (all: readonly object[], complete = true): object => {
-        const isGateway = call.client?.name === GATEWAY;
-        const named = apps && viewNames ? viewNames.addTo(all, isGateway) : all;
-        const entries = isGateway ? withVia(named, hopTo) : named;
+        const named = apps && viewNames ? viewNames.addTo(all, operation.client) : all;
+        const entries = call.client?.name === GATEWAY ? withVia(named, hopTo) : named;
         const end = size === 0 ? entries.length : start + size;
         return listResult(name, size === 0 && start === 0 ? entries : entries.slice(start, end), {
           nextCursor: end < entries.length ? `from-${end}` : undefined,

@@ -1,12 +1,14 @@
 // An upstream's view calls tools by the upstream's names, and a host lets it call only what it was listed. So a tool that
 // has another name here answers to the upstream's too, and hosts with Apps are listed that name for views alone.
+import type { ClientInfo } from '../../call/context.ts';
 import { relayedOf } from '../../method/relayed.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { firstFew, printable, shortened } from '../../runtime/text.ts';
 import type { Generation } from '../../service/generation.ts';
 import { mayName } from '../../sources/upstream/names.ts';
 import { isForViews, viewsOf } from '../../sources/upstream/resources-links.ts';
-import { uiOf } from '../../transport/mcp/apps.ts';
+import { declaresApps, uiOf } from '../../transport/mcp/apps.ts';
+import { GATEWAY } from '../../transport/mcp/hops.ts';
 
 /** Tells a gateway in front of this one. A second entry would be a way around its `exclude` and its policies. */
 const VIEW_NAME = 'mcp-berth/view_name';
@@ -74,19 +76,23 @@ export class ViewNames {
     }
   }
 
-  /** The entries of `tools/list` for a host with Apps, or for a gateway. */
-  addTo(entries: readonly object[], isGateway: boolean): readonly object[] {
+  /** The entries of `tools/list` for a client that may show Apps. */
+  addTo(entries: readonly object[], client: ClientInfo): readonly object[] {
     if (this.served.size === 0) return entries;
-    const known = isGateway ? undefined : this.#lists.get(entries);
+    const isGateway = client.name === GATEWAY;
+    // One with no session may be any client, whose model would see each tool twice.
+    const isHost = !isGateway && declaresApps(client.capabilities);
+    const known = isHost ? this.#lists.get(entries) : undefined;
     if (known) return known;
     const all = (entries as Entry[]).flatMap((entry) => {
       const name = this.#inViews.get(entry.name);
       if (name === undefined) return entry;
       const { _meta } = entry;
       if (isGateway) return { ...entry, _meta: { ..._meta, [VIEW_NAME]: name } };
+      if (!isHost && !uiOf(_meta)) return entry;
       return [entry, { ...entry, name, _meta: { ..._meta, ui: { ...uiOf(_meta), visibility: ['app'] } } }];
     });
-    if (!isGateway && Object.isFrozen(entries)) this.#lists.set(entries, Object.freeze(all));
+    if (isHost && Object.isFrozen(entries)) this.#lists.set(entries, Object.freeze(all));
     return all;
   }
 }
