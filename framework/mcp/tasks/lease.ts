@@ -12,14 +12,15 @@ import type { TaskHolder } from './holder.ts';
 import { isFinal, type Lease, type OpenQuestion, type Outcome, type Task } from './task.ts';
 import type { Ending, Tasks } from './tasks.ts';
 
-const RENEWALS = 4;
+/** In each `lease`. */
+const RENEWALS = 8;
 const RETRY_DELAY = 100;
 const REPORT_INTERVAL = 100;
 /** A replica that wakes from a stall has this long to learn that its task has no successor. */
 const GRACE = 1000;
 
-/** An outage may begin just before a renewal is due, and is borne for all of `lease` then too. */
-export const spanOf = (lease: number): number => Math.ceil(lease + lease / RENEWALS);
+/** An outage of `lease` is borne even if it begins just as a renewal is due, with as long again as that to reconnect. */
+export const spanOf = (lease: number): number => Math.ceil(lease + (2 * lease) / RENEWALS);
 
 export const isOutage = (error: unknown): boolean => error instanceof RpcError && error.status === 503;
 
@@ -284,13 +285,17 @@ export class HeldLease implements Lease {
   async #runEffect(key: string, run: () => Promise<string>): Promise<string> {
     const { holder, tasks } = this;
     // A lease that has lapsed still allows a write, but a successor could begin the effect a moment later.
-    const isDue = (): boolean => performance.now() > this.#validUntil - tasks.config.lease / RENEWALS;
-    await this.#write(async () => (await holder.effect(key)) && (!isDue() || this.#renew()));
+    const isDue = (): boolean => performance.now() > this.#validUntil - tasks.config.lease / 2;
     let json: string;
+    let hasBegun = false;
     try {
+      await this.#write(async () => (await holder.effect(key)) && (!isDue() || this.#renew()));
+      hasBegun = true;
       json = await tasks.effectScope.run(this, run);
     } catch (error) {
-      await this.#write(() => holder.forgetEffect(key)).catch(() => undefined);
+      // The note stays for one that was cut off, so that the next run can warn of it.
+      if (!hasBegun || !this.#ending)
+        await this.#persist(() => holder.forgetEffect(key)).catch(() => undefined);
       throw error;
     }
     // Even if the call has been stopped: unless a successor has begun, this spares it the effect.
@@ -324,14 +329,16 @@ export class HeldLease implements Lease {
 
   /** It goes on while the end is being written, so that an outcome which waits for the store is not swept away. */
   async #keepLease(): Promise<void> {
+    let isHeld = false;
     const renewing = this.#renew().then(
-      async (held) => (held ? this.#takeAnswers() : this.#endedElsewhere(await this.#read())),
+      async (held) => ((isHeld = held) ? this.#takeAnswers() : this.#endedElsewhere(await this.#read())),
       () => this.#renewAfter(RETRY_DELAY),
     );
-    await within(Math.max(this.#validUntil - performance.now(), GRACE), renewing);
+    // After a stall, timers fire before the answer that has come meanwhile is read.
+    if (!(await within(this.#validUntil - performance.now(), renewing))) await within(GRACE, renewing);
+    if (isHeld || performance.now() < this.#validUntil) return;
     // A task that cannot run again has no successor to make way for.
-    if (performance.now() < this.#validUntil || !this.restartable || this.#isCommitting || this.#ending)
-      return;
+    if (!this.restartable || this.#isCommitting || this.#ending) return;
     this.#log('warn', 'a task is stopped, since its lease could not be renewed; it will run again');
     const reason = cancelled("The task's lease could not be renewed.");
     this.release(reason, 0, settled(this.#effectsStored()));
