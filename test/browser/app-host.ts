@@ -109,7 +109,9 @@ export async function showApp(client, name: string, args: object = {}, showing: 
   /** Calls a method of the AppBridge. */
   const bridge = (method: string, params: object) =>
     page.evaluate(([key, given]) => (globalThis as any).bridge[key](given), [method, params] as const);
-  await bridge('sendToolInput', { arguments: args });
-  if (!pending) await bridge('sendToolResult', await client.callTool({ name, arguments: args }));
+  if (!pending) {
+    await bridge('sendToolInput', { arguments: args });
+    await bridge('sendToolResult', await client.callTool({ name, arguments: args }));
+  }
   return { page, view: page.frameLocator('iframe'), calls, bridge };
 }

@@ -146,6 +146,10 @@ test('it waits, hears of a cancellation, and has no buttons where the host calls
   await view.getByText('The look-up was cancelled.').waitFor();
 
   await bridge('sendToolResult', await client.callTool({ name: 'list_subdivisions', arguments: {} }));
+  // The Inspector can send a result without its arguments.
+  await view.getByRole('listitem').first().waitFor();
+  expect(await view.getByRole('heading').innerText()).toBe('Divisions of China');
+  await bridge('sendToolInput', { arguments: {} });
   await view.getByRole('heading', { name: 'Provinces' }).waitFor();
   expect([(await names(view)).length, await view.getByRole('button').count()]).toEqual([34, 0]);
   expect(await bridge('teardownResource', {})).toEqual({});
