@@ -33,6 +33,9 @@ test.each(['a crash', 'a planned failover'])(
     const [one, other] = await Promise.all([connect(options), connect(options)]);
     const listener = recorder();
     await other.subscribe('c', listener);
+    const limits = { max: 1, maxPerOwner: 1, maxBytes: 4096, maxBytesPerOwner: 4096 };
+    const ledger = await one.ledger('l');
+    await ledger.create('k', { fields: { a: '1' }, owner: '', ttl: 90_000, lease: 0 }, limits);
     await one.table('t', LONG).create('k', { a: '1' });
     await until(() => replica.command('EXISTS', 'test:v1:record:t:k'));
     for (const sentinel of sentinels) {
@@ -47,6 +50,8 @@ test.each(['a crash', 'a planned failover'])(
     expect(await one.table('t', LONG).update('k', { b: '2' })).toBe(true);
     expect(await other.table('t', LONG).get('k')).toEqual({ a: '1', b: '2' });
     expect(await replica.command('HGET', 'test:v1:record:t:k', '.b')).toBe('2');
+    expect(await ledger.change('k', { expect: { a: '1' }, ifLapsed: true, set: { a: '22' } })).toBe(true);
+    expect(await ledger.usage()).toEqual({ records: 1, bytes: 1027 });
     expect(await one.publish('c', 'text')).toBe(true);
     await until(() => listener.heard.includes('text'));
     expect(listener.heard).toEqual(['gap', 'text']);
