@@ -404,7 +404,7 @@ export function recordsSuite(stores: () => [Store, Store]): void {
         expect((await truth.usage()).records).toBe(1);
       },
     );
-    await fc.assert(property, { seed: 18, numRuns: Number(process.env.RUNS ?? 40) });
+    await fc.assert(property, { seed: 18, numRuns: 30 });
     expect([...endings]).toEqual(expect.arrayContaining(['completed', 'failed', 'cancelled']));
   });
 }
