@@ -1,7 +1,10 @@
 import { describe, expect, test } from '@jest/globals';
+import { Service, Tool } from 'mcp-berth';
 import { newTaskId, TaskRecords } from '../../framework/mcp/tasks/records.ts';
 import { MemoryStore } from '../../framework/store/memory-store.ts';
 import { fixtures } from '../cluster/store-support.ts';
+import { MODERN, peer } from '../mcp/wire.ts';
+import { start, withStore } from '../support/server.ts';
 import { until } from '../support/until.ts';
 import { ledgerSuite, record, ROOMY } from './ledger-suite.ts';
 import { ANN, CONFIG, recordsSuite, restartable, result, TASK } from './records-suite.ts';
@@ -50,6 +53,25 @@ test('in memory, a ledger takes a fifth of the heap at most', async () => {
   const outcomes = await Promise.all(['1', '2', '3'].map((key) => ledger.create(key, record(), ROOMY)));
   expect(outcomes).toEqual(['created', 'created', 'maxBytes']);
   await store.close();
+});
+
+test("a user's store needs a ledger only if there are tasks", async () => {
+  @Service()
+  class Clock {
+    @Tool()
+    tick() {
+      return 'tock';
+    }
+  }
+  const setup = () => ({
+    classes: [Clock],
+    ...withStore(Object.assign(new MemoryStore(), { ledger: undefined })),
+  });
+  const { mcp } = await start(setup());
+  expect((await (await peer(mcp, MODERN)).call('tick')).said).toBe('tock');
+  await expect(start({ ...setup(), service: { mcp: { tasks: {} } } })).rejects.toThrow(
+    /has tasks, but .* no "ledger" method.*\n +fix: /,
+  );
 });
 
 describe('in Redis alone', () => {

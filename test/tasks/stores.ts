@@ -24,7 +24,8 @@ export function onEachStore(suite: (stores: () => [Store, Store]) => void): void
   const servers: Record<string, RedisServer> = {};
   // A new cluster waits two seconds before it serves, which the other suites fill.
   beforeAll(async () => {
-    [servers.Redis, servers['Redis Cluster']] = await Promise.all([startRedis(), startCluster()]);
+    servers['Redis Cluster'] = await startCluster();
+    servers.Redis = await startRedis();
   });
   afterAll(() => Promise.all(Object.values(servers).map((server) => server.close())));
 
