@@ -11,8 +11,12 @@ import { ANN, CONFIG, recordsSuite, restartable, result, TASK } from './records-
 import { onEachStore } from './stores.ts';
 
 onEachStore((stores) => {
-  describe('a ledger', () => ledgerSuite(stores));
-  describe("a task's record", () => recordsSuite(stores));
+  describe('a ledger', () => {
+    ledgerSuite(stores);
+  });
+  describe("a task's record", () => {
+    recordsSuite(stores);
+  });
 });
 
 test("a record's parts are bounded, and what is refused leaves it as it was", async () => {
@@ -127,7 +131,7 @@ describe('in Redis alone', () => {
       runs: '{"attempt":2,"crashes":1}',
       call: '{"params":"{}","metadata":{"raw":["/w=="]}}',
       waiting: '1',
-      open: '[{"method":"m","params":{},"key":"b","shown":"b-2"}]',
+      open: '[{"key":"b","shown":"b-2","question":{"method":"m","params":{}}}]',
       'answer:"a"': '{"action":"accept"}',
       'effect:"done"': '=1',
       'effect:"cut"': '',

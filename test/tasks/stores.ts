@@ -12,19 +12,15 @@ export async function connect(options: Partial<RedisOptions>): Promise<RedisStor
   return store;
 }
 
-/** One master with every slot refuses keys of two slots as a larger cluster does, and starts much sooner. */
-async function startCluster(): Promise<RedisServer> {
-  const node = await startRedis({ config: ['cluster-enabled yes', `cluster-port ${await freePort()}`] });
-  await node.command('CLUSTER', 'ADDSLOTSRANGE', '0', '16383');
-  return node;
-}
-
 /** Runs a suite on each kind of store, as two replicas see it. Redis is used as the manual's ACL user. */
 export function onEachStore(suite: (stores: () => [Store, Store]) => void): void {
   const servers: Record<string, RedisServer> = {};
   // A new cluster waits two seconds before it serves, which the other suites fill.
   beforeAll(async () => {
-    servers['Redis Cluster'] = await startCluster();
+    // One master with every slot refuses keys of two slots as a larger cluster does, and starts much sooner.
+    const config = ['cluster-enabled yes', `cluster-port ${await freePort()}`];
+    servers['Redis Cluster'] = await startRedis({ config });
+    await servers['Redis Cluster'].command('CLUSTER', 'ADDSLOTSRANGE', '0', '16383');
     servers.Redis = await startRedis();
   });
   afterAll(() => Promise.all(Object.values(servers).map((server) => server.close())));

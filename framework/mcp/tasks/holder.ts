@@ -166,7 +166,7 @@ export class TaskHolder {
       let shown = key;
       for (let use = 2; asked.includes(shown); use++) shown = `${key}-${use}`;
       const more = { asked: JSON.stringify([...asked, shown]) };
-      const change = withOpen(fields, [...open, { ...question, key, shown }], more);
+      const change = withOpen(fields, [...open, { key, shown, question }], more);
       if (Buffer.byteLength(change.set['open']!) <= MAX_BYTES) return change;
       throw tooMuch(`A task's open questions may have ${MAX_BYTES} bytes in all.`);
     });

@@ -57,7 +57,7 @@ export type Head = Pick<Task, 'tool' | 'scopes' | 'redact' | 'createdAt' | 'ttl'
 export type Runs = { attempt: number; crashes: number };
 export type Report = Partial<Pick<Task, 'message' | 'progress' | 'marked' | 'isError'>>;
 /** `shown` differs from `key` if a question with that key was withdrawn before. */
-export type Open = OpenQuestion & { key: string; shown: string };
+export type Open = { key: string; shown: string; question: OpenQuestion };
 
 const KEPT_AT_END = ['v', 'owner', 'head', 'turns', 'reports'];
 /** What `taskOf` needs, but for the questions. All are small. */
@@ -102,7 +102,7 @@ export function taskOf(id: string, fields: TaskFields): Task {
     // Replicas' clocks may differ.
     updatedAt: Math.max(createdAt, Number(fields.updatedAt)),
     ttl,
-    questions: Object.fromEntries(open.map(({ shown, key: _, ...question }) => [shown, question])),
+    questions: Object.fromEntries(open.map(({ shown, question }) => [shown, question])),
     version: Number(fields.turns) + Number(fields.reports ?? 0) + (final ? 1 : 0),
   };
 }

@@ -175,7 +175,7 @@ export class TaskRecords {
       } catch {}
       reading = false;
       if (stale) void look();
-      else if (!over) timer = setTimeout(look, wait).unref();
+      else if (!over) timer = setTimeout(() => void look(), wait).unref();
     });
     const message = (): void => void look();
     const unsubscribe = await keepListening(
