@@ -7,7 +7,7 @@ import { startExchange } from '../rest/credentials-support.ts';
 import { api, exposing, openapi, type Exposure } from '../rest/support.ts';
 import { start } from '../support/server.ts';
 import { until } from '../support/until.ts';
-import { fronting, raw, said, upstream } from '../upstreams/support.ts';
+import { fronting, gateway, raw, said, upstream } from '../upstreams/support.ts';
 import { bearer, extensionClient, fleet, legacyClient, replica, useRedis } from './support.ts';
 
 const redis = useRedis();
@@ -88,6 +88,15 @@ describe.each(['2025-http', '2026-http'] as const)('a tool of a %s upstream', (k
     const [key] = Object.keys((await client.reaches(id, 'input_required')).inputRequests);
     await client.update(id, { [key]: { roots: [{ uri: 'file:///a' }] } });
     expect((await client.ended(id)).result.structuredContent).toEqual({ roots: [{ uri: 'file:///a' }] });
+  });
+
+  test('asks a client without tasks, whose call may yet become one', async () => {
+    const mcp = { tasks: { tools: { enabled: true } } };
+    const gw = await gateway(await upstream(kind), { entry: asTasks(), mcp });
+    const prepare = (client) => client.setRequestHandler('elicitation/create', () => ({ action: 'decline' }));
+    const client = await gw.join('2026', { capabilities: { elicitation: { form: {} } }, prepare });
+    const result = await client.callTool({ name: 'elicit_twice', arguments: {} });
+    expect(JSON.parse(said(result))).toEqual([{ action: 'decline' }, { action: 'decline' }]);
   });
 
   test('asks twice through a 2025 task', async () => {

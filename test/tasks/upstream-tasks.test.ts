@@ -84,6 +84,20 @@ describe('a 2026-07-28 tool that requires a task', () => {
     expect(sent(up, 'tasks/cancel')).toEqual([]);
   });
 
+  test.each(['http', 'stdio'] as const)(
+    'is followed through a restart of the upstream over %s',
+    async (over) => {
+      const restart = async () => {
+        up.stop();
+        await sleep(200);
+        await up.resume();
+      };
+      const up = await insisting({ 'tasks/get': inTurn(restart, done) }, over);
+      expect(said(await call(await (await gateway(up)).join()))).toBe('done');
+      expect(sent(up, 'tools/call').filter(declares)).toHaveLength(1);
+    },
+  );
+
   test('is polled on the node that began it', async () => {
     const nodes = [
       await insisting({ 'tasks/get': () => done }),

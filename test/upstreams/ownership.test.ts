@@ -287,6 +287,7 @@ test('what mcp.relay leaves out is neither declared nor asked', async () => {
   await result;
   expect(up.received.find(({ method }) => method === 'initialize').params.capabilities).toEqual({
     roots: {},
+    extensions: { 'io.modelcontextprotocol/ui': { mimeTypes: ['text/html;profile=mcp-app'] } },
   });
 });
 
