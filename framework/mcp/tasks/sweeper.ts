@@ -16,6 +16,8 @@ import type { Tasks } from './tasks.ts';
 const LONGEST_INTERVAL = 1000;
 const SHORTEST_POSTPONEMENT = 100;
 const BATCH = 50;
+/** On a busy replica each round trip to the store waits for the event loop, so several are made together. */
+const AT_ONCE = 5;
 /** During a deploy, a replica that lacks a task's tool leaves it to the others for this many times `lease`. */
 const LEASES_TO_WAIT = 4;
 
@@ -87,6 +89,11 @@ export class Sweeper {
     // Replicas that go through the tasks at once, each in its own order, get about as many each.
     if (byClock && found.length > 1) this.wakeAll();
     if (found.length === BATCH) this.#isWoken = true;
+    const lanes = await Promise.allSettled(Array.from({ length: AT_ONCE }, () => this.#workOff(found)));
+    for (const lane of lanes) if (lane.status === 'rejected') throw lane.reason;
+  }
+
+  async #workOff(found: Lapsed[]): Promise<void> {
     while (found.length > 0 && !this.#isStopped) {
       const [lapsed] = found.splice(Math.floor(Math.random() * found.length), 1) as [Lapsed];
       const verdict = this.#verdict(lapsed);
