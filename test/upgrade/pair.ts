@@ -10,7 +10,7 @@ import { startRedis, type RedisServer } from '../support/redis.ts';
 import { until } from '../support/until.ts';
 import type { Build } from './builds.ts';
 
-const config = (mcp: object) =>
+const config = (mcp: object, tools?: object) =>
   stringify({
     server: {
       app: 'test',
@@ -23,7 +23,7 @@ const config = (mcp: object) =>
           protocol: 'http_no_protocol',
           modules: ['${PROBE}'],
           auth: { tokens: Object.entries(TOKENS).map(([name, token]) => ({ name, token })) },
-          tools: { limited: { rate_limit: { calls: 4, per: '10m' } } },
+          tools: { limited: { rate_limit: { calls: 4, per: '10m' } }, ...tools },
           mcp: { state_key: '${STATE_KEY:-}', ...mcp },
         },
       ],
@@ -39,6 +39,10 @@ export class Pair {
   readonly #folder = project({
     'mcp_config.yaml': config({}),
     'wait.yaml': config({ ask_mode: 'wait' }),
+    'tasks.yaml': config(
+      { tasks: { lease: 1000 } },
+      { hold: { task: true }, confirm: { task: { restart: true } } },
+    ),
     journal: '',
   });
   readonly #journal = join(this.#folder, 'journal');

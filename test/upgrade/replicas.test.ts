@@ -13,6 +13,7 @@ import {
   stateless,
 } from '../cluster/wire.ts';
 import { until } from '../support/until.ts';
+import { bearer, extensionClient } from '../tasks/support.ts';
 import { RELEASES } from './builds.ts';
 import { usePair } from './pair.ts';
 
@@ -214,5 +215,55 @@ describe.each(RELEASES)('turning ask_mode to wait beside $commit', ({ old, today
     await retry(holder.url, 'replayed', await resultOf(pair.a, 'confirm', { tag: 'replayed' }));
     expect(runs('replayed')).toEqual([[0], [2]]);
     await holder.stop();
+  }, 60_000);
+});
+
+describe.each(RELEASES)("making tasks of $commit's tools beside it", ({ old, today }) => {
+  const pair = usePair(old, today);
+  const ANN = bearer(TOKENS.ann);
+
+  test("a task belongs to its caller in the release's session, and outlives the session", async () => {
+    const runner = await pair.add(today, 2, {}, 'tasks.yaml');
+    const session = await openSession(pair.a);
+    const params = { name: 'hold', arguments: { tag: 'task' }, task: {} };
+    const { taskId } = (await ask(runner.url, session, request('tools/call', params))).result.task;
+    expect((await ask(pair.a, session, request('tasks/cancel', { taskId }))).error.code).toBe(-32601);
+    expect((await send('DELETE', pair.a, session)).status).toBe(200);
+    await until(async () => (await send('POST', runner.url, session, call('where'))).status === 404);
+
+    pair.release('task');
+    const { result } = await ask(runner.url, await openSession(pair.a), request('tasks/result', { taskId }));
+    expect(result.structuredContent).toEqual({ tag: 'task', replica: 2 });
+    expect([pair.journal('ran', 'task'), pair.journal('aborted', 'task')]).toEqual([[2], []]);
+    await runner.stop();
+  }, 60_000);
+
+  test('a task waits out a rollback, and goes on at the next deploy', async () => {
+    const deployed = await pair.add(today, 2, {}, 'tasks.yaml');
+    const before = await extensionClient(deployed.url, ANN);
+    const id = await before.create('confirm', { tag: 'rollback' });
+    await before.reaches(id, 'input_required');
+    await deployed.stop();
+    expect((await (await extensionClient(pair.a, ANN)).ask('tasks/get', id)).error.code).toBe(-32601);
+
+    const again = await pair.add(today, 3, {}, 'tasks.yaml');
+    const after = await extensionClient(again.url, ANN);
+    await after.update(id, ACCEPT.inputResponses);
+    expect((await after.reaches(id, 'completed')).result.structuredContent).toEqual({
+      first: 2,
+      action: 'accept',
+    });
+    expect([pair.journal('reserved', 'rollback'), pair.journal('charged', 'rollback')]).toEqual([[2], [3]]);
+    await again.stop();
+  }, 60_000);
+
+  test('a call whose rounds began on the release ends inline, and repeats no effect', async () => {
+    const runner = await pair.add(today, 2, {}, 'tasks.yaml');
+    const { requestState } = await resultOf(pair.a, 'confirm', { tag: 'round' });
+    const client = await extensionClient(runner.url, ANN);
+    const { result } = await client.call('confirm', { tag: 'round' }, { ...ACCEPT, requestState });
+    expect(result.structuredContent).toEqual({ first: 0, action: 'accept' });
+    expect([pair.journal('reserved', 'round'), pair.journal('charged', 'round')]).toEqual([[0], [2]]);
+    await runner.stop();
   }, 60_000);
 });

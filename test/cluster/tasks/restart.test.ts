@@ -136,7 +136,10 @@ async function runStage(stage: number) {
   const hit = tasks.filter((task) => here(task, 'ran').length > here(task, 'left').length);
   const at = Date.now();
   const stopped = replica.stop(STAGES[stage].signal);
-  await until(async () => (await replica.probe('/is_healthy')) !== 200);
+  // The held effects go on until the replica has died, or has begun to hand tasks over.
+  await (stage === KILL
+    ? stopped
+    : until(() => trail.find({ event: 'aborted', pid }).some((entry) => entry.at >= at)));
   trail.open(`during-${stage}`);
   const unwanted = tasks.filter((task) => task.stage === stage && task.kind.endsWith('cancelled'));
   await eachOf(unwanted, (task) => task.cancel());
