@@ -204,6 +204,34 @@ export function recordsSuite(stores: () => [Store, Store]): void {
     expect((await here.read(id)).version).toBe(taken.task.version + 1);
   });
 
+  test('a write whose reply was lost knows its own success when it is sent again', async () => {
+    let loses = false;
+    const lossy = intercepted(stores()[0], async (send, name) => {
+      const reply = await send();
+      if (!loses || name === 'get') return reply;
+      loses = false;
+      throw LOST;
+    });
+    const twice = async (write: () => Promise<unknown>) => {
+      loses = true;
+      await expect(write()).rejects.toBe(LOST);
+      return write();
+    };
+    const id = newTaskId();
+    const [first, second] = [1, 2].map(() => new TaskRecords(lossy, service).holder(id));
+    expect(await twice(() => first.create(restartable(), { ...CONFIG, max: 1 }))).toMatchObject({ id });
+    expect(await twice(() => first.ask('a', question()))).toBe(true);
+    expect(await twice(() => first.release())).toBe(true);
+    const [lapsed] = await there.lapsed(1);
+    expect(await twice(() => second.takeOver(lapsed, LONG))).toMatchObject({
+      attempt: 2,
+      task: { version: 1 },
+    });
+    expect(await twice(() => second.commit())).toBe(true);
+    expect(await twice(() => second.finish(result('done')))).toBe(true);
+    expect(await first.finish(result('done'))).toBe(false);
+  });
+
   test('handovers do not count as crashes, and a renewal in time keeps a task', async () => {
     let [holder, id] = await begin(restartable(), { lease: 0 });
     const [stale] = await there.lapsed(9);

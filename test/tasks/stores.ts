@@ -31,7 +31,8 @@ export function onEachStore(suite: (stores: () => [Store, Store]) => void): void
       const server = servers[kind];
       if (!server) return void (stores = Array(2).fill(new MemoryStore()) as [Store, Store]);
       const grants = documentedGrants().slice(0, kind === 'Redis' ? 1 : 2);
-      await server.command('ACL', 'SETUSER', 'app', 'on', '>pw', '~test:*', '&test:*', ...grants.flat());
+      const rule = ['on', '>pw', '~test:*', 'resetchannels', '&test:*', ...grants.flat()];
+      await server.command('ACL', 'SETUSER', 'app', ...rule);
       if (kind !== 'Redis')
         await until(async () => (await server.command('CLUSTER', 'INFO')).includes('state:ok'));
       const options = { url: server.url, username: 'app', password: 'pw' };
