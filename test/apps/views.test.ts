@@ -142,7 +142,7 @@ describe('a reload', () => {
   test('brings a changed file under a new URI, and tells clients', async () => {
     const { mcp, folder, reload } = await serve({ board: { app: { html: './board.html' } } }, setup);
     const client = await host('sse', mcp);
-    const told = [];
+    const told: string[] = [];
     client.fallbackNotificationHandler = async ({ method }) => void told.push(method);
     const [before] = await urisOf(client);
     await reload();
@@ -170,7 +170,8 @@ describe('a reload', () => {
     const client = await host('2025', mcp);
     const [uri] = await urisOf(client);
     writeFileSync(join(folder, 'board.html'), '<p>new');
-    await until(async () => (await textAt(client, uri)) === '<p>new');
+    await until(async () => (await urisOf(client))[0] !== uri);
+    expect(await textAt(client, uri)).toBe('<p>new');
   });
 });
 

@@ -47,7 +47,7 @@ beforeAll(async () => {
   await once(site.listen(0, '127.0.0.1'), 'listening');
 }, 90_000);
 
-afterAll(() => void site.close().closeAllConnections());
+afterAll(() => site.close().closeAllConnections());
 
 /** No network but for what the view declares. */
 function policyOf(csp: Record<string, string[]> = {}): string {
