@@ -331,7 +331,11 @@ export class HeldLease implements Lease {
   async #keepLease(): Promise<void> {
     let isHeld = false;
     const renewing = this.#renew().then(
-      async (held) => ((isHeld = held) ? this.#takeAnswers() : this.#endedElsewhere(await this.#read())),
+      async (held) => {
+        isHeld = held;
+        if (held) await this.#takeAnswers();
+        else this.#endedElsewhere(await this.#read());
+      },
       () => this.#renewAfter(RETRY_DELAY),
     );
     // After a stall, timers fire before the answer that has come meanwhile is read.
