@@ -210,7 +210,7 @@ groups:
           summary: '{{ $labels.name }} on {{ $labels.service }} takes over 5 s at the 95th percentile.'
 
       - alert: BerthOverloaded
-        expr: berth:rejections:increase5m{reason=~"max_calls|max_concurrent|max_parked|max_streams|max_wait|max_request_bytes|max_unsent_bytes|tasks.max|tasks.max_bytes|tasks.max_running"} > 0
+        expr: berth:rejections:increase5m{reason=~"max_calls|max_concurrent|max_parked|max_streams|max_wait|max_request_bytes|max_unsent_bytes|tasks_max|tasks_max_bytes|tasks_max_running"} > 0
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -108,7 +108,7 @@ describe('limits', () => {
     });
     await bob.create('job');
     expect((await bob.call('job')).error.message).toContain('(max_running)');
-    expect(await server.metric('berth_rejections_total', { reason: 'tasks.max_running', tool: 'job' })).toBe(
+    expect(await server.metric('berth_rejections_total', { reason: 'tasks_max_running', tool: 'job' })).toBe(
       1,
     );
     expect(await server.metric('berth_mcp_running_tasks')).toBe(3);

@@ -56,7 +56,7 @@ export function storedCall({ call, request, client, endpoint }: Operation, name:
   const size = Buffer.byteLength(stored.params) + Buffer.byteLength(exactJson({ ...stored, params: '' }));
   const limit = endpoint.tasks!.configOf(incoming.generation).max_request_size;
   if (size <= limit) return stored;
-  endpoint.service.metrics.rejected('tasks.max_request_size', call.target?.label);
+  endpoint.service.metrics.rejected('tasks_max_request_size', call.target?.label);
   const message = `This call of ${name} is ${size} bytes, and a task that may restart keeps ${limit} at most.`;
   throw frameworkError(Code.Validation, `${message} Send less.`);
 }

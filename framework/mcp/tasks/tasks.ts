@@ -199,7 +199,7 @@ export class Tasks {
   }
 
   #refuse(limit: Limit, call: RunningCall): RpcError {
-    this.service.metrics.rejected(`tasks.${limit}`, call.target?.label);
+    this.service.metrics.rejected(`tasks_${limit}`, call.target?.label);
     const state = limit.startsWith('max_running') ? 'running' : 'kept';
     const whose = limit.endsWith('per_caller') ? 'of your tasks' : 'tasks';
     const key = limit === 'max_bytes_per_caller' ? 'half of max_bytes' : limit;
