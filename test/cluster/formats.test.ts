@@ -1,13 +1,14 @@
 // Version 1 of what replicas store and tell each other, written out. A release that fails here cannot take over
 // from the one before it: add a new version beside these, and leave them as they are.
-import { expect, test } from '@jest/globals';
+import { describe, expect, test } from '@jest/globals';
 import { createRequestStateCodec } from '@modelcontextprotocol/server';
 import { RedisStore } from '../../framework/store/redis-store.ts';
 import { until } from '../support/until.ts';
-import { useGroup } from './group.ts';
-import { ask, call, listsSpare, openSse, resultOf, send, stateless } from './wire.ts';
+import { bearer, extensionClient } from '../tasks/support.ts';
+import { TOKENS, useGroup } from './group.ts';
+import { ask, call, listsSpare, openSession, openSse, request, resultOf, send, stateless } from './wire.ts';
 
-const group = useGroup();
+const group = useGroup({ tools: { ask: { task: { restart: true } } } });
 const ID = 'AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA';
 const SESSION = { 'mcp-session-id': ID };
 
@@ -155,4 +156,68 @@ test('a relayed HTTP+SSE message', async () => {
   );
   const { result } = await until(() => stream.messages.find(({ id }) => id === 7));
   expect(JSON.parse(result.content[0].text)).toMatchObject({ caller: 'ann', tenant: 'old' });
+});
+
+describe('tasks', () => {
+  const LEDGER = 'ledger:tasks%3Amain';
+  const writeTask = (id: string, fields: Record<string, string>) => {
+    const createdAt = Date.now();
+    return write(`${LEDGER}:record:${id}`, {
+      owner: '88ed5b3d0f0a082f7199d1d9b8438082',
+      ends: `${createdAt + 3_600_000}`,
+      bytes: '2411',
+      '.v': '1',
+      '.owner': '"token:ann"',
+      '.head': `{"tool":"ask","scopes":[],"ttl":3600000,"createdAt":${createdAt},"restart":true}`,
+      '.updatedAt': `${createdAt}`,
+      ...fields,
+    });
+  };
+
+  test('one whose replica has died runs again, with its call, effect, answer and open question', async () => {
+    const id = 'task_01a2cbd6187011a8abc85373cc5294018421f672be79';
+    await writeTask(id, {
+      '.phase': 'running',
+      '.holder': '726b31f1-2f59-42bf-a29b-7d9be252c2d3',
+      '.runs': '{"attempt":1,"crashes":0}',
+      '.call': String.raw`{"params":"{\"name\":\"ask\",\"arguments\":{\"tag\":\"stored\"},\"_meta\":{\"io.modelcontextprotocol/protocolVersion\":\"2026-07-28\",\"io.modelcontextprotocol/clientCapabilities\":{\"elicitation\":{},\"sampling\":{},\"extensions\":{\"io.modelcontextprotocol/tasks\":{}}}}}",
+        "caller":{"id":"ann","scopes":[]},"proof":{"by":"tokens"},"transport":"streamable","peer":"127.0.0.1","headers":{"mcp-name":"ask"},"metadata":{},
+        "client":{"revision":"2026-07-28","capabilities":{"elicitation":{},"sampling":{},"extensions":{"io.modelcontextprotocol/tasks":{}}}}}`,
+      '.effect:"once:reserve"': '={"value":41}',
+      '.answer:"q-aInBwOak"': '{"action":"accept","content":{"colour":"teal"}}',
+      '.answerBytes': '47',
+      '.turns': '3',
+      '.asked': '["q-aInBwOak","q-Zyur4kII"]',
+      '.waiting': '1',
+      '.open': `[{"key":"q-Zyur4kII","shown":"q-Zyur4kII","question":{"method":"sampling/createMessage",
+        "params":{"messages":[{"role":"user","content":{"type":"text","text":"A word?"}}],"maxTokens":5}}}]`,
+    });
+    const client = await extensionClient(group.url, bearer(TOKENS.ann));
+    expect((await client.get(id)).inputRequests).toEqual({
+      'q-Zyur4kII': { method: 'sampling/createMessage', params: expect.objectContaining({ maxTokens: 5 }) },
+    });
+    const word = { model: 'small', role: 'assistant', content: { type: 'text', text: 'tea' } };
+    await client.update(id, { 'q-Zyur4kII': word });
+    await group.redis.command('ZADD', `berth:test.group:v1:${LEDGER}:leases`, '1', id);
+    const { result } = await client.ended(id);
+    expect(result.structuredContent).toEqual({ first: 41, colour: 'teal', model: 'small' });
+  });
+
+  test('one that has completed is read in the other form', async () => {
+    const taskId = 'task_01a2cbd6187011a8abc85373cc5294018421f672be80';
+    await writeTask(taskId, {
+      '.phase': 'completed',
+      '.turns': '4',
+      '.last': '726b31f1-2f59-42bf-a29b-7d9be252c2d3:end',
+      '.report': '{"isError":false}',
+      '.outcome': '{"isError":false,"revision":"2026-07-28","wraps":false}',
+      '.result': '{"content":[{"type":"text","text":"Old"}],"structuredContent":{"first":41}}',
+    });
+    const { result } = await ask(
+      group.url,
+      await openSession(group.url),
+      request('tasks/result', { taskId }),
+    );
+    expect(result).toMatchObject({ content: [{ text: 'Old' }], structuredContent: { first: 41 } });
+  });
 });

@@ -10,7 +10,7 @@ import type { Step } from './jobs.ts';
 import { colour, seen, withJobs } from './support.ts';
 import { Trail } from './trail.ts';
 
-const group = useGroup(withJobs({}));
+const group = useGroup(withJobs({ lease: 2000, max_attempts: 4 }));
 let trail: Trail;
 beforeAll(() => void (trail = new Trail(group.journalFile)));
 
@@ -142,3 +142,27 @@ test.each(['2025', '2026'] as const)(
     expect(result.structuredContent.values).toEqual({ order: trail.find({ tag: `inline-${way}` })[1].value });
   },
 );
+
+test('SDK 1.x waits for a result and answers a question while every replica is killed in turn', async () => {
+  let asked = 0;
+  const client = await group.connect('2025', {
+    capabilities: { elicitation: {} },
+    prepare: (self) => self.setRequestHandler(ElicitRequestSchema, () => colour(`shade ${++asked}`)),
+  });
+  await client.listTools();
+  const steps = [{ ask: 'walls' }, { effect: 'order' }, { gate: 'killed' }, { ask: 'doors' }];
+  const last = (async () => {
+    let message;
+    for await (message of client.experimental.tasks.callToolStream(job('killed', ...steps)));
+    return message;
+  })();
+  const { value: order } = await seen(trail, { event: 'kept', tag: 'killed' });
+  for (const replica of group.replicas) {
+    await replica.stop('SIGKILL');
+    await replica.start();
+  }
+  trail.open('killed');
+  expect(await last).toMatchObject({
+    result: { structuredContent: { values: { walls: 'shade 1', order, doors: 'shade 2' } } },
+  });
+}, 90_000);
