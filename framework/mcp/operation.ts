@@ -60,6 +60,8 @@ export interface Reply {
   send(text: string, kind?: SendKind): boolean;
   /** Says that the request will be refused, so nothing may be sent that would fix the HTTP status. */
   hold?(): void;
+  /** Whether the client has much left to read on the channel that this answers on. */
+  isBehind?(): boolean;
   /** The bytes of answers that wait for the rest of the batch. */
   unsent?: (() => number) | undefined;
   /** Called once. A notification and a cancelled request have no response. `error` is a JSON-RPC error in it. */
