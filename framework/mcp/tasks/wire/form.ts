@@ -5,6 +5,7 @@ import { Code } from '../../../errors/rpc-error.ts';
 import type { ServedMethod } from '../../../method/served-method.ts';
 import { withNumbersOf } from '../../../schema/numbers.ts';
 import { invalidParams, McpError } from '../../../transport/mcp/errors.ts';
+import { GATEWAY } from '../../../transport/mcp/hops.ts';
 import type { Params, Request } from '../../../transport/mcp/messages.ts';
 import { META } from '../../../transport/mcp/revisions.ts';
 import type { Operation } from '../../operation.ts';
@@ -19,6 +20,13 @@ export function declaresExtension({ meta }: Request): boolean {
   const capabilities = meta?.[META.capabilities];
   const extensions = isObject(capabilities) ? capabilities['extensions'] : undefined;
   return isObject(extensions) && isObject(extensions[TASKS_EXTENSION]);
+}
+
+/** An id and its text are for a model. Another of these servers would pass them on as the tool's result. */
+export function usesPlainTools(request: Request, session: Session | undefined): boolean {
+  if (session) return session.client.name !== GATEWAY;
+  const client = request.meta?.[META.clientInfo];
+  return !declaresExtension(request) && !(isObject(client) && client['name'] === GATEWAY);
 }
 
 export const lacksExtension = (subject: string): McpError =>
@@ -47,7 +55,7 @@ export function formOf(
     return tool.rules.task || request.via !== undefined || isCallTool(tool.name) ? 'legacy' : undefined;
   if (!tool.rules.task) return undefined;
   if (!session && declaresExtension(request)) return 'extension';
-  return config.tools.enabled ? 'plain' : undefined;
+  return config.tools.enabled && usesPlainTools(request, session) ? 'plain' : undefined;
 }
 
 /** Why the call may not run as it was sent. On a server with tasks this applies to every tool. */
