@@ -40,8 +40,8 @@ function callerRules({ auth }: Generation['config'], ...both: Generation[]): obj
 /** What the file adds to the listing of a tool from a tool source. */
 function sourcedRules({ config }: Generation): object {
   const policies = Object.entries(config.tools)
-    .filter(([, { enabled, scopes }]) => !enabled || scopes.length > 0)
-    .map(([name, { enabled, scopes }]) => [name, { enabled, scopes }] as const);
+    .filter(([, { enabled, scopes, task }]) => !enabled || scopes.length > 0 || task !== undefined)
+    .map(([name, { enabled, scopes, task }]) => [name, { enabled, scopes, task }] as const);
   return { policies: new Map(policies), strict: config.strict_arguments };
 }
 
@@ -57,6 +57,7 @@ export function listedPartsOf({ definition, rules, inputSchema, listedOutput }: 
   return {
     ...definition,
     scopes: rules.scopes,
+    requiresTask: rules.task && rules.task.required === true,
     input: inputSchema,
     output: listedOutput,
     key: undefined,
