@@ -115,6 +115,8 @@ export class RunningCall extends Context implements Call {
   work: Promise<unknown> | undefined;
   /** False once a transaction around the method is ending. */
   mayStartMethod = true;
+  /** Whether it is a tool call that only reads, answers or cancels a task. */
+  followsTask = false;
   /** Set when a transactional filter has been told that the result is final. */
   committing = false;
   ended = false;

@@ -84,9 +84,11 @@ export function checkFilterOptions(options: FilterOptions, label: string): void 
 function withOptions(filter: Filter, { on, transactional }: FilterOptions): Filter {
   const run: Filter = transactional
     ? (ctx, request, next) => {
-        const { lifetime, kind } = ctx as Partial<RunningCall>;
+        const { lifetime, kind, followsTask } = ctx as Partial<RunningCall>;
         // A test may call the filter with a context of its own.
         if (lifetime === undefined) return filter(ctx, request, next);
+        // The task may hold the connection that this call would wait for.
+        if (followsTask) return next();
         // An idle stream would keep its transaction for hours, and a cancellation must not queue for one.
         return on === undefined && kind !== 'work' ? next() : lifetime.transact(filter, request, next);
       }

@@ -2,6 +2,7 @@ import type { Call, RunningCall } from '../call/call.ts';
 import type { CallHandler } from '../call/pipeline.ts';
 import type { IncomingRequest } from '../call/request.ts';
 import type { RpcError } from '../errors/rpc-error.ts';
+import { isPlainTaskTool } from '../method/policy.ts';
 import { denialOfAll } from '../method/served-method.ts';
 import { OTHER } from '../metrics/label-set.ts';
 import { encode, fail, finish } from './answer.ts';
@@ -159,6 +160,10 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
         (found ? undefined : methodNotFound(method, session ? undefined : 404)) ??
         (handler.needs && denialOf(endpoint, request, incoming)));
 
+  const followsTask = tasks !== undefined && !plan && !!declared && isPlainTaskTool(declared.definition);
+  // Like `tasks/*`, they reach a task during a drain. `task_status` waits, so until then it counts towards `max_calls`.
+  const isControl = followsTask && (declared.name === 'task_cancel' || endpoint.service.pipeline.closed);
+
   let operation: Operation | undefined;
   /** The same, if the call may become a task. */
   let task: TaskOperation | undefined;
@@ -167,7 +172,7 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
     method,
     route: known ? method : OTHER,
     target,
-    kind: id === undefined ? 'control' : found?.kind,
+    kind: id === undefined || isControl ? 'control' : found?.kind,
     refusal,
     continues,
     logged: true,
@@ -179,6 +184,7 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
       operation = task ?? new Operation(endpoint, call, request, session, scope, revision, reply);
       call.conversation = operation;
       call.transport = transport;
+      call.followsTask = followsTask;
       call.requestText = request.text;
       if (handler === callTool) toolSources?.logRequest(call, request);
       if (meta) copyMetadata(meta, call);
