@@ -28,9 +28,16 @@ export const tasksSchema = z
         ).default(10_000),
       })
       .prefault({})
-      .describe('Plain tools for clients that have no tasks.'),
+      .meta({
+        description: 'Plain tools for clients that have no tasks.',
+        ifSingle: 'To add them, write { enabled: true }.',
+      }),
   })
-  .meta({ description: 'Tool calls that run as tasks.', whenEmpty: {} });
+  .meta({
+    description: 'Tool calls that run as tasks.',
+    whenEmpty: {},
+    ifSingle: 'Write {} for the defaults. To make a tool a task, set `task: true` on it under `tools`.',
+  });
 
 export type TasksConfig = z.output<typeof tasksSchema>;
 
