@@ -201,6 +201,8 @@ export class Decoder {
     const { key, node, beneath } = entry;
     const place = parent.below(key, entry);
     const value = this.decode(node, schema, place, above);
+    if (!beneath && shapeOf(schema).orFlag && node.kind === 'scalar' && node.written === '')
+      this.report(place, 'an empty value changes nothing', 'Write true or false.', 'warning');
     if (!beneath || place.faulty || !this.empty.has(place)) return [value, place];
     const kept = this.entry(beneath, schema, parent, above);
     if (node.kind === 'scalar' && node.written === '' && !this.empty.has(kept[1])) {

@@ -96,6 +96,18 @@ test('a client without tasks is refused a tool that requires one', async () => {
   await expect(client.callTool('both')).rejects.toMatchObject({ code: -32021 });
 });
 
+test("a user's own task_status may be a task", async () => {
+  @Service()
+  class Own {
+    @Tool({ description: 'Status', task: true })
+    task_status() {
+      return 'mine';
+    }
+  }
+  await open({ classes: [Own] });
+  expect((await client.callTool('task_status')).text).toBe('mine');
+});
+
 const conf = ['--conf', join(ROOT, 'docs/examples/tasks/mcp_config.yaml')];
 
 test("berth call and berth tools work with the manual's example", async () => {

@@ -54,6 +54,12 @@ test.each([
   expect(fitsEditor(parse(serviceFile(keys)))).toBe(false);
 });
 
+test('an empty task draws a warning', () => {
+  expect(readService('tools: { a: { task: } }').problems).toMatchObject([
+    { severity: 'warning', key: 'server.service[0].tools.a.task', fix: 'Write true or false.' },
+  ]);
+});
+
 test.each([
   ['{ ttl: 1m }', '{ restart: true }', { ttl: 60_000, restart: true }],
   ['{ ttl: 1m }', 'false', false],
@@ -145,6 +151,7 @@ test.each([
   [true, { tools: { work: { timeout: '2h' } } }, 'ends at its ttl of 3600000 ms'],
   [{ ttl: 5000 }, { tools: { work: { timeout: '6s', task: true } } }, 'ends at its ttl of 5000 ms'],
   [true, { mcp: { tasks: { tools: { enabled: true, wait: '1m' } } } }, 'give up on a call after 60 s'],
+  [true, { mcp: { tasks: { tools: { enabled: true, wait: 10 } } } }, 'For seconds, write 10s.'],
   [false, { protocol: 'http', tools: { work: { task: true } } }, 'does not speak MCP'],
 ])('task: %j with %j draws one warning', async (task, service, warning) => {
   expect(await warningsOf({ classes: withTool(task), service })).toEqual([expect.stringContaining(warning)]);

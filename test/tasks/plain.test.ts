@@ -2,10 +2,11 @@
 import { once } from 'node:events';
 import { expect, test } from '@jest/globals';
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
-import { Content, type Context, RpcError, Service, Tool } from 'mcp-berth';
+import { Content, type Context, defineFilter, RpcError, Service, Tool } from 'mcp-berth';
 import { z } from 'zod';
 import { call, CAN_ANSWER, MODERN, peer, rpc } from '../mcp/wire.ts';
 import { connect, WAYS } from '../support/clients.ts';
+import { start } from '../support/server.ts';
 import { until } from '../support/until.ts';
 import { bearer, extensionClient, pair, replica, useRedis, type TaskSetup } from './support.ts';
 
@@ -278,4 +279,53 @@ test.each(['2025', '2026'] as const)('the log has no marked value and no whole i
     expect(logText()).toContain(text);
   expect(logText()).not.toContain(card);
   expect(logText()).not.toContain(status.arguments.task_id);
+});
+
+test('a task that holds the one connection of a transactional filter can be read and cancelled', async () => {
+  let queue: Promise<unknown> = Promise.resolve();
+  const inTurn = (_, __, next) => (queue = queue.catch(() => undefined).then(() => next()));
+  const extensions = [defineFilter('tx', inTurn, { transactional: true, on: 'tools/call' })];
+  const { setup, seen } = jobs({ extensions, service: { filter: ['tx'], timeout: 2000 } });
+  const client = await peer((await replica(setup)).mcp);
+  const args = argumentsIn((await client.call('hang')).result);
+  expect((await client.call('task_status', args)).said).toContain('hang is still running.');
+  expect((await client.call('task_cancel', args)).said).toContain('hang is cancelled.');
+  await until(() => seen.stopped);
+});
+
+test('during a drain, a task can be read and cancelled', async () => {
+  const { setup, finish } = jobs({}, 20_000);
+  const { mcp, server } = await replica(setup);
+  const client = await extensionClient(mcp);
+  const [count, hang] = [await client.create('count'), await client.create('hang')];
+  const closing = server.close();
+  await until(async () => (await client.call('inline')).status === 503);
+  const waiting = client.start(call('task_status', { task_id: count }, 1, { _meta: { progressToken: 1 } }));
+  await waiting.message('notifications/progress');
+  finish();
+  expect((await waiting.whole).said).toBe('[1,2]');
+  expect((await client.call('task_cancel', { task_id: hang })).said).toContain('hang is cancelled.');
+  await closing;
+});
+
+test.each([MODERN, '2025-11-25'])('a gateway gets results and never ids (%s)', async (revision) => {
+  const { setup, finish } = jobs({ mcp: { revisions: [revision] } });
+  finish();
+  const { mcp } = await start({
+    client: { service: [{ name: 'up', protocol: 'mcp', target: (await replica(setup)).mcp }] },
+    service: { mcp: { expose: [{ backend: 'up', include: ['count', 'record', 'task_*'], prefix: 'up_' }] } },
+  });
+  const client = await connect('2025', mcp);
+  expect((await client.listTools()).tools.map(({ name }) => name)).toEqual(['up_count', 'up_record']);
+  expect((await client.callTool({ name: 'up_count' })).structuredContent).toEqual({ result: [1, 2] });
+  expect((await client.callTool({ name: 'up_record' })).content[0].text).toBe('Here:');
+});
+
+test('clients are told to list again when a reload makes a tool a task', async () => {
+  const { setup } = jobs({ onDisk: true });
+  const { mcp, reload } = await replica(setup);
+  const events = await (await peer(mcp)).get();
+  const tasks = { poll_interval: 20, ...setup.tasks };
+  await reload({ service: { mcp: { tasks }, tools: { inline: { task: true } } } });
+  expect(await events.message('notifications/tools/list_changed')).toBeDefined();
 });

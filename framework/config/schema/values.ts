@@ -9,7 +9,7 @@
 //   ownToReplica  replicas may differ in it, so the hash of the configuration leaves it out
 //   whenEmpty the value of a key that is written with nothing after it, which otherwise counts as absent
 //   ifList    the fix for a list that is written where one value is wanted
-//   ifSingle  the fix for one value that is written where a list is wanted
+//   ifSingle  the fix for one value that is written where a list or mapping is wanted
 //   verbatim  an empty text is a value, and nothing at all is an error
 //   aliases   other spellings of a choice
 //   builtIn   the keys of a plugin that a user's may replace. The section is read as free, and by these if ours is used

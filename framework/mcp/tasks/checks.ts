@@ -57,10 +57,15 @@ export function checkTasks(service: HostedService, generation: Generation, speak
     const message = 'clients without tasks would be given ids, and could not get their results';
     report(['tools', 'task_status', 'enabled'], message, 'Turn mcp.tasks.tools off instead.');
   }
-  if (section.tools.wait >= CLIENT_TIMEOUT) {
-    const message = 'many clients give up on a call after 60 s, and would never get the id';
-    report(['mcp', 'tasks', 'tools', 'wait'], message, 'Make it shorter.', 'warning');
-  }
+  const { wait } = section.tools;
+  const atWait = at(['mcp', 'tasks', 'tools', 'wait']);
+  if (wait >= CLIENT_TIMEOUT)
+    atWait(
+      'many clients give up on a call after 60 s, and would never get the id',
+      'Make it shorter.',
+      'warning',
+    );
+  if (wait > 0 && wait < 100) atWait(`a call waits ${wait} ms`, `For seconds, write ${wait}s.`, 'warning');
 }
 
 /** `task` has both the tool's own option and its policy's. */

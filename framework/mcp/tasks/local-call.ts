@@ -1,7 +1,7 @@
 // How `berth call` and the test kit see a task to its end, in the form that their revision gets.
 import { RpcError } from '../../errors/rpc-error.ts';
 import type { LocalClient, RequestOptions } from '../local-client.ts';
-import { PENDING, stageOf, TASK_CANCEL, TASK_STATUS } from './plain-tools.ts';
+import { PENDING, stageOf, TASK_STATUS } from './plain-tools.ts';
 import type { TaskRecords } from './records.ts';
 import { isFinal, type OpenQuestion, type Task } from './task.ts';
 
@@ -20,7 +20,7 @@ export async function callToEnd(local: LocalCall, params: Json, given: RequestOp
   const { client, records } = local;
   const options = { ...given, onProgress: given.onProgress && rising(given.onProgress) };
   let result = await client.request('tools/call', params, options);
-  if (params['name'] === TASK_STATUS || params['name'] === TASK_CANCEL) return result;
+  if (params['name'] === TASK_STATUS && 'content' in result) return result;
   const taskId: string | undefined =
     'content' in result ? pendingId(result) : (result['task'] ?? result)['taskId'];
   // An upstream's result may name a task of its own.

@@ -16,11 +16,11 @@ import { complete } from '../answer.ts';
 import { relayedQuestion } from '../asking/relayed-question.ts';
 import type { Operation } from '../operation.ts';
 import { isFinal, type Task } from './task.ts';
-import { declaresExtension } from './wire/form.ts';
+import { usesPlainTools } from './wire/form.ts';
 import { follow, hide, meet, outcomeOf, questionIn, resultIn } from './wire/reading.ts';
 
 export const TASK_STATUS = 'task_status';
-export const TASK_CANCEL = 'task_cancel';
+const TASK_CANCEL = 'task_cancel';
 /** In the `_meta` of a result that stands for a task which has not ended. It is for programs, as the text is for models. */
 export const PENDING = 'mcp-berth/task';
 /** The error by which a tool sends its user to a page. The client must act on it, and not the model. */
@@ -72,7 +72,7 @@ export function listedFor(
   own: readonly ServedMethod[],
 ): object[] {
   const listed = entries as readonly { name: string; execution?: object }[];
-  if (!session && declaresExtension(request))
+  if (!usesPlainTools(request, session))
     return listed.filter(({ name }) => name !== TASK_STATUS && name !== TASK_CANCEL);
   const tools = [...catalog.methods.ofKind('tool'), ...own];
   const names = new Set(tools.flatMap(({ name, rules }) => (rules.task ? [name] : [])));
@@ -98,7 +98,7 @@ const callStatus = ({ id }: Task): string => `${TASK_STATUS} with {"task_id":"${
 /** It has no structured content, since some clients would show the model that alone. */
 function pending(task: Task, state: string): Content {
   const stage = [task.progress && countOf(task.progress), stageOf(task)].filter(Boolean).join(', ');
-  const next = `Do not call ${task.tool} again. Call ${callStatus(task)} to wait for the result.`;
+  const next = `Do not start it again. Call ${callStatus(task)} to wait for the result.`;
   return Content.text([state, ...(stage ? [`Progress: ${stage}`] : []), next].join('\n')).withMeta({
     [PENDING]: { taskId: task.id, status: task.status },
   });
@@ -161,7 +161,9 @@ function answerable(operation: Operation, { questions }: Task): (UpstreamQuestio
  */
 function waitFor(operation: Operation, found: Task): Promise<Task | undefined> {
   const { call, endpoint, session } = operation;
-  const { wait } = endpoint.tasks!.configOf(call.incoming.generation).tools;
+  // A replica that is stopping may be gone before another's task ends.
+  const isLeaving = endpoint.service.pipeline.closed && !endpoint.tasks!.held.has(found.id);
+  const wait = isLeaving ? 0 : endpoint.tasks!.configOf(call.incoming.generation).tools.wait;
   const asked = new Set<string>();
   const unanswered = new Map<string, AbortController>();
   let latest = found;
@@ -231,7 +233,8 @@ async function resultOf(operation: Operation, task: Task): Promise<Content<unkno
   const outcome = await outcomeOf(operation, task);
   if ('error' in outcome) {
     const { code, message, data } = outcome.error;
-    if (code === URL_REQUIRED) throw new McpError(Code.Validation, code, message, undefined, data);
+    const retry = `${message} Then call ${task.tool} again, since its task has ended.`;
+    if (code === URL_REQUIRED && data) throw new McpError(Code.Validation, code, retry, undefined, data);
     throw new FailedResult(Content.text(`${task.tool} failed: ${message}`));
   }
   const result = resultIn(outcome, operation.revision);
