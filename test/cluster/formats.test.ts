@@ -8,7 +8,7 @@ import { bearer, extensionClient } from '../tasks/support.ts';
 import { TOKENS, useGroup } from './group.ts';
 import { ask, call, listsSpare, openSession, openSse, request, resultOf, send, stateless } from './wire.ts';
 
-const group = useGroup({ tools: { ask: { task: { restart: true } } } });
+const group = useGroup({ tools: { ask: { task: { restart: true } } }, mcp: { tasks: { lease: 1000 } } });
 const ID = 'AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA';
 const SESSION = { 'mcp-session-id': ID };
 

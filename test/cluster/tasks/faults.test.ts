@@ -59,11 +59,20 @@ test('a replica that wakes from a stall overwrites nothing, and begins no effect
 }, 60_000);
 
 test.each([
-  ['restarts with its data', () => group.redis.restart()],
+  [
+    'restarts with its data',
+    async (meanwhile: () => void) => {
+      // As with `appendonly`, nothing that it has acknowledged is lost.
+      await group.redis.command('CLIENT', 'PAUSE', '60000', 'WRITE');
+      meanwhile();
+      await group.redis.restart();
+    },
+  ],
   [
     'hangs for longer than a lease',
-    async () => {
+    async (meanwhile: () => void) => {
       group.redis.pause();
+      meanwhile();
       await sleep(2 * LEASE);
       group.redis.resume();
     },
@@ -89,7 +98,7 @@ test.each([
         if (kind === 'keeps') await seen(trail, { event: 'began', tag });
       }
 
-    await Promise.all([fault(), trail.open(gate)]);
+    await fault(() => trail.open(gate));
     await group.storeIs(200);
     for (const [n, { id, kind }] of tasks.entries()) {
       if (kind !== 'asks' && kind !== 'waits') continue;
