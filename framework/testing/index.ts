@@ -81,12 +81,18 @@ export async function createTestClient(options: TestClientOptions = {}): Promise
   else if (options.enforceScopes === undefined) warnOfIgnoredScopes(server);
   await server.serve({ signals: false, listen: false });
 
+  // The drain would wait for a task that a test has left running, for longer than a test's hook may take.
+  const close = async (): Promise<void> => {
+    const { tasks } = server.stdioEndpoint;
+    if (tasks) await Promise.allSettled([...tasks.held.keys()].map((id) => tasks.records.cancel(id)));
+    await server.close();
+  };
   const clientOf = (caller: Caller | undefined): TestClient => {
     if (options.enforceScopes) checkCaller(caller);
     return Object.assign(new LocalClient(server.stdioEndpoint, { ...options, caller }), {
       as: clientOf,
       log: () => log,
-      close: () => server.close(),
+      close,
     });
   };
   return clientOf(options.caller);

@@ -91,6 +91,15 @@ test('a failed task rejects, and request returns the handle', async () => {
   expect((await client.request('tasks/get', { taskId })).status).toBe('cancelled');
 });
 
+test('close cancels a task that is left running', async () => {
+  await open({});
+  signal = undefined;
+  await client.request('tools/call', { name: 'hang' });
+  await until(() => signal);
+  await client.close();
+  expect(signal.reason.message).toMatch(/cancelled/);
+});
+
 test('a client without tasks is refused a tool that requires one', async () => {
   await open({ tasks: false });
   await expect(client.callTool('both')).rejects.toMatchObject({ code: -32021 });
