@@ -106,7 +106,7 @@ export abstract class Context {
     return this.name;
   }
 
-  /** The id of the task that the call runs as, the same after a restart. Undefined for a call that is answered inline. */
+  /** The id of the task that the call runs as, the same after a restart. Undefined inline, and before `detach`. */
   get taskId(): string | undefined {
     return undefined;
   }

@@ -183,13 +183,17 @@ export class Operation implements Conversation {
       this.suspend = resolve;
       if (this.waits || (requestState === undefined && inputResponses === undefined))
         return void run().then(resolve, reject);
-      Round.resume(this)
+      this.resumeRound()
         .then((round) => {
           this.round = round;
           return run();
         })
         .then(resolve, reject);
     });
+  }
+
+  protected resumeRound(): Promise<Round> {
+    return Round.resume(this);
   }
 
   /** Serves the retry of a parked call, in place of any method. */

@@ -3,6 +3,7 @@ import { once as untilEvent } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import {
+  Backend,
   Code,
   Content,
   defineFilter,
@@ -17,6 +18,7 @@ import { z } from 'zod';
 import { call, CAN_ANSWER, http, MODERN, notification, peer } from '../mcp/wire.ts';
 import { until } from '../support/until.ts';
 import { collector } from '../telemetry/support.ts';
+import { upstream } from '../upstreams/support.ts';
 import { extensionClient, fleet, legacyClient, replica, useRedis, type TaskSetup } from './support.ts';
 
 const redis = useRedis();
@@ -41,6 +43,13 @@ function job(options: object, run: (ctx: Context, args: any) => unknown, setup: 
 async function serve(...given: Parameters<typeof job>) {
   const app = await replica(job(...given));
   return { ...app, client: await extensionClient(app.mcp) };
+}
+
+/** Two replicas, with a client of each. */
+async function two(setup: TaskSetup, ofFirst?: TaskSetup) {
+  const next = fleet(redis(), setup);
+  const [first, second] = [await next(ofFirst), await next()];
+  return { first, second, own: await extensionClient(first.mcp), client: await extensionClient(second.mcp) };
 }
 
 function gate() {
@@ -375,7 +384,136 @@ describe('asking first', () => {
   });
 });
 
+describe('a task that follows rounds', () => {
+  test.each([true, false])('repeats no effect or question of theirs, with restart %s', async (restart) => {
+    let [runs, paid] = [0, 0];
+    const run = async (ctx: Context) => {
+      if (++runs > 1) await ctx.detach();
+      if (restart && runs === 2) await untilEvent(ctx.signal, 'abort');
+      const receipt = await ctx.once('pay', () => ++paid);
+      return `${receipt} ${(await ctx.elicit({ key: 'sure', message: 'Sure?' })).action}`;
+    };
+    const { first, own, client } = await two(job({ task: { manual: true, restart } }, run));
+    const { requestState } = (await own.call('job')).result;
+    const id = await own.create('job', {}, { requestState, inputResponses: { sure: accept() } });
+    await first.server.close();
+    expect(textOf(await client.ended(id))).toBe('1 accept');
+  });
+
+  test('gets a plain id although an earlier question is no longer asked', async () => {
+    let runs = 0;
+    const run = (ctx: Context) =>
+      ++runs === 1 ? ctx.roots({ key: 'where' }) : untilEvent(ctx.signal, 'abort');
+    const setup = { service: { timeout: '2s' }, tasks: { tools: { enabled: true, wait: 1 } } };
+    const { mcp, client: reader } = await serve({}, run, setup);
+    const client = await peer(mcp, MODERN, CAN_ANSWER);
+    const { requestState } = (await client.call('job')).result;
+    const { result } = await client.call(
+      'job',
+      {},
+      { requestState, inputResponses: { where: { roots: [] } } },
+    );
+    expect(result._meta['mcp-berth/task'].status).toBe('working');
+    await reader.cancel(result._meta['mcp-berth/task'].taskId);
+  });
+
+  test('is found by a last round that is sent again, although the tool is busy with it', async () => {
+    const run = async (ctx: Context) => {
+      await ctx.roots({ key: 'where' });
+      await ctx.detach();
+      await untilEvent(ctx.signal, 'abort');
+    };
+    const service = { tools: { job: { max_concurrent: 1 } } };
+    const { client } = await serve({ task: { manual: true } }, run, { service });
+    const { requestState } = (await client.call('job')).result;
+    const last = { requestState, inputResponses: { where: { roots: [] } } };
+    const id = await client.create('job', {}, last);
+    expect(await client.create('job', {}, last)).toBe(id);
+    await client.cancel(id);
+  });
+
+  test('is not told to retry a parked round, whose outcome is fixed', async () => {
+    const run = async (ctx: Context, { asks }) => (asks && (await ctx.roots({ key: 'where' })), ctx.detach());
+    const { client } = await serve({ askMode: 'wait', task: { manual: true } }, run, { tasks: { max: 1 } });
+    await client.create('job');
+    const { requestState } = (await client.call('job', { asks: true })).result;
+    const last = await client.call(
+      'job',
+      { asks: true },
+      { requestState, inputResponses: { where: { roots: [] } } },
+    );
+    expect(last.said).toBe('No task can be made now. The steps before that point have run.');
+  });
+});
+
 describe('a restart', () => {
+  const RESTART = { task: { restart: true } };
+
+  test('lets an effect that is not awaited run past the end of the task', async () => {
+    const { opened, open } = gate();
+    let audit: Promise<unknown>;
+    const run = (ctx: Context) => ((audit = ctx.once('audit', () => opened)), 'Done');
+    const client = await extensionClient((await fleet(redis(), job(RESTART, run))()).mcp);
+    expect(textOf(await client.ended(await client.create('job')))).toBe('Done');
+    open('Noted');
+    expect(await audit).toBe('Noted');
+  });
+
+  test("does not give one effect's answer to the same question of another", async () => {
+    class Up extends Backend('up') {}
+    @Service()
+    class Front {
+      constructor(private readonly up: Up) {}
+      @Tool({ description: 'Deletes two things', ...RESTART })
+      async job(_: unknown, ctx: Context) {
+        const remove = async () =>
+          (await this.up.call(ctx, 'elicit', { message: 'Delete it?' })).content[0].text;
+        return [await ctx.once('draft', remove), await ctx.once('backup', remove)].join();
+      }
+    }
+    const service = [{ name: 'up', protocol: 'mcp', ...(await upstream('2026-http')).backend }];
+    const setup = { classes: [Front], client: { service } };
+    const { first, own, client } = await two(setup, { server: { max_close_wait_time: 200 } });
+    const id = await own.create('job');
+    const asked: string[] = [];
+    const next = () => until(async () => keysOf(await client.get(id)).find((key) => !asked.includes(key)));
+    asked.push(await next());
+    await client.update(id, { [asked[0]]: accept({ name: 'a' }) });
+    asked.push(await next());
+    await first.server.close();
+    await client.update(id, { [await next()]: { action: 'decline' } });
+    expect(textOf(await client.ended(id))).toMatch(/accept.*decline/);
+  });
+
+  test('does not put a question again that was refused before the call became a task', async () => {
+    const errors: string[] = [];
+    const run = async (ctx: Context) => {
+      await ctx.roots().catch(({ code, message }) => errors.push(`${code} ${message}`));
+      await ctx.detach();
+      if (errors.length === 1) await untilEvent(ctx.signal, 'abort');
+    };
+    const { first, client } = await two(job({ task: { manual: true, restart: true } }, run));
+    const legacy = await legacyClient(first.mcp);
+    const reply = legacy.start(call('job', {}, 1, { task: {} }));
+    const { id } = await reply.message('roots/list');
+    await legacy.send({ jsonrpc: '2.0', id, error: { code: -1, message: 'Busy' } });
+    const { taskId } = (await reply.whole).result.task;
+    await first.server.close();
+    await client.ended(taskId);
+    expect(errors).toEqual(Array(2).fill('51 The client refused roots/list: "Busy"'));
+  });
+
+  test('withdraws a question at ask_timeout that it never comes to', async () => {
+    let runs = 0;
+    const run = (ctx: Context) => (++runs === 1 ? ctx.roots() : untilEvent(ctx.signal, 'abort'));
+    const { first, own, client } = await two(job(RESTART, run, { mcp: { ask_timeout: 50 } }), { mcp: {} });
+    const id = await own.create('job');
+    await client.reaches(id, 'input_required');
+    await first.server.close();
+    expect(keysOf(await client.reaches(id, 'working'))).toEqual([]);
+    await client.cancel(id);
+  });
+
   test('asks again if the question has changed, tries a failed effect again, and counts towards no rate limit', async () => {
     const { opened, open } = gate();
     let [price, tries] = [10, 0];
@@ -389,10 +527,8 @@ describe('a restart', () => {
       return `Receipt ${receipt}`;
     };
     const service = { tools: { job: { rate_limit: { calls: 1, per: '1h' } } } };
-    const next = fleet(redis(), job({ task: { restart: true } }, run, { service, tasks: { lease: 600 } }));
-    const first = await next();
-    const id = await (await extensionClient(first.mcp)).create('job');
-    const client = await extensionClient((await next()).mcp);
+    const { first, own, client } = await two(job(RESTART, run, { service }));
+    const id = await own.create('job');
     await client.reaches(id, 'input_required');
     await client.update(id, { sure: accept() });
     await until(() => answered.length === 1);
@@ -424,11 +560,9 @@ describe('a restart', () => {
         host.observe({ ended: ({ name, errorType }) => name === 'job' && errors.push(errorType) }),
     });
     const setup = { extensions: [shed], service: { filter: ['shed'] }, tasks: { lease: 400 } };
-    const next = fleet(redis(), job({ task: { restart: true } }, run, setup));
-    const first = await next({ extensions: [shed, observer], plugins: { telemetry: { own: {} } } });
-    const second = await next();
-    const client = await extensionClient(second.mcp);
-    const id = await (await extensionClient(first.mcp)).create('job');
+    const observed = { extensions: [shed, observer], plugins: { telemetry: { own: {} } } };
+    const { first, second, own, client } = await two(job(RESTART, run, setup), observed);
+    const id = await own.create('job');
     await until(() => runs === 1);
     await first.server.close();
     await until(() => second.lines().some(({ outcome }) => outcome === 'postponed'));
@@ -441,10 +575,8 @@ describe('a restart', () => {
     const run = async (ctx: Context) => {
       await Promise.all([ctx.elicit({ key: 'sure', message: `Pay ${price}?` }), ctx.roots({ key: 'where' })]);
     };
-    const next = fleet(redis(), job({ task: { restart: true } }, run, { tasks: { lease: 600 } }));
-    const first = await next();
-    const id = await (await extensionClient(first.mcp)).create('job');
-    const client = await extensionClient((await next()).mcp);
+    const { first, own, client } = await two(job(RESTART, run));
+    const id = await own.create('job');
     const open = async () =>
       keysOf(await client.get(id))
         .sort()
@@ -464,10 +596,8 @@ describe('a restart', () => {
       if (codes.length === 1) await untilEvent(ctx.signal, 'abort');
       return 'Went on';
     };
-    const next = fleet(redis(), job({ task: { restart: true } }, run, { tasks: { lease: 600 } }));
-    const first = await next({ mcp: { ask_timeout: 50 } });
-    const id = await (await extensionClient(first.mcp)).create('job');
-    const client = await extensionClient((await next()).mcp);
+    const { first, own, client } = await two(job(RESTART, run), { mcp: { ask_timeout: 50 } });
+    const id = await own.create('job');
     await until(() => codes.length === 1);
     await first.server.close();
     expect(textOf(await client.ended(id))).toBe('Went on');

@@ -52,9 +52,14 @@ export class Effects {
 
   /** The result of an effect that the state lists as done. */
   async recall(key: string): Promise<unknown> {
-    const result = (await this.#table.get(this.#id(key)))?.['result'];
+    const result = await this.peek(key);
     if (result === undefined) throw unknownResult(key);
     return valueOf(result);
+  }
+
+  /** The JSON of its result, if it has finished. */
+  async peek(key: string): Promise<string | undefined> {
+    return (await this.#table.get(this.#id(key)))?.['result'];
   }
 
   /** Runs the effect, or waits for the request of the same series that does. One that throws may be tried again. */

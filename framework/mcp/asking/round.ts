@@ -34,21 +34,19 @@ export class Round {
   #busy = 0;
   /** Those of them that are questions. */
   #asking = 0;
-  /** The answers and effects of earlier rounds that this run has not used. */
-  #ahead: number;
   #suspended = false;
   #carried: CarriedState | undefined;
 
   constructor(
     private readonly operation: Operation,
-    private readonly state?: RequestState,
+    /** What earlier rounds have left, with this round's answers. With it, a request that is sent again recalls its effects. */
+    readonly state?: RequestState,
   ) {
     this.#id = state?.id ?? randomUUID();
     this.#questions = new Map(Object.entries(state?.questions ?? {}));
     this.#effects = new Set(state?.effects);
     // Answers are kept at once, since this round may end before the method has come to their questions.
     for (const [key, put] of this.#questions) put.answer ??= this.#given(key);
-    this.#ahead = this.#questions.size + this.#effects.size;
   }
 
   /** Checks the state that a request carries, before its method runs. */
@@ -61,16 +59,6 @@ export class Round {
   /** What the client has brought back for an upstream. */
   get carried(): CarriedState | undefined {
     return this.state?.carried;
-  }
-
-  /** Whether the client can send its request again, and `once` would then recall what has run. */
-  get isRepeatable(): boolean {
-    return this.state !== undefined;
-  }
-
-  /** Whether the method has yet to come to an answer or an effect of earlier rounds. */
-  get isCatchingUp(): boolean {
-    return this.#ahead > 0;
   }
 
   /** Whether it has a question that may end it. */
@@ -99,7 +87,6 @@ export class Round {
       const { method, params } = question;
       // An answer counts for the very question that was put. If a price in it has changed, it is put again.
       const { key, digest } = this.#keys.name(question, options);
-      if (this.#questions.has(key)) this.#ahead--;
       const put = this.#questions.get(key)?.digest === digest ? this.#questions.get(key) : undefined;
       const answer = put?.answer ?? (options.plain ? this.#given(key) : undefined);
       const read = answer && (await question.read(structuredClone(answer)));
@@ -115,7 +102,7 @@ export class Round {
     if (this.#suspended) return abandon();
     return this.#whileBusy(async () => {
       const effects = new Effects(this.operation, this.#id, this.state?.ends);
-      if (this.#effects.has(key)) return effects.recall(key).finally(() => this.#ahead--);
+      if (this.#effects.has(key)) return effects.recall(key);
       const value = await (this.state ? effects.run(key, effect) : effect());
       if (!this.state) this.#unsaved.set(key, recordOf(key, value));
       this.#effects.add(key);

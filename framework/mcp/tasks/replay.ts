@@ -1,12 +1,14 @@
 // A task's questions and effects: each is taken from the journal if an earlier run has left it there.
+import { randomUUID } from 'node:crypto';
 import type { AskOptions } from '../../call/context.ts';
-import { Code, frameworkError } from '../../errors/rpc-error.ts';
+import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
 import { Timer } from '../../runtime/timers.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
-import { recordOf, valueOf } from '../asking/effects.ts';
+import { Effects, recordOf, valueOf } from '../asking/effects.ts';
 import { answerIn, QuestionKeys } from '../asking/keys.ts';
 import { markedIn } from '../asking/parking/outcome.ts';
 import { refused, unanswered, type Question } from '../asking/questions.ts';
+import type { RequestState } from '../asking/request-state.ts';
 import type { Operation } from '../operation.ts';
 import type { Journal, Lease, OpenQuestion } from './task.ts';
 
@@ -16,43 +18,61 @@ const MAX_TRIES = 10;
 // The journal's effects also hold what the answers alone do not say of a question.
 const effectKey = (key: string): string => `once:${key}`;
 const digestKey = (key: string): string => `put:${key}`;
-const lapsedKey = (key: string): string => `lapsed:${key}`;
+const failureKey = (key: string): string => `failed:${key}`;
 
 const jsonOf = (key: string, value: unknown): string => recordOf(key, value)['result']!;
+const failureJson = ({ code, message }: RpcError): string => JSON.stringify({ code, message });
 
 export class Replay {
+  /** Resolves when each effect that the method has asked for has begun, or cannot. */
+  effectsBegun: Promise<void> = Promise.resolve();
+
   readonly #keys = new QuestionKeys();
   /** Effects that began before the call was a task, and have not ended. */
   readonly #running = new Map<string, Promise<string>>();
   /** The questions that were open when this run began, and that it has not come to. */
-  #leftOpen: Map<string, OpenQuestion> | undefined;
+  #leftOpen = new Map<string, OpenQuestion>();
 
   constructor(
     private readonly operation: Operation,
-    /** Undefined for a task that never runs again. */
-    readonly journal: Journal | undefined,
+    readonly mayRestart: boolean,
     /** Says why a question is put again. With no text, takes that back. */
     private readonly remark: (text?: string) => void,
+    private readonly journal: Journal = { answers: new Map(), effects: new Map() },
   ) {}
 
-  /** Before the call is a task: the same question, whose answer goes in the journal once it is accepted. */
-  noted(question: Question, options: AskOptions): Question {
-    const { key, digest } = this.#name(question, options);
-    const { journal } = this;
-    const read: Question['read'] = async (result) => {
-      const given = question.isRelayed ? result : structuredClone(result);
-      const reading = await question.read(result);
-      if (reading.problem !== undefined) return reading;
-      journal!.answers.set(key, given);
-      journal!.effects.set(digestKey(key), JSON.stringify(digest));
-      return reading;
-    };
-    return journal ? { ...question, read } : question;
+  /** Before the call is a task: has `put` ask the question, and notes how it ends. */
+  async noteQuestion(
+    pending: Promise<Question>,
+    options: AskOptions,
+    put: (question: Promise<Question>) => Promise<unknown>,
+  ): Promise<unknown> {
+    const { answers, effects } = this.journal;
+    let own: string | undefined;
+    const noted = pending.then((question): Question => {
+      const { key, digest } = this.#name(question, options);
+      effects.set(digestKey(key), JSON.stringify(digest));
+      // An upstream's question also fails when the upstream withdraws it.
+      if (!question.isRelayed) own = key;
+      const read: Question['read'] = async (result) => {
+        const given = question.isRelayed ? result : structuredClone(result);
+        const reading = await question.read(result);
+        if (reading.problem === undefined) answers.set(key, given);
+        return reading;
+      };
+      return { ...question, read };
+    });
+    try {
+      return await put(noted);
+    } catch (error) {
+      if (own !== undefined && error instanceof RpcError) effects.set(failureKey(own), failureJson(error));
+      throw error;
+    }
   }
 
   /** Before the call is a task: puts the result of an effect in the journal. */
   async noteEffect(key: string, running: Promise<unknown>): Promise<unknown> {
-    if (!this.journal) return running;
+    if (!this.mayRestart) return running;
     const json = running.then((value) => jsonOf(key, value));
     this.#running.set(key, json);
     try {
@@ -63,9 +83,22 @@ export class Replay {
     }
   }
 
+  /** Takes over what earlier rounds have left, which the method may come to only once it is a task. */
+  async noteRounds({ id, ends, questions, effects: done }: RequestState): Promise<void> {
+    const { answers, effects } = this.journal;
+    for (const [key, { digest, answer }] of Object.entries(questions)) {
+      if (!answer || effects.has(digestKey(key))) continue;
+      answers.set(key, answer as Params);
+      effects.set(digestKey(key), JSON.stringify(digest));
+    }
+    const series = new Effects(this.operation, id, ends);
+    for (const key of done)
+      if (!effects.has(effectKey(key))) effects.set(effectKey(key), jsonOf(key, await series.recall(key)));
+  }
+
   /** The journal for a new record. `keepUnder` must follow, for the effects that it lacks. */
   snapshot(): { journal: Journal; keepUnder(lease: Lease): void } {
-    const { answers, effects } = this.journal!;
+    const { answers, effects } = this.journal;
     const running = [...this.#running];
     return {
       journal: { answers: new Map(answers), effects: new Map(effects) },
@@ -75,15 +108,31 @@ export class Replay {
     };
   }
 
+  /** A question that an earlier run has left open stays for as long as a new one would, in case this run comes to it. */
+  resume(lease: Lease): void {
+    this.#leftOpen = new Map(Object.entries(lease.task.questions));
+    const timer = new Timer(this.operation.config.ask_timeout, () => this.#withdrawLeftOpen(lease));
+    this.operation.call.onEnd(() => timer.cancel());
+  }
+
   async once(lease: Lease, key: string, effect: () => Promise<unknown>): Promise<unknown> {
-    const { call } = this.operation;
-    const effects = this.journal?.effects;
-    if (!effects) return effect();
-    const kept = effects.get(effectKey(key));
-    if (kept !== undefined) return valueOf(kept);
+    const { operation, effectsBegun } = this;
+    const { effects } = this.journal;
+    let json = effects.get(effectKey(key));
+    if (json !== undefined) return valueOf(json);
+    if (!this.mayRestart) return effect();
     if (effects.delete(effectKey(key)))
-      call.logger.warn('an effect of once() was cut off with its replica, and runs again', { key });
-    return valueOf(await lease.effect(effectKey(key), async () => jsonOf(key, await effect())));
+      operation.call.logger.warn('an effect of once() was cut off with its replica, and runs again', { key });
+    let began!: () => void;
+    this.effectsBegun = new Promise<void>((resolve) => (began = resolve)).then(() => effectsBegun);
+    try {
+      await lease.effect(effectKey(key), async () => (began(), (json = jsonOf(key, await effect()))));
+    } catch (error) {
+      began();
+      // One that has outlasted its task need not be stored.
+      if (json === undefined || !operation.finished || operation.call.aborted) throw error;
+    }
+    return valueOf(json!);
   }
 
   async ask(
@@ -93,9 +142,10 @@ export class Replay {
     withdrawn?: AbortSignal,
   ): Promise<unknown> {
     const { call, config, request } = this.operation;
+    const { answers, effects } = this.journal;
     const { key: first, digest } = this.#name(question, options);
     // A restart would not have an answer that came unasked.
-    const early = options.plain && !this.journal && answerIn(request.params['inputResponses'], first);
+    const early = options.plain && !this.mayRestart && answerIn(request.params['inputResponses'], first);
     const unasked = early && (await question.read(structuredClone(early)));
     if (unasked && unasked.problem === undefined) return unasked.value;
     if (call.aborted) throw call.aborted;
@@ -113,10 +163,15 @@ export class Replay {
     try {
       for (let next = 2; ; key = `${first}~${next++}`) {
         if (!(await this.#claim(lease, key, digest, options))) continue;
-        if (this.journal?.effects.has(lapsedKey(key))) throw unanswered(config.ask_timeout);
-        if (!this.journal?.answers.has(key)) this.#aboutToPut(lease, key);
-        const given: Params =
-          this.journal?.answers.get(key) ?? (await call.pauseDeadline(lease.ask(key, open, stop.signal)));
+        const failure = effects.get(failureKey(key));
+        if (failure !== undefined) {
+          const { code, message } = JSON.parse(failure) as RpcError;
+          throw frameworkError(code, message);
+        }
+        // A question that no earlier run has put shows that this one goes another way. Those awaited with it get a turn.
+        if (!this.#leftOpen.delete(key) && !answers.has(key))
+          setImmediate(() => this.#withdrawLeftOpen(lease));
+        const given = answers.get(key) ?? (await call.pauseDeadline(lease.ask(key, open, stop.signal)));
         // A 2025 client may answer with an error.
         if (Object.keys(given).join() === 'error') throw refused(question, given['error']);
         // A copy would forget which strings were wide numbers.
@@ -128,8 +183,8 @@ export class Replay {
       }
     } catch (error) {
       // The method may go on without the answer, and its next run must go the same way.
-      if (this.journal && stop.signal.reason === lapsed)
-        await lease.effect(lapsedKey(key), async () => 'true');
+      if (this.mayRestart && stop.signal.reason === lapsed)
+        await lease.effect(failureKey(key), async () => failureJson(lapsed));
       throw stop.signal.reason ?? error;
     } finally {
       if (tries > 1) this.remark();
@@ -139,22 +194,20 @@ export class Replay {
     }
   }
 
-  /** A question that no earlier run has put shows that this one goes another way, and will not need what they left open. */
-  #aboutToPut(lease: Lease, key: string): void {
-    const left = (this.#leftOpen ??= new Map(Object.entries(lease.task.questions)));
-    if (left.delete(key) || left.size === 0) return;
-    // Waiting a turn spares those that are awaited together with it.
-    setImmediate(() => {
-      for (const [stale, question] of left) {
-        const stop = new AbortController();
-        lease.ask(stale, question, stop.signal).catch(() => undefined);
-        stop.abort();
-      }
-      left.clear();
-    });
+  #withdrawLeftOpen(lease: Lease): void {
+    for (const [key, question] of this.#leftOpen) {
+      const stop = new AbortController();
+      lease.ask(key, question, stop.signal).catch(() => undefined);
+      stop.abort();
+    }
+    this.#leftOpen.clear();
   }
 
   #name(question: Question, options: AskOptions): { key: string; digest: string } {
+    const { operation } = this;
+    // A restart skips finished effects, so an upstream's question inside one has no place that is the same in each run.
+    if (this.mayRestart && operation.endpoint.effectScope.isInside(operation))
+      options = { key: `q-${randomUUID()}` };
     // That id is new each time, and the question is the same.
     return this.#keys.name(
       { ...question, params: { ...question.params, elicitationId: undefined } },
@@ -164,11 +217,10 @@ export class Replay {
 
   /** False if an earlier run has put another question under the key. A key that is not the method's own holds the digest. */
   async #claim(lease: Lease, key: string, digest: string, options: AskOptions): Promise<boolean> {
-    if (!this.journal || options.key === undefined) return true;
+    if (options.key === undefined) return true;
     const own = JSON.stringify(digest);
-    return (
-      own ===
-      (this.journal.effects.get(digestKey(key)) ?? (await lease.effect(digestKey(key), async () => own)))
-    );
+    const kept = this.journal.effects.get(digestKey(key));
+    if (kept === undefined && this.mayRestart) await lease.effect(digestKey(key), async () => own);
+    return (kept ?? own) === own;
   }
 }

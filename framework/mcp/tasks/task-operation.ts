@@ -14,8 +14,10 @@ import { Timer } from '../../runtime/timers.ts';
 import { allowedIn, errorMember, invalidParams, McpError } from '../../transport/mcp/errors.ts';
 import { exactJson, resultText, type Request } from '../../transport/mcp/messages.ts';
 import { encode, fail, finish, isToolError, toolError } from '../answer.ts';
+import { Effects, valueOf } from '../asking/effects.ts';
 import { markedIn } from '../asking/parking/outcome.ts';
 import type { Question } from '../asking/questions.ts';
+import type { Round } from '../asking/round.ts';
 import { callTool, wrapsOutput } from '../methods/tools.ts';
 import { Operation, OUTSIDE_METHOD, type Reply } from '../operation.ts';
 import type { Session } from '../session.ts';
@@ -58,18 +60,13 @@ export function planOf(
   incoming: IncomingRequest,
   resumed: Resumed | undefined,
 ): { refusal?: RpcError; operate?(...parts: Parts): TaskOperation } | undefined {
-  if (resumed) {
-    delete request.params['requestState'];
-    return { operate: (...parts) => new TaskOperation(parts, tasks, resumed) };
-  }
+  if (resumed) return { operate: (...parts) => new TaskOperation(parts, tasks, resumed) };
   if (!tool?.allows(incoming.caller)) return undefined;
   const config = tasks.configOf(incoming.generation);
   const refusal = refusalOf(request, session, tool, config);
   if (refusal) return { refusal };
   const form = formOf(request, session, tool, config);
-  // A series of rounds that began inline, as before a deploy, has answers and effects that a task would not have.
-  const isUnderWay = form === 'extension' && !tool.rules.task?.manual && request.params['requestState'];
-  return form && !isUnderWay ? { operate: (...parts) => new TaskOperation(parts, tasks, form) } : undefined;
+  return form && { operate: (...parts) => new TaskOperation(parts, tasks, form) };
 }
 
 export class TaskOperation extends Operation {
@@ -97,11 +94,14 @@ export class TaskOperation extends Operation {
     this.#options = this.#tool?.rules.task ?? {};
     if (typeof how === 'string') this.#form = how;
     else this.#resumed = how;
-    const fresh = this.#options.restart ? { answers: new Map(), effects: new Map() } : undefined;
-    this.#replay = new Replay(this, this.#resumed?.journal ?? fresh, (text) => this.#report(text));
+    const resumed = this.#resumed;
+    const mayRestart = resumed !== undefined || this.#options.restart === true;
+    this.#replay = new Replay(this, mayRestart, (text) => this.#report(text), resumed?.journal);
     this.call.onEnd(() => this.#wait?.cancel());
-    this.#resumed?.began(this.call);
-    if (this.#resumed) this.#hold(this.#resumed.lease);
+    if (!resumed) return;
+    resumed.began(this.call);
+    this.#replay.resume(resumed.lease);
+    this.#hold(resumed.lease);
   }
 
   get #tool(): ServedMethod | undefined {
@@ -131,7 +131,18 @@ export class TaskOperation extends Operation {
 
   override invoke(...given: Parameters<Operation['invoke']>): Promise<unknown> {
     if (this.#reached === 'filters') this.#reached = 'checks';
-    return super.invoke(...given);
+    // The end of the task would stop an effect that is not awaited from beginning.
+    return super.invoke(...given).finally(() => this.#replay.effectsBegun);
+  }
+
+  /** A last round that is sent again gets its task, whatever the tool's limits or its method would say by now. */
+  protected override async resumeRound(): Promise<Round> {
+    const round = await super.resumeRound();
+    const { state } = round;
+    // While the store is away, a round that needs none still runs.
+    const made =
+      state && (await new Effects(this, state.id, state.ends).peek(CREATION).catch(() => undefined));
+    return made ? this.#yieldTo(valueOf(made)) : round;
   }
 
   async beforeMethod(): Promise<void> {
@@ -152,8 +163,9 @@ export class TaskOperation extends Operation {
     if (this.#form === 'plain' && wait > 0) return this.#detachAfter(wait);
     while (this.#open.size > 0) await Promise.allSettled(this.#open);
     await this.#create(true).catch((error: RpcError) => {
-      if (!error.retryAfter || !this.call.ranEffects || this.round?.isRepeatable) throw error;
-      // A status that says to retry would have these effects run again.
+      // A status that says to retry would have its effects run again, or fetch the same outcome of a parked round.
+      const mayRetry = !this.parked && (!this.call.ranEffects || this.round?.state);
+      if (!error.retryAfter || mayRetry) throw error;
       throw frameworkError(Code.Overload, 'No task can be made now. The steps before that point have run.');
     });
   }
@@ -173,7 +185,7 @@ export class TaskOperation extends Operation {
     while (this.#open.size > 0) await Promise.allSettled(this.#open);
     if (!this.inMethod || call.aborted) return;
     try {
-      if (!this.round?.isCatchingUp) return await this.#create(true);
+      return await this.#create(true);
     } catch (error) {
       if (this.#unwanted) return;
       if (!(error as RpcError).retryAfter)
@@ -195,15 +207,20 @@ export class TaskOperation extends Operation {
   }
 
   async #createOnce(mayRestart: boolean): Promise<void> {
-    const { call, round } = this;
+    const { round } = this;
     let lease: Lease | undefined;
     const begin = async (): Promise<string> => (lease = await this.#begin(mayRestart)).task.id;
-    const id = (await (round?.isRepeatable ? round.once(CREATION, begin) : begin())) as string;
-    if (lease) {
-      this.#endIfUnwanted(lease);
-      this.#sendHandle(lease.task);
-      return this.#hold(lease);
-    }
+    if (round?.state) await this.#replay.noteRounds(round.state);
+    const id = await (round?.state ? round.once(CREATION, begin) : begin());
+    if (!lease) return this.#yieldTo(id);
+    this.#endIfUnwanted(lease);
+    this.#sendHandle(lease.task);
+    this.#hold(lease);
+  }
+
+  /** Answers with the task that another copy of the request has made, and stops this call. */
+  async #yieldTo(id: unknown): Promise<never> {
+    const { call } = this;
     const task = await this.#tasks.records.find(id, call.caller);
     if (task) this.#sendHandle(task);
     const reason = task
@@ -227,7 +244,10 @@ export class TaskOperation extends Operation {
       // Other replicas know what a declared tool marks.
       redact: this.catalog.toolSources?.found(this.request)?.tool && tool.definition.redact,
       ttl: this.#options.ttl ?? this.#tasks.configOf(call.incoming.generation).ttl,
-      restart: kept && { call: storedCall(this, tool.name), journal: kept.journal },
+      restart: kept && {
+        call: storedCall(this, tool.name),
+        journal: kept.journal,
+      },
     };
     const lease = await this.#tasks.begin(task, call);
     this.#endIfUnwanted(lease);
@@ -301,14 +321,15 @@ export class TaskOperation extends Operation {
       pending.catch(() => undefined);
       return this.#created().then(() => this.put(pending, options, withdrawn));
     }
-    const noted = pending.then((question) => this.#replay.noted(question, options));
-    const answer = super.put(noted, options, withdrawn).finally(() => this.#open.delete(answer));
+    const answer = this.#replay
+      .noteQuestion(pending, options, (noted) => super.put(noted, options, withdrawn))
+      .finally(() => this.#open.delete(answer));
     this.#open.add(answer);
     return answer;
   }
 
   protected override runEffect(key: string, effect: () => Promise<unknown>): Promise<unknown> {
-    if (this.#replay.journal && this.call.isTransactional)
+    if (this.#replay.mayRestart && this.call.isTransactional)
       return Promise.reject(new TypeError(ONCE_RESTARTED));
     if (this.#lease) return this.#replay.once(this.#lease, key, effect);
     if (this.#creation) return this.#created().then(() => this.runEffect(key, effect));
