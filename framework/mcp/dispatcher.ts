@@ -130,7 +130,7 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
   const handler = found ?? ignored;
   const declared = handler.target?.(catalog, params, incoming.caller);
   const sources = handler === callTool && declared === undefined ? toolSources : undefined;
-  const continues = !session && !resumed && id !== undefined && isRetryOfParked(request);
+  const continues = !session && id !== undefined && isRetryOfParked(request);
   // A retry loads nothing: its parked call may hold the connection that the source needs.
   if (sources && !continues && !sources.lookUp(request, incoming)) {
     let current: Abortable | undefined;
@@ -195,8 +195,9 @@ function start(endpoint: Endpoint, request: Request, arrival: Arrival, reply: Re
       }
       // A filter may log them, and it is not known which are secret.
       if (sources && !target && call.refusal) return {};
-      if (forwarder) return forwarder.argumentsOf(request, target);
-      return handler === callTool ? (params['arguments'] ?? {}) : params;
+      if (handler !== callTool) return params;
+      const args = forwarder ? forwarder.argumentsOf(request, target) : (params['arguments'] ?? {});
+      return task ? task.keep(args) : args;
     },
     invoke(input) {
       if (continues) return operation!.resume();

@@ -459,6 +459,22 @@ describe('a restart', () => {
     expect(await audit).toBe('Noted');
   });
 
+  test.each([{ amount: 2 }, '{"amount":2}'])(
+    'gives filters what call_tool gave them for %j',
+    async (args) => {
+      const seen: unknown[] = [];
+      const cents = defineFilter('cents', (_ctx, given: any, next) => ((given.amount *= 100), next()));
+      const run = (ctx: Context, { amount }) => seen.push(amount) === 1 && untilEvent(ctx.signal, 'abort');
+      const service = { tools: { job: { filter: ['cents'] } } };
+      const setup = { extensions: [cents], service, mcp: { search: { enabled: true } } };
+      const { first, own, client } = await two(job(RESTART, run, setup));
+      const id = await own.create('call_tool', { name: 'job', arguments: args });
+      await first.server.close();
+      await client.ended(id);
+      expect(seen).toEqual([200, 200]);
+    },
+  );
+
   test("does not give one effect's answer to the same question of another", async () => {
     class Up extends Backend('up') {}
     @Service()

@@ -24,18 +24,20 @@ import type { StoredCall } from './task.ts';
 const OF_THE_PROTOCOL = 'io.modelcontextprotocol/';
 
 /** `name` is that of the real tool. It throws if the call is too large to keep. */
-export function storedCall({ call, request, client, endpoint }: Operation, name: string): StoredCall {
+export function storedCall(
+  { call, request, client, endpoint }: Operation,
+  name: string,
+  args: unknown,
+): StoredCall {
   const { caller, incoming, peer, transport } = call;
-  // Filters and the method may have changed the arguments in place.
-  const { text, via } = request;
-  const { params, meta } = text === undefined || via ? request : (parseMessages(text, 1) as Request);
+  const { meta } = request;
   // The next run's span is a child of this one's.
   const trace = without(call.metadata, (key) => !TRACE_CONTEXT.includes(key));
   const proof = proofOf(caller);
   const stored: StoredCall = {
     params: exactJson({
       name,
-      arguments: params['arguments'],
+      arguments: args,
       _meta: meta && {
         ...without(meta, (key, value) => !key.startsWith(OF_THE_PROTOCOL) && isHidden(call, key, value)),
         ...('traceparent' in meta && trace),

@@ -12,7 +12,7 @@ import type { ServedMethod } from '../../method/served-method.ts';
 import { start } from '../../runtime/text.ts';
 import { Timer } from '../../runtime/timers.ts';
 import { allowedIn, errorMember, invalidParams, McpError } from '../../transport/mcp/errors.ts';
-import { exactJson, resultText, type Request } from '../../transport/mcp/messages.ts';
+import { exactJson, parseExact, resultText, type Request } from '../../transport/mcp/messages.ts';
 import { encode, fail, finish, isToolError, toolError } from '../answer.ts';
 import { Effects, valueOf } from '../asking/effects.ts';
 import { markedIn } from '../asking/parking/outcome.ts';
@@ -78,6 +78,7 @@ export class TaskOperation extends Operation {
   readonly #options: TaskOptions;
   readonly #replay: Replay;
   #lease: Lease | undefined;
+  #arguments: string | undefined;
   /** While the record is being made, and for good once it is. */
   #creation: Promise<void> | undefined;
   /** The questions that the request itself has open. */
@@ -102,6 +103,12 @@ export class TaskOperation extends Operation {
     resumed.began(this.call);
     this.#replay.resume(resumed.lease);
     this.#hold(resumed.lease);
+  }
+
+  /** Keeps the arguments for a restart as the filters get them, since they and the method may change them in place. */
+  keep(args: unknown): unknown {
+    if (this.#options.restart && !this.#resumed && !this.call.refusal) this.#arguments = exactJson([args]);
+    return args;
   }
 
   get #tool(): ServedMethod | undefined {
@@ -245,7 +252,7 @@ export class TaskOperation extends Operation {
       redact: this.catalog.toolSources?.found(this.request)?.tool && tool.definition.redact,
       ttl: this.#options.ttl ?? this.#tasks.configOf(call.incoming.generation).ttl,
       restart: kept && {
-        call: storedCall(this, tool.name),
+        call: storedCall(this, tool.name, (parseExact(this.#arguments!) as unknown[])[0]),
         journal: kept.journal,
       },
     };
