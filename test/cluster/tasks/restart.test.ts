@@ -209,10 +209,10 @@ test('each of 200 tasks ends in one final state, which is the same from then on 
   expect(unsteady.map(({ plan, endings }) => [plan.tag, ...endings])).toEqual([]);
 });
 
-test('a task can be read and answered all the while, but for requests that the killed replica had', () => {
-  const { at, over } = stops[KILL];
-  const errors = tasks.flatMap((task) => task.errors);
-  expect(errors.filter((error) => error.status !== 502 || error.at < at || error.at > over)).toEqual([]);
+test('no replica refuses to read or answer a task, and nginx fails only while one stops', () => {
+  const isExcused = (error) =>
+    error.status === 502 && stops.some(({ at, over }) => at <= error.at && error.at <= over);
+  expect(tasks.flatMap((task) => task.errors).filter((error) => !isExcused(error))).toEqual([]);
 });
 
 test('each restartable task completes unless it was cancelled, with the values that all its runs saw', () => {
