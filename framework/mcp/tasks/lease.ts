@@ -200,8 +200,20 @@ export class HeldLease implements Lease {
   }
 
   async #store(outcome: Outcome, status: Ending): Promise<void> {
-    if (!(await this.#persist(() => this.holder.finish(outcome))))
-      return this.#lose(this.#explain(await this.#read()));
+    let isKept: boolean;
+    try {
+      isKept = await this.#persist(() => this.holder.finish(outcome));
+    } catch (error) {
+      if ((error as RpcError).code !== Code.Overload) throw error;
+      const reason = frameworkError(
+        Code.System,
+        'The task ran to its end, but the store had no room for its result.',
+      );
+      this.#log('error', 'a task failed, since the store had no room for its result');
+      await this.#store({ error: errorMember(reason) }, 'failed');
+      return this.#lose(reason);
+    }
+    if (!isKept) return this.#lose(this.#explain(await this.#read()));
     this.tasks.countEnd(this.task, status, this.call);
     if (!this.#lost) await this.tasks.timeToFetch();
   }

@@ -54,7 +54,11 @@ export class Tasks {
     const { name, app, store } = (this.service = endpoint.service);
     this.wire = new TaskWire(endpoint);
     this.isShared = app.hasSharedStore && !app.overStdio;
-    this.records = new TaskRecords(app.hasSharedStore && app.overStdio ? new MemoryStore() : store, name);
+    this.records = new TaskRecords(
+      app.hasSharedStore && app.overStdio ? new MemoryStore() : store,
+      name,
+      () => this.config.max_bytes,
+    );
     this.#sweeper = this.isShared ? new Sweeper(this) : undefined;
     const usage = (): ReturnType<TaskRecords['usage']> => this.records.usage();
     app.metrics.sample('berth_mcp_running_tasks', { service: name }, () => this.#running);
