@@ -6,7 +6,8 @@ const Run = z.object({ accounts: z.array(z.string()).max(500) });
 
 @Service()
 export class Billing {
-  @Tool({ description: 'Charge each account', input: Run, task: { restart: true } })
+  // An inline call has no taskId, so without `required` two calls could share an idempotency key.
+  @Tool({ description: 'Charge each account', input: Run, task: { required: true, restart: true } })
   async charge({ accounts }: z.infer<typeof Run>, ctx: Context) {
     const receipts: string[] = [];
     for (const account of accounts) {
