@@ -44,7 +44,7 @@ export class MemoryLedger implements Ledger {
   async create(key: string, record: NewRecord, limits: LedgerLimits): ReturnType<Ledger['create']> {
     const now = this.#expire();
     if (this.#records.has(key)) return 'exists';
-    const { max, maxPerOwner, maxBytes, maxBytesPerOwner } = fitted(limits, this.room);
+    const { max, maxPerOwner, maxBytes, maxBytesPerOwner } = fitted(limits, this.room / 2);
     const owner = this.#owners.get(record.owner) ?? {
       name: record.owner,
       keys: new Set(),
@@ -79,22 +79,31 @@ export class MemoryLedger implements Ledger {
     );
   }
 
-  async change(key: string, { expect, ifLapsed, set, keep, lease }: Change): Promise<boolean> {
+  async change(
+    key: string,
+    { expect, ifLapsed, set, keep, lease, limits }: Change,
+  ): Promise<boolean | 'full'> {
     const now = this.#expire();
     const kept = this.#records.get(key);
     if (!kept || (ifLapsed && (this.#leases.get(key) ?? Infinity) > now)) return false;
     const { fields } = kept;
     if (Object.entries(expect).some(([name, value]) => fields.get(name) !== value)) return false;
 
-    let { bytes } = kept;
-    const write = (name: string, value?: string): void => {
-      bytes += sizeOfField(name, value) - sizeOfField(name, fields.get(name));
+    const writes = new Map(Object.entries(set));
+    for (const name of keep ? fields.keys() : [])
+      if (!keep!.includes(name) && !writes.has(name)) writes.set(name, undefined);
+    let growth = 0;
+    for (const [name, value] of writes)
+      growth += sizeOfField(name, value) - sizeOfField(name, fields.get(name));
+    if (limits && growth > 0) {
+      const { maxBytes, maxBytesPerOwner } = fitted(limits, this.room);
+      if (this.#bytes + growth > maxBytes || kept.owner.bytes + growth > maxBytesPerOwner) return 'full';
+    }
+    for (const [name, value] of writes) {
       if (value === undefined) fields.delete(name);
       else fields.set(name, value);
-    };
-    if (keep) for (const name of fields.keys()) if (!keep.includes(name)) write(name);
-    for (const [name, value] of Object.entries(set)) write(name, value);
-    this.#resize(kept, bytes);
+    }
+    this.#resize(kept, kept.bytes + growth);
     if (lease === null) this.#leases.delete(key);
     else if (lease !== undefined) this.#leases.set(key, now + lease);
     return true;

@@ -11,7 +11,7 @@ const BYTES_PER_FEED = 16 * MIB;
 const BYTES_PER_POOL = 64 * MIB;
 const BYTES_OF_WINDOWS = 32 * MIB;
 /** Shares of the heap. With two pools and the feeds that have none, they come to a third, without ledgers. */
-const SHARE = { tables: 0.2, pool: 0.04, windows: 0.02, ledger: 0.2 };
+const SHARE = { tables: 0.2, pool: 0.04, windows: 0.02, ledger: 0.125 };
 /** What an entry or a window costs beside its text, and what a feed does, roughly. */
 const ITEM_BYTES = 80;
 const FEED_BYTES = 256;

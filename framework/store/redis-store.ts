@@ -20,7 +20,7 @@ const TIME_TO_START = 3000;
 const RETRY_AFTER = 1000;
 const BYTES_PER_POOL = 64 * 2 ** 20;
 const POOLS_PER_MAXMEMORY = 8;
-const LEDGERS_PER_MAXMEMORY = 4;
+const LEDGERS_PER_MAXMEMORY = 3;
 
 /**
  * KEYS: the channel, so that a cluster's node which has lost it says so. ARGV: text. PUBLISH also counts clients that

@@ -68,6 +68,17 @@ export function ledgerSuite(stores: () => [Store, Store]): void {
     expect(outcomes).toEqual(['maxBytesPerOwner', 'created', 'created', 'maxBytes']);
   });
 
+  test('a change with limits is refused if it would grow past one', async () => {
+    for (const owner of ['ann', 'bob']) await one.create(owner, record({ owner }), ROOMY);
+    const limits = { maxBytes: 4000, maxBytesPerOwner: 2500 };
+    const put = (key, size, more = {}) =>
+      other.change(key, { expect: {}, set: { a: 'x'.repeat(size - 1) }, limits, ...more });
+    expect([await put('ann', 1477), await put('ann', 1476)]).toEqual(['full', true]);
+    expect([await put('bob', 477, { lease: 0 }), await put('bob', 476)]).toEqual(['full', true]);
+    expect([await put('bob', 999, { limits: undefined }), await put('bob', 998)]).toEqual([true, true]);
+    expect([await one.usage(), await one.lapsed(1)]).toEqual([{ records: 2, bytes: 4522 }, []]);
+  });
+
   test('many records that end together leave room at once', async () => {
     const keys = Array.from({ length: 250 }, (_, n) => `${n}`);
     await one.create('stays', record(), ROOMY);

@@ -144,6 +144,33 @@ export function recordsSuite(stores: () => [Store, Store]): void {
     expect((await there.read(id)).status).toBe('working');
   });
 
+  test('answers that come at once do not make each other begin again', async () => {
+    const [holder, id] = await begin();
+    const keys = Array.from({ length: 20 }, (_, n) => `${n}\ud800`);
+    for (const key of keys) await holder.ask(key, question());
+    let steps = 0;
+    const records = new TaskRecords(
+      intercepted(stores()[1], (send) => (steps++, send())),
+      service,
+    );
+    await Promise.all(keys.map((key) => records.answer(id, { [key.toWellFormed()]: YES })));
+    expect([(await holder.answers(keys)).size, steps]).toEqual([20, 40]);
+  });
+
+  test('a record that arrives after its creator has given up is never run', async () => {
+    const held = [];
+    const slow = intercepted(stores()[0], (send, name) =>
+      name === 'create' && held.push(send) ? Promise.reject(LOST) : send(),
+    );
+    const holder = new TaskRecords(slow, service).holder(newTaskId());
+    await expect(holder.create(restartable(), { ...CONFIG, lease: 0 })).rejects.toBe(LOST);
+    expect(await holder.finish({ error: DIED })).toBe(false);
+    await held[0]();
+    const [lapsed] = await there.lapsed(1);
+    expect(await there.holder(holder.id).takeOver(lapsed, LONG)).toBeUndefined();
+    expect(await there.holder(holder.id).abandon(lapsed, DIED)).toBe(true);
+  });
+
   test('a write of the holder between every two steps holds up neither an answer nor a cancellation', async () => {
     const [holder, id] = await begin(restartable());
     await holder.ask('a', question());

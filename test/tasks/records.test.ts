@@ -6,7 +6,7 @@ import { fixtures } from '../cluster/store-support.ts';
 import { MODERN, peer } from '../mcp/wire.ts';
 import { start, withStore } from '../support/server.ts';
 import { until } from '../support/until.ts';
-import { ledgerSuite, record, ROOMY } from './ledger-suite.ts';
+import { ledgerSuite } from './ledger-suite.ts';
 import { ANN, CONFIG, recordsSuite, restartable, result, TASK } from './records-suite.ts';
 import { onEachStore } from './stores.ts';
 
@@ -51,11 +51,27 @@ test("a record's parts are bounded, and what is refused leaves it as it was", as
   await store.close();
 });
 
-test('in memory, a ledger takes a fifth of the heap at most', async () => {
-  const store = new MemoryStore(5 * 2048);
-  const ledger = await store.ledger('a');
-  const outcomes = await Promise.all(['1', '2', '3'].map((key) => ledger.create(key, record(), ROOMY)));
-  expect(outcomes).toEqual(['created', 'created', 'maxBytes']);
+test('in memory, new tasks take a sixteenth of the heap at most, and with what they add an eighth', async () => {
+  const store = new MemoryStore(16 * 20_000);
+  const records = new TaskRecords(store, 'main');
+  const [first, second, third] = [1, 2, 3].map(() => records.holder(newTaskId()));
+  for (const holder of [first, second]) await holder.create({ ...restartable(), owner: '' }, CONFIG);
+  const large = 'x'.repeat(20_000);
+  await second.ask('a', { method: 'm', params: {} });
+  expect(await first.finish(result(large))).toBe(true);
+  expect(await third.create({ ...TASK, owner: '' }, CONFIG)).toBe('max_bytes');
+  const { bytes } = await records.usage();
+  for (const write of [
+    () => second.finish(result(large)),
+    () => second.finish({ error: { code: 1, message: 'No.', data: large } }),
+    () => second.effect('b', large),
+    () => second.ask('b', { method: 'm', params: { large } }),
+    () => records.answer(second.id, { a: { large } }),
+  ])
+    await expect(write()).rejects.toThrow('no room');
+  expect(await records.usage()).toEqual({ records: 2, bytes });
+  await second.effect('fills', 'x'.repeat(40_000 - bytes - 100));
+  expect(await second.finish(result('x'.repeat(4000)))).toBe(true);
   await store.close();
 });
 
@@ -166,11 +182,24 @@ describe('in Redis alone', () => {
     expect(await records.usage()).toEqual({ records: 1, bytes: (bytes + 1) / 2 });
   });
 
+  test('a record past its end is gone although Redis still has it, and so is a lease that no index would remove', async () => {
+    const { redis, records, holder } = await setUp();
+    await holder.renew(0);
+    await redis.command('HSET', `test:v1:ledger:tasks%3Amain:record:${holder.id}`, 'ends', '1');
+    expect([await records.lapsed(1), await records.read(holder.id)]).toEqual([[], undefined]);
+    expect(await redis.command('ZCARD', 'test:v1:ledger:tasks%3Amain:leases')).toBe(0);
+  });
+
   test('while Redis is full, a task keeps its lease and can be cancelled, and nothing large is taken', async () => {
     const { redis, records, holder } = await setUp();
     await redis.command('CONFIG', 'SET', 'maxmemory', '500kb');
     await expect(records.holder(newTaskId()).create(TASK, CONFIG)).rejects.toMatchObject({ status: 503 });
-    await expect(holder.finish(result('x'.repeat(5000)))).rejects.toMatchObject({ status: 503 });
+    await redis.command('CONFIG', 'RESETSTAT');
+    const began = performance.now();
+    for (let tries = 0; tries < 20; tries++)
+      await expect(holder.finish(result('x'.repeat(1e5)))).rejects.toMatchObject({ status: 503 });
+    const [, sent] = /total_net_input_bytes:(\d+)/.exec(await redis.command('INFO', 'stats'));
+    expect(Number(sent) / 1e5).toBeLessThan(2 + (performance.now() - began) / 200);
     expect(await holder.renew(1000)).toBe(true);
     expect(await records.cancel(holder.id)).toMatchObject({ cancelled: true });
   });

@@ -2,11 +2,12 @@ import { randomUUID } from 'node:crypto';
 import type { TasksConfig } from '../../config/schema/tasks.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
 import { shortened } from '../../runtime/text.ts';
-import type { Change, Ledger } from '../../store/ledger.ts';
+import type { ByteLimits, Change, Ledger } from '../../store/ledger.ts';
 import type { Fields } from '../../store/store.ts';
 import { exactJson, type Params } from '../../transport/mcp/messages.ts';
 import {
   ANSWER,
+  bytesFor,
   EFFECT,
   ended,
   fieldOf,
@@ -34,6 +35,9 @@ export interface RecordAccess {
   read(id: string, names?: readonly string[]): Promise<TaskFields | undefined>;
   /** Watchers are told of a change that is `announced`, which is the default. */
   write(id: string, change: Change, announced?: boolean): Promise<boolean>;
+  /** For a write that may be refused, with `Code.Overload`, when the store is full. */
+  limitsOf(owner: string): ByteLimits;
+  inTurn<Value>(id: string, step: () => Promise<Value>): Promise<Value>;
 }
 
 /** The key of `mcp.tasks` that a new task would pass. `max_bytes_per_caller` is half of `max_bytes`. */
@@ -53,6 +57,9 @@ export interface TakenOver {
   readonly journal: Journal;
 }
 
+/** An outcome or an effect's result of so many characters is kept however full the store is, since its work is done. */
+const SMALL = 4096;
+
 const tooMuch = (message: string): RpcError => frameworkError(Code.System, message);
 
 /**
@@ -63,12 +70,11 @@ const tooMuch = (message: string): RpcError => frameworkError(Code.System, messa
 export class TaskHolder {
   /** Unlike an attempt's number, it is not given twice when Redis loses its latest writes. */
   readonly #token = randomUUID();
+  #owner = '';
   #restart = false;
   #reports = 0;
   /** The bytes of each effect. This run alone writes them. */
   readonly #effects = new Map<string, number>();
-  /** Questions are put one by one, or each of many would make the others start again. */
-  #asking: Promise<unknown> = Promise.resolve();
 
   constructor(
     readonly id: string,
@@ -89,27 +95,24 @@ export class TaskHolder {
       updatedAt: String(head.createdAt),
       turns: '0',
       holder: this.#token,
-      runs: JSON.stringify({ attempt: 1, crashes: 0 } satisfies Runs),
+      runs: JSON.stringify({ attempt: restart ? 0 : 1, crashes: 0 } satisfies Runs),
     };
+    this.#owner = owner;
     if (restart) {
       this.#restart = true;
       fields.call = encodeCall(restart.call);
       for (const [key, answer] of restart.journal.answers) fields[fieldOf(ANSWER, key)] = exactJson(answer);
       for (const [key, json] of restart.journal.effects) Object.assign(fields, this.#effect(key, json));
     }
-    // Without `auth`, all callers are one.
-    const limits = {
-      max: config.max,
-      maxPerOwner: owner ? config.max_per_caller : config.max,
-      maxBytes: config.max_bytes,
-      maxBytesPerOwner: owner ? config.max_bytes / 2 : config.max_bytes,
-    };
+    const maxPerOwner = owner ? config.max_per_caller : config.max;
+    const limits = { max: config.max, maxPerOwner, ...bytesFor(owner, config.max_bytes) };
     const record = { fields: fields as Fields, owner, ttl, lease: config.lease };
     const outcome = await (await this.access.ledger()).create(this.id, record, limits);
-    if (outcome === 'created') return taskOf(this.id, fields);
-    if (outcome !== 'exists') return FULL[outcome];
-    const found = await this.access.read(this.id);
-    if (found?.holder === this.#token) return taskOf(this.id, found);
+    if (outcome === 'created' && !restart) return taskOf(this.id, fields);
+    if (outcome !== 'created' && outcome !== 'exists') return FULL[outcome];
+    // A record that reaches the store after its caller was told to try again lacks this write, and so never runs.
+    const runs = JSON.stringify({ attempt: 1, crashes: 0 } satisfies Runs);
+    if (await this.#write({ set: { runs } }, false)) return taskOf(this.id, fields);
     throw frameworkError(Code.System, 'The task could not be started. Try again.');
   }
 
@@ -130,6 +133,7 @@ export class TaskHolder {
         journal.effects.set(parsed(name.slice(EFFECT.length)), value ? value.slice(1) : undefined);
     }
     for (const [key, json] of journal.effects) this.#effects.set(key, Buffer.byteLength(json ?? ''));
+    this.#owner = lapsed.task.owner;
     this.#restart = true;
     this.#reports = Number(fields.reports ?? 0);
     return { task: taskOf(this.id, fields), attempt, call: decodeCall(fields.call!), journal };
@@ -163,11 +167,13 @@ export class TaskHolder {
       const asked = parsed<string[]>(fields.asked, []);
       if (key.length > MAX_KEY) throw tooMuch(`The key of a task's question may have ${MAX_KEY} characters.`);
       if (asked.length >= MAX_QUESTIONS) throw tooMuch(`A task may ask ${MAX_QUESTIONS} questions.`);
-      let shown = key;
-      for (let use = 2; asked.includes(shown); use++) shown = `${key}-${use}`;
+      // A lone surrogate would not come back from a client as it is here.
+      const sent = key.toWellFormed();
+      let shown = sent;
+      for (let use = 2; asked.includes(shown); use++) shown = `${sent}-${use}`;
       const more = { asked: JSON.stringify([...asked, shown]) };
       const change = withOpen(fields, [...open, { key, shown, question }], more);
-      if (Buffer.byteLength(change.set['open']!) <= MAX_BYTES) return change;
+      if (Buffer.byteLength(change.set['open']!) <= MAX_BYTES) return { ...change, limits: this.#limits() };
       throw tooMuch(`A task's open questions may have ${MAX_BYTES} bytes in all.`);
     });
   }
@@ -194,15 +200,15 @@ export class TaskHolder {
   /** Notes that an effect begins or, with `json`, that it has finished. A task with no `restart` keeps neither. */
   async effect(key: string, json?: string): Promise<boolean> {
     const set = this.#restart ? this.#effect(key, json) : {};
-    if (json !== undefined) return this.#write({ set }, false);
-    return this.#writeIf({ [fieldOf(EFFECT, key)]: undefined }, set);
+    if (json !== undefined) return this.#write({ set, limits: this.#limits(json) }, false);
+    return this.#writeIf({ expect: { [fieldOf(EFFECT, key)]: undefined }, set, limits: this.#limits() });
   }
 
   /** For an effect that failed, and may run again. */
   forgetEffect(key: string): Promise<boolean> {
     this.#effects.delete(key);
     const name = fieldOf(EFFECT, key);
-    return this.#writeIf({ [name]: '' }, { [name]: undefined });
+    return this.#writeIf({ expect: { [name]: '' }, set: { [name]: undefined } });
   }
 
   /** From then on it is neither cancelled, released nor taken over. */
@@ -216,9 +222,14 @@ export class TaskHolder {
     return this.#letGo({ expect, set: { holder: undefined, last: this.#token }, lease: delay });
   }
 
-  /** Returns whether this outcome is the task's. The size of a result is for the caller to check. */
+  /** Returns whether this outcome is the task's. It rejects with `Code.Overload` if the store has no room for it. */
   finish(outcome: Outcome): Promise<boolean> {
-    return this.#letGo(ended({ holder: this.#token }, outcome, `${this.#token}:end`));
+    const change = ended({ holder: this.#token }, outcome, `${this.#token}:end`);
+    return this.#letGo({ ...change, limits: this.#limits(change.set['result'] ?? change.set['outcome']) });
+  }
+
+  #limits(result?: string): ByteLimits | undefined {
+    return (result?.length ?? Infinity) > SMALL ? this.access.limitsOf(this.#owner) : undefined;
   }
 
   #write(change: Omit<Change, 'expect'> & Partial<Change>, announced?: boolean): Promise<boolean> {
@@ -227,8 +238,8 @@ export class TaskHolder {
   }
 
   /** For a write that must not undo a later one, if a connection that was given up delivers it late. */
-  async #writeIf(expect: Partial<Fields>, set: Partial<Fields>): Promise<boolean> {
-    return (await this.#write({ expect, set }, false)) || this.#write({ set: {} }, false);
+  async #writeIf(change: Change): Promise<boolean> {
+    return (await this.#write(change, false)) || this.#write({ set: {} }, false);
   }
 
   /** A write that finds itself made already is announced again, since the first may not have been. */
@@ -242,15 +253,13 @@ export class TaskHolder {
     plan: (fields: TaskFields, open: Open[]) => Change | undefined,
   ): Promise<boolean> {
     const names = ['holder', 'phase', 'turns', 'open', 'asked', fieldOf(ANSWER, key)];
-    const done = this.#asking.then(async () => {
+    return this.access.inTurn(this.id, async () => {
       for (;;) {
         const fields = await this.access.read(this.id, names);
         if (fields?.holder !== this.#token) return false;
         if (await this.#write(plan(fields, parsed(fields.open, [])) ?? { set: {} })) return true;
       }
     });
-    this.#asking = done.catch(() => {});
-    return done;
   }
 
   /** The field of an effect: empty once it has begun, and then `=` and its JSON. */
@@ -278,19 +287,19 @@ function unchanged({ attempt, crashes, released, committing }: Lapsed): Partial<
 }
 
 /** Metadata that is not text is kept as `[base64]`. */
-function encodeCall(call: StoredCall): string {
-  const entries = Object.entries(call.metadata ?? {}).map(([key, value]) => [
-    key,
-    value instanceof Uint8Array ? [Buffer.from(value).toString('base64')] : value,
-  ]);
-  return exactJson({ ...call, metadata: call.metadata && Object.fromEntries(entries) });
-}
+const encodeCall = (call: StoredCall): string =>
+  exactJson(
+    withMetadata(call, (value) =>
+      value instanceof Uint8Array ? [Buffer.from(value).toString('base64')] : value,
+    ),
+  );
 
-function decodeCall(json: string): StoredCall {
-  const call = JSON.parse(json) as StoredCall;
-  const entries = Object.entries(call.metadata ?? {}).map(([key, value]) => [
-    key,
+const decodeCall = (json: string): StoredCall =>
+  withMetadata(parsed(json), (value) =>
     Array.isArray(value) ? Buffer.from(String(value[0]), 'base64') : value,
-  ]);
+  );
+
+function withMetadata(call: StoredCall, convert: (value: unknown) => unknown): StoredCall {
+  const entries = Object.entries(call.metadata ?? {}).map(([key, value]) => [key, convert(value)]);
   return { ...call, metadata: call.metadata && Object.fromEntries(entries) };
 }

@@ -2,7 +2,7 @@
 // an effect is never in the way of an answer, and nothing but the end or a commit is in the way of a cancellation.
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { shortened } from '../../runtime/text.ts';
-import type { Change } from '../../store/ledger.ts';
+import type { ByteLimits, Change } from '../../store/ledger.ts';
 import type { Fields } from '../../store/store.ts';
 import { exactJson, parseExact } from '../../transport/mcp/messages.ts';
 import type { OpenQuestion, Outcome, Task } from './task.ts';
@@ -16,6 +16,8 @@ export const MAX_KEY = 1024;
 export const MAX_MESSAGE = 1024;
 /** For each of: the open questions, the answers, and the effects. */
 export const MAX_BYTES = 4 * 2 ** 20;
+/** What running tasks may add to `max_bytes`, in a store that has the room. */
+export const HEADROOM = 2 ** 30;
 
 type Phase = 'running' | 'committing' | 'completed' | 'failed' | 'cancelled';
 
@@ -54,6 +56,7 @@ export interface TaskFields extends Partial<Fields> {
 }
 
 export type Head = Pick<Task, 'tool' | 'scopes' | 'redact' | 'createdAt' | 'ttl'> & { restart: boolean };
+/** `attempt` is 0 until its creator has seen the record. */
 export type Runs = { attempt: number; crashes: number };
 export type Report = Partial<Pick<Task, 'message' | 'progress' | 'marked' | 'isError'>>;
 /** `shown` differs from `key` if a question with that key was withdrawn before. */
@@ -72,6 +75,12 @@ export const fieldOf = (kind: typeof ANSWER | typeof EFFECT, key: string): strin
 
 export const parsed = <Value>(json: string | undefined, absent?: Value): Value =>
   (json === undefined ? absent : parseExact(json)) as Value;
+
+/** Without `auth`, all callers are one. */
+export const bytesFor = (owner: string, maxBytes: number): ByteLimits => ({
+  maxBytes,
+  maxBytesPerOwner: owner ? maxBytes / 2 : maxBytes,
+});
 
 export const now = (): string => String(Date.now());
 

@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller } from '../../auth/caller.ts';
 import { hasScopes } from '../../auth/refusal.ts';
+import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { StartupError } from '../../errors/startup-error.ts';
 import { keepListening } from '../../store/keep-listening.ts';
 import type { Change, Ledger } from '../../store/ledger.ts';
@@ -13,10 +14,12 @@ import { exactJson, type Params } from '../../transport/mcp/messages.ts';
 import { TaskHolder, type RecordAccess } from './holder.ts';
 import {
   ANSWER,
+  bytesFor,
   checkFormat,
   ended,
   fieldOf,
   FORMAT,
+  HEADROOM,
   MAX_BYTES,
   parsed,
   POLLED,
@@ -35,6 +38,7 @@ const PAGE = 50;
 /** A watcher also reads this often, since a writer can stop between its write and its message. */
 const WATCH_INTERVAL = 5000;
 const WATCH_RETRY = 250;
+const NO_ROOM = 'The store has no room for more of this task. Room is made as tasks reach their ttl.';
 
 /** 128 random bits, after the time, so that a list is in the order of creation. The log shortens what has this form. */
 export const newTaskId = (): string =>
@@ -43,7 +47,7 @@ export const newTaskId = (): string =>
 /** A task whose lease has lapsed. */
 export interface Lapsed {
   readonly task: Task;
-  /** It has `restart`, and had not begun to commit. */
+  /** It has `restart`, had started, and had not begun to commit. */
   readonly restartable: boolean;
   readonly committing: boolean;
   /** Its holder let go of it, rather than fell silent. */
@@ -60,16 +64,21 @@ export interface Lapsed {
  */
 export class TaskRecords {
   #ledger: Ledger | undefined;
+  /** The last in line to change each task's questions. */
+  readonly #turns = new Map<string, Promise<unknown>>();
   readonly #access: RecordAccess = {
     ledger: async () => (this.#ledger ??= await this.store.ledger!(`tasks:${this.service}`)),
     read: (id, names) => this.#read(id, names),
     write: (id, change, announced) => this.#write(id, change, announced),
+    limitsOf: (owner) => bytesFor(owner, this.maxBytes() + HEADROOM),
+    inTurn: (id, step) => this.#inTurn(id, step),
   };
 
   /** Sends nothing to the store. */
   constructor(
     private readonly store: Store,
     private readonly service: string,
+    private readonly maxBytes = (): number => 0,
   ) {
     if (typeof store.ledger === 'function') return;
     const message = `${service} has tasks, but the store that a plugin supplies has no "ledger" method to keep them in`;
@@ -117,9 +126,13 @@ export class TaskRecords {
   }
 
   /** Takes the answers to open questions, all or none, and ignores the rest. Returns how many it took. */
-  async answer(id: string, answers: Params): Promise<number> {
+  answer(id: string, answers: Params): Promise<number> {
+    return this.#inTurn(id, () => this.#answer(id, answers));
+  }
+
+  async #answer(id: string, answers: Params): Promise<number> {
     for (;;) {
-      const fields = await this.#read(id, ['phase', 'turns', 'open', 'answerBytes']);
+      const fields = await this.#read(id, ['owner', 'phase', 'turns', 'open', 'answerBytes']);
       const open = parsed<Open[]>(fields?.open, []);
       const taken = open.filter(({ shown }) => Object.hasOwn(answers, shown));
       if (!fields || taken.length === 0) {
@@ -137,8 +150,9 @@ export class TaskRecords {
       }
       if (bytes > MAX_BYTES) throw invalidParams(`A task's answers may have ${MAX_BYTES} bytes in all.`);
       const left = open.filter((question) => !taken.includes(question));
-      if (await this.#write(id, withOpen(fields, left, { ...set, answerBytes: String(bytes) })))
-        return taken.length;
+      const change = withOpen(fields, left, { ...set, answerBytes: String(bytes) });
+      const limits = this.#access.limitsOf(parsed(fields.owner));
+      if (await this.#write(id, { ...change, limits })) return taken.length;
     }
   }
 
@@ -212,6 +226,13 @@ export class TaskRecords {
     return (await this.#access.ledger()).usage();
   }
 
+  /** Of changes that are made at once, one succeeds and all others begin again. */
+  #inTurn<Value>(id: string, step: () => Promise<Value>): Promise<Value> {
+    const done = (this.#turns.get(id) ?? Promise.resolve()).then(step, step);
+    this.#turns.set(id, done);
+    return done.finally(() => this.#turns.get(id) === done && this.#turns.delete(id));
+  }
+
   #channel(id: string): string {
     return `task:${this.service}:${id}`;
   }
@@ -235,6 +256,7 @@ export class TaskRecords {
     if (!ID.test(id)) return false;
     const ledger = await this.#access.ledger();
     const made = await ledger.change(id, { ...change, expect: { ...change.expect, v: FORMAT } });
+    if (made === 'full') throw frameworkError(Code.Overload, NO_ROOM);
     if (made && announced) this.#announce(id);
     return made;
   }
@@ -247,7 +269,7 @@ export class TaskRecords {
 function lapsedOf(id: string, fields: TaskFields): Lapsed {
   const runs = parsed<Runs>(fields.runs);
   const [committing, released] = [fields.phase === 'committing', fields.holder === undefined];
-  const restartable = parsed<Head>(fields.head).restart && !committing;
+  const restartable = parsed<Head>(fields.head).restart && runs.attempt > 0 && !committing;
   const crashes = runs.crashes + (released ? 0 : 1);
   return { task: taskOf(id, fields), restartable, committing, released, attempt: runs.attempt, crashes };
 }

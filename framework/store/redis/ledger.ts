@@ -7,6 +7,8 @@ import { decode, encode } from './table.ts';
 const INDEXES = ['ends', 'sizes', 'owned', 'shares', 'leases'];
 /** The most expired records that one script takes out of the indexes. */
 const BATCH = 100;
+/** After a write of this many characters has failed, none is sent for so long. A full Redis reads each before it refuses. */
+const LARGE = { size: 65_536, pause: 250 };
 
 /**
  * KEYS: a record, then `INDEXES` (see `Layout`). ARGV: the record's key. Redis expires a record by itself, and `reap`
@@ -77,7 +79,7 @@ note(owner, bytes, last, ARGV[4])
 return 'created'`;
 
 /**
- * Further ARGV: lease, whether it must have lapsed, then triples of an operation, a name and a value.
+ * Further ARGV: lease, whether it must have lapsed, the two limits, then triples of an operation, a name and a value.
  *
  * A full Redis refuses a script only if its first write is one that takes memory. A change that adds little starts
  * with one that does not, so that leases are still renewed, and tasks can be cancelled or fail.
@@ -90,7 +92,7 @@ if not owner or tonumber(last) <= now then
 end
 if ARGV[3] == '1' and tonumber(redis.call('ZSCORE', leases, key) or now + 1) > now then return 0 end
 local writes, kept, growth = {}, nil, 0
-for i = 4, #ARGV, 3 do
+for i = 6, #ARGV, 3 do
   local operation, name = ARGV[i], ARGV[i + 1]
   if operation == 'is' or operation == 'absent' then
     if redis.call('HGET', record, name) ~= (operation == 'is' and ARGV[i + 2]) then return 0 end
@@ -108,6 +110,9 @@ for name, value in pairs(writes) do
   if value then growth = growth + #name - 1 + #value end
   if redis.call('HEXISTS', record, name) == 1 then growth = growth - (#name - 1) - redis.call('HSTRLEN', record, name) end
 end
+if growth > 0 and ARGV[4] ~= '' and (total() + growth > tonumber(ARGV[4]) or share(owner) + growth > tonumber(ARGV[5])) then
+  return 'full'
+end
 if growth < 4096 then redis.call('HDEL', record, 'bytes') else redis.call('HSET', record, 'bytes', bytes) end
 for name, value in pairs(writes) do
   if value then redis.call('HSET', record, name, value) else redis.call('HDEL', record, name) end
@@ -115,13 +120,17 @@ end
 note(owner, bytes + growth, last, ARGV[2])
 return 1`;
 
-/** KEYS: a record alone. ARGV: names, or none for all. Returns names and values. */
-const GET = `
-if #ARGV == 0 then return redis.call('HGETALL', KEYS[1]) end
+/** Further ARGV: names, or none for all. Returns names and values. A lease that has outlived its record is removed. */
+const GET = `${NOW}
+if tonumber(redis.call('HGET', KEYS[1], 'ends') or 0) <= math.floor(now / 1000) then
+  if redis.call('ZSCORE', KEYS[6], ARGV[1]) then redis.call('ZREM', KEYS[6], ARGV[1]) end
+  return {}
+end
+if #ARGV == 1 then return redis.call('HGETALL', KEYS[1]) end
 local found = {}
-for _, name in ipairs(ARGV) do
-  local value = redis.call('HGET', KEYS[1], name)
-  if value then found[#found + 1], found[#found + 2] = name, value end
+for i = 2, #ARGV do
+  local value = redis.call('HGET', KEYS[1], ARGV[i])
+  if value then found[#found + 1], found[#found + 2] = ARGV[i], value end
 end
 return found`;
 
@@ -153,6 +162,8 @@ const triples = (fields: Partial<Fields>, present: string, absent: string): stri
   ]);
 
 export class RedisLedger implements Ledger {
+  #failure: { error: unknown; until: number } | undefined;
+
   /** `prefix` may change until the first command is sent, when Redis turns out to be a cluster. */
   constructor(
     private readonly send: <Reply>(command: string[]) => Promise<Reply>,
@@ -162,7 +173,7 @@ export class RedisLedger implements Ledger {
 
   create(key: string, record: NewRecord, limits: LedgerLimits): ReturnType<Ledger['create']> {
     const { fields, owner, ttl, lease } = record;
-    const { max, maxPerOwner, maxBytes, maxBytesPerOwner } = fitted(limits, this.room());
+    const { max, maxPerOwner, maxBytes, maxBytesPerOwner } = fitted(limits, this.room() / 2);
     const bounds = [max, maxPerOwner, maxBytes, maxBytesPerOwner];
     const facts = [digest(owner), Math.ceil(ttl), leaseArgument(lease), sizeOf(fields)];
     return this.#run(CREATE, key, [...facts, ...bounds, ...encode(fields)]);
@@ -171,13 +182,19 @@ export class RedisLedger implements Ledger {
   async get(key: string, names?: readonly string[]): Promise<Readonly<Fields> | undefined> {
     // Every record has `ends`, which tells one that has none of the names from none at all.
     const wanted = names ? ['ends', ...names.map((name) => `.${name}`)] : [];
-    return decode(await this.send(evaluate(GET, [`${this.prefix()}record:${key}`], wanted)));
+    return decode(await this.#run(GET, key, wanted));
   }
 
-  async change(key: string, { expect, ifLapsed, set, keep, lease }: Change): Promise<boolean> {
+  async change(
+    key: string,
+    { expect, ifLapsed, set, keep, lease, limits }: Change,
+  ): Promise<boolean | 'full'> {
     const steps = [...triples(expect, 'is', 'absent'), ...triples(set, 'set', 'remove')];
     if (keep) steps.push('keep', 'ends', '', ...keep.flatMap((name) => ['keep', `.${name}`, '']));
-    return (await this.#run(CHANGE, key, [leaseArgument(lease), ifLapsed ? 1 : 0, ...steps])) === 1;
+    const { maxBytes = '', maxBytesPerOwner = '' } = limits ? fitted(limits, this.room()) : {};
+    const terms = [leaseArgument(lease), ifLapsed ? 1 : 0, maxBytes, maxBytesPerOwner];
+    const reply = await this.#run<number | 'full'>(CHANGE, key, [...terms, ...steps]);
+    return reply === 'full' ? reply : reply === 1;
   }
 
   lapsed(count: number, skip = 0): Promise<string[]> {
@@ -198,8 +215,15 @@ export class RedisLedger implements Ledger {
 
   async #run<Reply>(script: string, key: string, args: (string | number)[]): Promise<Reply> {
     const keys = [`record:${key}`, ...INDEXES].map((name) => this.prefix() + name);
+    const isLarge = args.some((arg) => String(arg).length > LARGE.size);
+    if (isLarge && this.#failure && performance.now() < this.#failure.until) throw this.#failure.error;
     for (;;) {
-      const reply = await this.send<Reply | 'again'>(evaluate(script, keys, [key, ...args]));
+      const reply = await this.send<Reply | 'again'>(evaluate(script, keys, [key, ...args])).catch(
+        (error: unknown) => {
+          if (isLarge) this.#failure = { error, until: performance.now() + LARGE.pause };
+          throw error;
+        },
+      );
       if (reply !== 'again') return reply;
     }
   }
