@@ -125,7 +125,9 @@ export class Operation implements Conversation {
   }
 
   get requestedName(): string | undefined {
-    return requestedName(this.request);
+    // A filter that goes by it must not miss a tool under the second name that views call it by.
+    const { target } = this.call;
+    return this.request.method === 'tools/call' && target ? target.name : requestedName(this.request);
   }
 
   get client(): ClientInfo {

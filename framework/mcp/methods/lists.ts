@@ -88,8 +88,7 @@ export function list(name: ListName): Handler {
         viewNames?.served.size;
       const hints = (isPersonal || variesByHost) && cache ? { ttl: cache.ttl } : cache;
       const page = (all: readonly object[], complete = true): object => {
-        const named = apps && viewNames ? viewNames.addTo(all, operation.client) : all;
-        const entries = call.client?.name === GATEWAY ? withVia(named, hopTo) : named;
+        const entries = call.client?.name === GATEWAY ? withVia(all, hopTo) : all;
         const end = size === 0 ? entries.length : start + size;
         return listResult(name, size === 0 && start === 0 ? entries : entries.slice(start, end), {
           nextCursor: end < entries.length ? `from-${end}` : undefined,
@@ -133,7 +132,11 @@ export function list(name: ListName): Handler {
       const rest = toJsonText(
         withCacheHints(operation, Object.fromEntries(others.map((key) => [key, value[key]]))),
       );
-      const json = shared ? jsonOf(shared) : toJsonText(value[name] ?? []);
+      const viewNames = name === 'tools' ? operation.catalog.upstreams?.viewNames : undefined;
+      let entries = shared ?? value[name] ?? [];
+      if (viewNames?.served.size && showsApps(operation) && Array.isArray(entries))
+        entries = viewNames.addTo(entries, operation.client);
+      const json = shared ? jsonOf(entries as object[]) : toJsonText(entries);
       return `{"${name}":${json}${rest === '{}' ? '}' : `,${rest.slice(1)}`}`;
     },
     meta: (value) => (value as { _meta?: object })._meta,
