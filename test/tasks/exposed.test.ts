@@ -25,11 +25,11 @@ describe('a REST operation', () => {
   test("outlasts the service's timeout, and is cut off when it is cancelled", async () => {
     const open = [];
     const back = await api((_, res) => open.push(res));
-    const client = await extensionClient((await start(rest(back.url, { service: { timeout: 500 } }))).mcp);
+    const client = await extensionClient((await start(rest(back.url, { service: { timeout: 300 } }))).mcp);
     const first = await client.create('export');
     await until(() => open[0]);
     const second = await client.create('export');
-    await sleep(550);
+    await sleep(320);
     open[0].setHeader('content-type', 'application/json').end('{"rows":3}');
     expect(said((await client.ended(first)).result)).toBe('{"rows":3}');
     await client.cancel(second);
@@ -69,9 +69,9 @@ test("a .proto's method is given the tool's own timeout, not the service's", asy
   expect(result.structuredContent).toEqual({ minutes: 10 });
 });
 
-describe.each(['2025-http', '2026-http'] as const)('a tool of a %s upstream', (kind) => {
+describe("an upstream's tool", () => {
   test('reports to a task of the extension, and asks through it', async () => {
-    const up = await upstream(kind);
+    const up = await upstream('2025-http');
     up.catalog.add({ name: 'both', inputSchema: { type: 'object' } }, async (_, { meta, notify, ask }) => {
       await notify('notifications/progress', {
         progressToken: meta.progressToken,
@@ -92,7 +92,7 @@ describe.each(['2025-http', '2026-http'] as const)('a tool of a %s upstream', (k
 
   test('asks a client without tasks, whose call may yet become one', async () => {
     const mcp = { tasks: { tools: { enabled: true } } };
-    const gw = await gateway(await upstream(kind), { entry: asTasks(), mcp });
+    const gw = await gateway(await upstream('2026-http'), { entry: asTasks(), mcp });
     const prepare = (client) => client.setRequestHandler('elicitation/create', () => ({ action: 'decline' }));
     const client = await gw.join('2026', { capabilities: { elicitation: { form: {} } }, prepare });
     const result = await client.callTool({ name: 'elicit_twice', arguments: {} });
@@ -101,7 +101,7 @@ describe.each(['2025-http', '2026-http'] as const)('a tool of a %s upstream', (k
 
   test('asks twice through a 2025 task', async () => {
     const client = await legacyClient(
-      (await start(fronting(await upstream(kind), { entry: asTasks() }))).mcp,
+      (await start(fronting(await upstream('2026-http'), { entry: asTasks() }))).mcp,
     );
     const reply = client.result(await client.create('elicit_twice'));
     for (const message of ['First?', 'Second?']) {

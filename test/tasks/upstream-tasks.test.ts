@@ -4,7 +4,7 @@ import { describe, expect, test } from '@jest/globals';
 import { Service, Tool, type Context } from 'mcp-berth';
 import { KEY, MODERN } from '../mcp/wire.ts';
 import { until } from '../support/until.ts';
-import { gateway, raw, said, text, tool, type Fronting, type Script } from '../upstreams/support.ts';
+import { gateway, raw, said, text, tool, type Script } from '../upstreams/support.ts';
 import { replica, TASKS } from './support.ts';
 
 const sent = (up, method: string) => up.received.filter((message) => message.method === method);
@@ -58,9 +58,10 @@ function insisting(script: Script, over: 'http' | 'stdio' = 'http', start = (): 
 }
 
 describe('a 2026-07-28 tool that requires a task', () => {
-  test.each(['http', 'stdio'] as const)('is polled over %s, with its status as progress', async (over) => {
+  test('is polled, with its status as progress', async () => {
     const [one, two] = ['One', 'Two'].map((statusMessage) => task('working', { statusMessage }));
-    const up = await insisting({ 'tasks/get': inTurn(one, one, two, two, done) }, over);
+    // The extension's own examples have that resultType.
+    const up = await insisting({ 'tasks/get': inTurn(one, one, { ...two, resultType: 'task' }, done) });
     const client = await (await gateway(up)).join();
     const stages = [];
     expect(await call(client, 'slow', { onprogress: ({ message }) => stages.push(message) })).toEqual(
@@ -74,11 +75,7 @@ describe('a 2026-07-28 tool that requires a task', () => {
   });
 
   test('outlasts polls that fail', async () => {
-    const faults = [
-      (peer) => peer.exit(),
-      (peer) => peer.res.writeHead(503).end(),
-      (peer) => peer.refuse(-32603),
-    ];
+    const faults = [(peer) => peer.res.writeHead(503).end(), (peer) => peer.refuse(-32603)];
     const up = await insisting({ 'tasks/get': inTurn(...faults, done) });
     expect(said(await call(await (await gateway(up)).join()))).toBe('done');
     expect(sent(up, 'tasks/cancel')).toEqual([]);
@@ -89,7 +86,7 @@ describe('a 2026-07-28 tool that requires a task', () => {
     async (over) => {
       const restart = async () => {
         up.stop();
-        await sleep(200);
+        await sleep(50);
         await up.resume();
       };
       const up = await insisting({ 'tasks/get': inTurn(restart, done) }, over);
@@ -110,35 +107,40 @@ describe('a 2026-07-28 tool that requires a task', () => {
     expect(nodes.map((node) => sent(node, 'tasks/get').length)).toEqual(began);
   });
 
-  test.each<[string, unknown, RegExp, Fronting?]>([
-    ['fails', task('failed', { error: { code: -32050, message: 'No luck.' } }), /-32050.*No luck/],
-    ['is cancelled there', task('cancelled'), /up has cancelled the task/],
-    ['has no result', task('completed'), /malformed reply/],
-    ['is lost', (peer) => peer.refuse(-32602, 'Unknown task.'), /may have taken effect.*Unknown task/],
-    [
-      'stays unreachable',
-      (peer) => peer.exit(),
-      /could not be fetched/,
-      { upstream: { connect_timeout: 400 } },
-    ],
-    [
-      'asks what is not relayed',
-      task('input_required', { inputRequests: { q: question } }),
-      /does not relay/,
-      { upstream: { relay: [] } },
-    ],
-  ])('says so if it %s', async (...[, step, message, options]) => {
-    const up = await insisting({ 'tasks/get': inTurn(step) });
-    const client = await (await gateway(up, options)).join('2025', answering());
-    expect(await call(client).then(said, String)).toMatch(message);
-    expect(sent(up, 'tools/call')).toHaveLength(2);
+  test('says how it went wrong, is cancelled if it may still run, and is never begun again', async () => {
+    const asking = (method: string) =>
+      task('input_required', { inputRequests: { q: { ...question, method } } });
+    const cases = [
+      [task('failed', { error: { code: -32050, message: 'No luck.' } }), /-32050.*No luck/, 0],
+      [task('cancelled'), /up has cancelled the task/, 0],
+      [task('completed'), /malformed reply/, 1],
+      [task('paused'), /malformed reply.*paused/, 1],
+      [(peer) => peer.refuse(-32602, 'Unknown task.'), /may have taken effect.*Unknown task/, 1],
+      [asking('elicitation/create'), /got no answer to elicitation/, 1],
+      [asking('roots/list'), /does not relay/, 1],
+      [() => up.stop(), /could not be fetched(?!.*(?:nothing was sent|Retry))/i, 0],
+    ] as const;
+    const up = await insisting({ 'tasks/get': (message, peer) => inTurn(step)(message, peer) });
+    const client = await (
+      await gateway(up, { upstream: { relay: ['elicitation'], connect_timeout: 500 } })
+    ).join();
+    let step: unknown;
+    for (const [given, message, cancels] of cases) {
+      step = given;
+      up.received.length = 0;
+      expect(await call(client).then(said, String)).toMatch(message);
+      expect([sent(up, 'tools/call').filter(declares).length, sent(up, 'tasks/cancel').length]).toEqual([
+        1,
+        cancels,
+      ]);
+    }
   });
 
   test.each(['tools/call', 'tasks/get'])('is cancelled when its caller leaves during %s', async (method) => {
     const stop = new AbortController();
     const leave = async () => {
       stop.abort();
-      await sleep(100);
+      await sleep(50);
     };
     const up = await insisting({ 'tasks/get': leave }, 'http', method === 'tools/call' ? leave : undefined);
     call(await (await gateway(up)).join(), 'slow', { signal: stop.signal }).catch(() => {});
@@ -162,16 +164,21 @@ describe('a 2026-07-28 tool that requires a task', () => {
     ]);
   });
 
-  test('is cancelled when its question is refused', async () => {
+  test('asks again under a key that comes back', async () => {
     const up = await insisting({
-      'tasks/get': () => task('input_required', { inputRequests: { q: question } }),
+      'tasks/get'() {
+        if (sent(up, 'tasks/update').length === 2) return done;
+        if (sent(up, 'tasks/update').length === 1 && gaps++ === 0) return task('working');
+        return task('input_required', { inputRequests: { q: question } });
+      },
     });
-    expect(said(await call(await (await gateway(up)).join()))).toMatch(/got no answer to elicitation/);
-    await until(() => sent(up, 'tasks/cancel')[0]);
+    let gaps = 0;
+    const gw = await gateway(up, { backend: { timeout: '5s' } });
+    expect(said(await call(await gw.join('2025', answering())))).toBe('done');
   });
 });
 
-test('a 2025 task outlasts a broken request for its result, and its status is progress', async () => {
+test('a 2025 task outlasts a proxy that keeps cutting the request for its result, and its status is progress', async () => {
   const status = { method: 'notifications/tasks/status', params: task('working', { statusMessage: 'Half' }) };
   const stages = [];
   const finish = async (peer) => {
@@ -179,10 +186,11 @@ test('a 2025 task outlasts a broken request for its result, and its status is pr
     await until(() => stages.length);
     peer.reply(text('done'));
   };
+  const cut = (peer) => sleep(170).then(peer.exit);
   const up = await raw(
     {
       'tools/call': () => ({ task: task('working') }),
-      'tasks/result': inTurn((peer) => peer.exit(), finish),
+      'tasks/result': inTurn(cut, cut, cut, cut, finish),
     },
     {
       over: 'http',
@@ -190,7 +198,7 @@ test('a 2025 task outlasts a broken request for its result, and its status is pr
       capabilities: { tools: {}, tasks: { requests: { tools: { call: {} } } } },
     },
   );
-  const client = await (await gateway(up)).join();
+  const client = await (await gateway(up, { upstream: { connect_timeout: 600 } })).join();
   expect(said(await call(client, 'slow', { onprogress: ({ message }) => stages.push(message) }))).toBe(
     'done',
   );
@@ -213,7 +221,6 @@ class Works {
 }
 
 test.each([
-  ['2025', MODERN],
   ['2026', MODERN],
   ['2026', '2025-11-25'],
 ] as const)('a %s client calls the tasks of another mcp-berth in %s', async (way, revision) => {

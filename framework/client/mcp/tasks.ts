@@ -54,24 +54,30 @@ async function asTask(request: UpstreamRequest, send: Send): Promise<Params> {
   return new PolledTask(request, send, taskId).resultFrom(result);
 }
 
-/** Repeats a request about a running task through an outage of up to `connect_timeout`, unless it `isOver`. */
+/**
+ * Repeats a request about a running task through an outage of up to `connect_timeout`, unless it `isOver`. One that
+ * `staysOpen` may be cut any number of times, as by a proxy's idle timeout.
+ */
 export async function persist(
   request: UpstreamRequest,
   attempt: () => Promise<Params>,
   isOver: (error: unknown) => boolean,
-  signal?: AbortSignal,
+  { signal, staysOpen }: { signal?: AbortSignal; staysOpen?: true },
 ): Promise<Params> {
-  let left = request.call!.backend.mcp!.connect_timeout;
+  const patience = request.call!.backend.mcp!.connect_timeout;
+  let until: number | undefined;
   for (let pause = PAUSE.first; ; pause = Math.min(2 * pause, PAUSE.most)) {
+    const began = performance.now();
     try {
       return await attempt();
     } catch (error) {
       if (isOver(error) || !(error instanceof RpcError)) throw error;
+      const now = performance.now();
+      if (until === undefined || (staysOpen && now - began > Math.min(patience / 4, PAUSE.most)))
+        [until, pause] = [now + patience, PAUSE.first];
       const code = error instanceof UpstreamError ? error.jsonRpcCode : error.code;
-      if (left <= 0 || LASTING.has(code)) throw lostTrack(request, error);
-      const wait = Math.min(Math.max(pause, error.retryAfter ?? 0), left);
-      left -= wait;
-      await sleep(wait, undefined, { signal });
+      if (now >= until || LASTING.has(code)) throw lostTrack(request, error);
+      await sleep(Math.min(Math.max(pause, error.retryAfter ?? 0), until - now), undefined, { signal });
     }
   }
 }
@@ -79,14 +85,16 @@ export async function persist(
 /** The tool has started, so neither the code nor the text may say that the call can be sent again. */
 export function lostTrack(request: UpstreamRequest, { message }: RpcError): RpcError {
   const problem = 'ran the call as a task, which may have taken effect, but its result could not be fetched';
-  return failure(request, `${problem}: ${quoted(message)}`, Code.ClientNetwork);
+  const cause = message.replace(/(?:, so nothing| Nothing) was sent.*| Retry in .*/s, '');
+  return failure(request, `${problem}: ${quoted(cause)}`, Code.ClientNetwork);
 }
 
 /** A task of 2026-07-28. It needs no session, so it is followed from one connection to the next. */
 class PolledTask {
   readonly #stop = new AbortController();
-  /** By key. Each withdraws its question. */
+  /** The questions that the task last showed, by key. Each withdraws its question. */
   readonly #asked = new Map<string, AbortController>();
+  #questionsLeft = MAX_ASKED;
 
   constructor(
     private readonly request: UpstreamRequest,
@@ -109,6 +117,12 @@ class PolledTask {
         if (task !== handle || task['status'] === 'working')
           await sleep(intervalOf(task), undefined, { signal });
       }
+      // With another status it may still be running.
+      if (!hasEnded(task))
+        throw malformed(
+          request,
+          `a task has the status ${quoted(task['status'])}, and no result or error to go with it`,
+        );
     } catch (error) {
       const reason: unknown = signal.aborted ? signal.reason : error;
       const cancelling = this.#request('tasks/cancel').catch(() => undefined);
@@ -125,11 +139,12 @@ class PolledTask {
   /** Polling goes on meanwhile, since the task may withdraw a question, ask another or end. */
   #relayQuestions(requests: unknown): void {
     const open = questionsIn(requests ?? {}, this.request);
-    for (const [key, withdrawn] of this.#asked) if (!open.some((each) => each.key === key)) withdrawn.abort();
+    for (const [key, withdrawn] of this.#asked)
+      if (!open.some((each) => each.key === key) && this.#asked.delete(key)) withdrawn.abort();
     for (const question of open) {
       const key = question.key!;
       if (this.#asked.has(key)) continue;
-      if (this.#asked.size === MAX_ASKED)
+      if (this.#questionsLeft-- === 0)
         throw failure(this.request, `asked over ${MAX_ASKED} questions in one task.`);
       const withdrawn = new AbortController();
       this.#asked.set(key, withdrawn);
@@ -140,14 +155,8 @@ class PolledTask {
   }
 
   #outcomeOf({ status, statusMessage, result, error }: Params): Params {
-    if (status === 'completed' && isObject(result)) return result;
-    if (status === 'failed' && isObject(error))
-      throw UpstreamError.from(error, this.request.call!.backend.name);
-    if (status !== 'cancelled')
-      throw malformed(
-        this.request,
-        `a task has the status ${quoted(status)}, and no result or error to go with it`,
-      );
+    if (status === 'completed') return result as Params;
+    if (status === 'failed') throw UpstreamError.from(error as Params, this.request.call!.backend.name);
     const note = typeof statusMessage === 'string' ? `: ${quoted(statusMessage)}` : '.';
     throw failure(this.request, `has cancelled the task of this call${note}`, Code.Unknown);
   }
@@ -155,7 +164,7 @@ class PolledTask {
   #persist(method: string, params?: Params): Promise<Params> {
     const { signal } = this.#stop;
     const attempt = (): Promise<Params> => this.#request(method, params, signal);
-    return persist(this.request, attempt, () => signal.aborted, signal);
+    return persist(this.request, attempt, () => signal.aborted, { signal });
   }
 
   #request(method: string, params?: Params, signal?: AbortSignal): Promise<Params> {
@@ -179,6 +188,9 @@ class PolledTask {
 }
 
 const isRunning = ({ status }: Params): boolean => status === 'working' || status === 'input_required';
+
+const hasEnded = ({ status, result, error }: Params): boolean =>
+  status === 'completed' ? isObject(result) : status === 'failed' ? isObject(error) : status === 'cancelled';
 
 const intervalOf = ({ pollIntervalMs: given }: Params): number =>
   typeof given === 'number' ? Math.min(Math.max(given, POLL.least), POLL.most) : POLL.usual;

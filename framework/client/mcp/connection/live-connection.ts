@@ -155,7 +155,7 @@ export class LiveConnection implements Connection {
       if (request.call === undefined && mayShowRoots) this.#keepRootsFrom(client);
       if (result['isError']) this.#couldNotAsk(member((result['content'] as unknown[] | null)?.[0], 'text'));
       if (method === 'tasks/get' && isObject(result['result'])) this.#cleaned(result['result']);
-      return this.#cleaned(result, request.asTask && method === 'tools/call');
+      return this.#cleaned(result, request.asTask);
     } catch (error) {
       this.#learnFrom(error, party);
       if (error instanceof UpstreamError && this.#couldNotAsk(error.message)) error.message += ` ${PIN}`;

@@ -31,6 +31,7 @@ export async function runTask(
       () => sender.send(rpc.nextId(), flight, 'tasks/result', { taskId }),
       // Such an error is the tool's own, and the task ends with its session.
       (error) => error instanceof UpstreamError || request.abandoned || rpc.failure !== undefined,
+      { staysOpen: true },
     );
   } catch (error) {
     if (error instanceof UpstreamError) throw error;
