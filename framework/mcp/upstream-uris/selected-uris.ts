@@ -113,8 +113,18 @@ export class SelectedUris implements Selected {
     if (this.#isPersonal) return this.#guess(uri);
     const listed = this.#exact.get(uri);
     if (listed !== undefined) return listed ?? undefined;
+    const owner = this.#findUnlisted(uri);
     const view = this.#views.get(VERSIONED.exec(uri)?.[1]);
-    if (view && !view.exposure.excludes(uri)) return view;
+    return view && (!owner || (owner.form === 'rest' && isUnder(view.exposure.entry, owner))) ? view : owner;
+  }
+
+  /** What looks like an old version of a view may be another resource, which no entry selects. */
+  sentAs(uri: string): string {
+    const view = this.#views.get(VERSIONED.exec(uri)?.[1]);
+    return view && !this.#exact.has(uri) && !this.#findUnlisted(uri) ? view.uri : uri;
+  }
+
+  #findUnlisted(uri: string): Offered | undefined {
     const template = UriTemplate.best(this.#templates, uri)?.candidate.owner;
     if (template === UNSELECTED || (!this.#isWhole && hasDots(uri))) return undefined;
     const takers =

@@ -5,13 +5,9 @@ import { relayedOf } from '../../method/relayed.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
 import { firstFew, printable, shortened } from '../../runtime/text.ts';
 import type { Generation } from '../../service/generation.ts';
-import { mayName } from '../../sources/upstream/names.ts';
-import { isForViews, viewsOf } from '../../sources/upstream/resources-links.ts';
+import { mayName, toolName } from '../../sources/upstream/names.ts';
+import { isForViews, VIEW_NAME, viewsOf } from '../../sources/upstream/resources-links.ts';
 import { declaresApps, uiOf } from '../../transport/mcp/apps.ts';
-import { GATEWAY } from '../../transport/mcp/hops.ts';
-
-/** Tells a gateway in front of this one. A second entry would be a way around its `exclude` and its policies. */
-const VIEW_NAME = 'mcp-berth/view_name';
 
 type Tool = ServedMethod<'tool'>;
 type Entry = { name: string; _meta?: object };
@@ -40,9 +36,11 @@ export class ViewNames {
       if (!backendOf(tool) || !withViews.has(backendOf(tool)) || !isForViews(tool.definition.meta)) continue;
       if (!wanted.get(nameInViews(tool))?.push(tool)) wanted.set(nameInViews(tool), [tool]);
     }
-    const away = config.mcp!.expose.filter(({ backend }) => {
-      const upstream = backends.get(backend)?.upstream;
-      return upstream && !upstream.lists;
+    const upstreams = config.mcp!.expose.flatMap((entry) => {
+      const upstream = backends.get(entry.backend)?.upstream;
+      return upstream
+        ? { entry, names: upstream.lists && new Set(upstream.lists.tools.map(({ name }) => name)) }
+        : [];
     });
     const obstacleTo = (name: string, tool: Tool, rivals: Tool[]): string | undefined => {
       if (methods.declares(name)) return 'another tool here has that name, and gets the call';
@@ -51,8 +49,15 @@ export class ViewNames {
       );
       if (rival) return `it is also the name of ${rival.name} in views`;
       if (hasOwnTools) return "it may be a caller's own tool";
-      const entry = away.find((each) => mayName(each, name));
-      return entry && `${entry.backend} may have that name, and has not given its lists`;
+      // A call that is meant for another upstream's tool, even one that is not selected, must not run this one.
+      for (const { entry, names } of upstreams) {
+        if (!names && mayName(entry, name))
+          return `${entry.backend} may have that name, and has not given its lists`;
+        const isMeant = mayName(entry, name) || withViews.has(entry.backend);
+        if (isMeant && names?.has(name) && entry.backend !== backendOf(tool))
+          return `${entry.backend} has a tool of that name too`;
+      }
+      return undefined;
     };
     const broken = new Map<string, { tool: Tool; notes: string[] }>();
     for (const [name, rivals] of wanted) {
@@ -76,21 +81,20 @@ export class ViewNames {
     }
   }
 
-  /** The entries of `tools/list` for a client that may show Apps. */
+  /** Adds them to what the filters have left of a page of `tools/list`, for a client that may show Apps. */
   addTo(entries: readonly object[], client: ClientInfo): readonly object[] {
-    if (this.served.size === 0) return entries;
-    const isGateway = client.name === GATEWAY;
-    // One with no session may be any client, whose model would see each tool twice.
-    const isHost = !isGateway && declaresApps(client.capabilities);
+    const isHost = declaresApps(client.capabilities);
     const known = isHost ? this.#lists.get(entries) : undefined;
     if (known) return known;
     const all = (entries as Entry[]).flatMap((entry) => {
-      const name = this.#inViews.get(entry.name);
+      const name = this.#inViews.get(entry?.name);
       if (name === undefined) return entry;
       const { _meta } = entry;
-      if (isGateway) return { ...entry, _meta: { ..._meta, [VIEW_NAME]: name } };
-      if (!isHost && !uiOf(_meta)) return entry;
-      return [entry, { ...entry, name, _meta: { ..._meta, ui: { ...uiOf(_meta), visibility: ['app'] } } }];
+      const first = { ...entry, _meta: { ..._meta, [VIEW_NAME]: name } };
+      // One with no session may be any client, whose model would see each tool twice, or refuse a list for an odd name.
+      if (!isHost && !(uiOf(_meta) && toolName('', name) === name)) return first;
+      const ui = { ...uiOf(_meta), visibility: ['app'] };
+      return [first, { ...entry, name, _meta: { ..._meta, ui, [VIEW_NAME]: true } }];
     });
     if (isHost && Object.isFrozen(entries)) this.#lists.set(entries, Object.freeze(all));
     return all;

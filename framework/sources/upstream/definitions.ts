@@ -7,7 +7,7 @@ import { matches } from '../expose/select.ts';
 import { selections } from '../expose/selections.ts';
 import { winnersOf, type Holders } from './clashes.ts';
 import type { Exposure } from './exposure.ts';
-import { viewsOf } from './resources-links.ts';
+import { isSecondName, viewsOf } from './resources-links.ts';
 import { resourceDefinitions } from './resources.ts';
 import { promptDefinition, toolDefinition } from './tools.ts';
 
@@ -67,7 +67,7 @@ function unselectedForViews({ upstream, lists, tools }: Exposure, all: readonly 
   const selected = new Set(own.flatMap((each) => each.tools.map(({ offer }) => offer.listed)));
   const excluded = own.flatMap(({ entry }) => entry.exclude ?? []);
   return lists!.tools
-    .filter((tool) => isAppOnly(tool._meta) && !selected.has(tool))
+    .filter((tool) => isAppOnly(tool._meta) && !isSecondName(tool) && !selected.has(tool))
     .filter(({ name }) => !excluded.some((glob) => matches(glob, name)))
     .map(({ name }) => printable(shortened(name, 100)));
 }

@@ -8,6 +8,7 @@ import { hasLooped } from '../../transport/mcp/hops.ts';
 import type { Chosen, ExposeEntry, Offer } from '../expose/offers.ts';
 import { hasPatterns, matches, select } from '../expose/select.ts';
 import { promptName, toolName } from './names.ts';
+import { isSecondName } from './resources-links.ts';
 
 type ListName = Exclude<keyof UpstreamLists, 'capabilities' | 'lacksResources'>;
 
@@ -126,7 +127,7 @@ function offersOf({ tools, prompts, resources, resourceTemplates }: UpstreamList
     toolName: (prefix) => (list === 'tools' ? toolName : promptName)(prefix, listed.name),
   });
   return [
-    ...tools.map((tool) => offer('tools', tool)),
+    ...tools.filter((tool) => !isSecondName(tool)).map((tool) => offer('tools', tool)),
     ...prompts.map((prompt) => offer('prompts', prompt)),
     ...resources.map((resource) => offer('resources', resource, resource.uri)),
     ...resourceTemplates.map((template) => offer('resourceTemplates', template, template.uriTemplate)),

@@ -4,6 +4,7 @@ import type { Context } from '../../call/context.ts';
 import { servedBy } from '../../client/client-call.ts';
 import type { Upstream } from '../../client/mcp/upstream.ts';
 import { isObject } from '../../codec/json.ts';
+import { member } from '../../schema/references.ts';
 import { uiOf } from '../../transport/mcp/apps.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { ExposeEntry } from '../expose/offers.ts';
@@ -17,6 +18,8 @@ export interface Selected {
   isSettled(uri: string): boolean;
   /** Whether a read under `entry` must not bring this along. */
   withholds(uri: string, entry: ExposeEntry): boolean;
+  /** What the upstream is asked for in a read of `uri`. */
+  sentAs(uri: string): string;
 }
 
 /** Knows which upstream of a service each URI belongs to. */
@@ -48,6 +51,12 @@ export function viewsOf(meta: unknown): string[] {
     ...new Set([isObject(ui) && ui['resourceUri'], ...VIEW_KEYS.map((key) => meta[key])].filter(isView)),
   ];
 }
+
+/** In a tool's `_meta`, for a gateway in front: the name that views call it by, or `true` on the entry with that name. */
+export const VIEW_NAME = 'mcp-berth/view_name';
+
+/** To take it for a tool would be a way around `exclude` and policies. */
+export const isSecondName = ({ _meta }: { _meta?: unknown }): boolean => member(_meta, VIEW_NAME) === true;
 
 /** Whether a view may call a tool with this `_meta`. */
 export function isForViews(meta: unknown): boolean {

@@ -232,7 +232,8 @@ async function read(
   if (!isUnder(exposure.entry, found)) return undefined;
   if (found!.form === 'view' && !router.showsView(found!, ctx.caller)) return undefined;
 
-  const result = (await relay(upstream, ctx, 'resources/read', { uri })) as Params;
+  const asked = selected.sentAs(uri);
+  const result = (await relay(upstream, ctx, 'resources/read', { uri: asked })) as Params;
   const { contents, cacheScope } = result;
   if (
     !Array.isArray(contents) ||
@@ -243,7 +244,7 @@ async function read(
   }
   // One read may bring several resources, as that of a folder does.
   const sent = (contents as { uri: string }[]).flatMap((item) => {
-    if (item.uri === uri) return { ...item, uri: written };
+    if (item.uri === asked) return { ...item, uri: written };
     if (selected.withholds(item.uri, found!.exposure.entry)) return [];
     return { ...item, uri: router.uriFor(upstream.name, item.uri, false) };
   });
