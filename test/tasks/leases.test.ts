@@ -304,6 +304,47 @@ describe('the sweeper', () => {
     expect((await lacking.client.ended(id)).error.message).toContain('job can no longer be run again');
   });
 
+  test('waits anew for a replica with the tool each time that a task is handed over', async () => {
+    const { classes, runs } = work();
+    const next = deployment({ classes, tasks: { lease: '1m' } });
+    const [one, lacking] = [await next(), await next({ classes: [], tasks: { lease: 200 } })];
+    const other = await next();
+    const id = await one.client.create('job');
+    other.relay.cut('reset');
+    await one.server.close();
+    await sleep(100);
+    other.relay.mend();
+    await until(() => runs.length === 2);
+    await sleep(800);
+    await other.server.close();
+    await sleep(50);
+    expect((await lacking.client.get(id)).status).toBe('working');
+  });
+
+  test('gives a place that comes free to a waiting task before a new one, in its own async context', async () => {
+    const [scope, scopes, end] = [new AsyncLocalStorage<string>(), [], gate()];
+    const { classes, runs } = work((ctx, run) => {
+      scopes.push(scope.getStore());
+      return orAborted(ctx, run === 1 ? end : gate());
+    });
+    const own = defineFilter('own', (ctx, _, next) => (ctx.name === 'job' ? next() : scope.run('x', next)));
+    const next = deployment({ classes, extensions: [own], service: { filter: ['own'] } });
+    const full = await next({ tasks: { lease: 400, max_running: 1 } });
+    const first = await full.client.create('fragile');
+    const [one, crashing] = [await next(), await next({ tasks: { max_running: 1 } })];
+    const doomed = await crashing.client.create('fragile');
+    await one.client.create('job');
+    await one.server.close();
+    // Its failure shows that a sweep has seen the other too.
+    crashing.relay.cut('reset');
+    await full.client.ended(doomed);
+    end.open();
+    await full.client.ended(first);
+    expect((await full.client.call('fragile')).status).toBe(429);
+    await until(() => runs.length === 4);
+    expect(scopes).toEqual(['x', 'x', undefined, undefined]);
+  });
+
   test('spreads tasks over replicas with room, and waits out a limit or a refusal that may pass', async () => {
     const { classes, runs, end } = work();
     let refusals = 0;
@@ -360,13 +401,15 @@ describe('a restart', () => {
         args.list.push('changed');
         return run === 1 ? orAborted(ctx, gate()) : 'done';
       });
+      const claims = { plan: 'pro', authorization_details: [{ type: 'pay' }] };
+      const hidden = { tokens: ['SECRET'], credentials: { git: 'SECRET' }, db: 'postgres://ann:SECRET@db/x' };
       @Verifier('own')
       class Own {
         verify(sent: string) {
           return {
             id: 'ann',
             scopes: [],
-            claims: { plan: 'pro', raw: sent, git: { accessToken: 'SECRET' } },
+            claims: { ...claims, raw: sent, git: { accessToken: 'SECRET' }, ...hidden },
           };
         }
       }
@@ -417,7 +460,7 @@ describe('a restart', () => {
       const other = await next();
       await scope.run('a poller', () => other.client.ended(id));
       expect(seen[1]).toMatchObject({
-        caller: { id: 'ann', claims: { plan: 'pro' } },
+        caller: { id: 'ann', claims },
         headers: { 'x-team': 'red', 'x-region': 'eu', 'x-pat': '[withheld]' },
         metadata: { lane: 'blue', traceparent: expect.stringContaining(trace) },
         meta: { note: 'kept' },
@@ -444,25 +487,29 @@ describe('a restart', () => {
     expect(runs).toHaveLength(1);
   });
 
-  test("of a caller's own tool waits for a replica whose source has it", async () => {
+  test("of a caller's own tool waits for a replica whose source has it with restart", async () => {
     let runs = 0;
-    const source = (has: boolean) => {
+    const source = (has: boolean, restart = true) => {
       @Service()
       class Own {
         @ToolSource()
         async tools() {
           const run = (_, ctx) => (++runs === 1 ? orAborted(ctx, gate()) : 'done');
-          return has ? [{ name: 'macro', description: 'Own', task: { restart: true }, run }] : [];
+          return has ? [{ name: 'macro', description: 'Own', task: { restart }, run }] : [];
         }
       }
       return { classes: [Own] };
     };
-    const next = deployment({ ...source(true), tasks: { lease: 1000 } });
+    const next = deployment({ ...source(true), tasks: { lease: 600 } });
     const [one, lacking] = [await next(), await next(source(false))];
     const id = await one.client.create('macro');
     await one.server.close();
     await lacking.logged('postponed');
     await lacking.server.close();
+    const changed = await next(source(true, false));
+    await changed.logged('postponed');
+    await changed.server.close();
+    expect(runs).toBe(1);
     expect(said(await (await next()).client.ended(id))).toBe('done');
   });
 });
@@ -500,6 +547,27 @@ describe('a drain', () => {
     expect(said(await three.client.ended(id))).toBe('accept');
     expect(effects).toEqual(['outer 1', 'inner 1', 'next 2']);
     expect(await three.metric(RESTARTS, { reason: 'handover' })).toBe(1);
+  });
+
+  test('lets no successor begin until the method and its clean-up have returned', async () => {
+    const [steps, end] = [[], gate()];
+    const { classes } = work(async (ctx, run) => {
+      if (run === 3) return steps.push('successor');
+      if (run === 1) return end;
+      ctx.defer(() => sleep(50).then(() => steps.push('cleaned up')));
+      await once(ctx.signal, 'abort');
+      await sleep(50);
+      steps.push('returned');
+    });
+    const next = deployment({ classes, tasks: { lease: '1m' }, server: { max_close_wait_time: 10_000 } });
+    const [one, other] = [await next(), await next()];
+    await one.client.create('fragile');
+    const id = await one.client.create('job');
+    const closing = one.server.close();
+    await other.client.ended(id);
+    end.open();
+    await closing;
+    expect(steps).toEqual(['returned', 'cleaned up', 'successor']);
   });
 
   test('when its time is up, cuts an effect off and fails the tasks that cannot restart', async () => {

@@ -55,6 +55,8 @@ export class HeldLease implements Lease {
   readonly #watching: Promise<Unsubscribe>;
   readonly #whenLost: Promise<void>;
   #markDone!: () => void;
+  /** Ends the wait of a release for the run's code. */
+  #hurry: (() => void) | undefined;
   #lost: RpcError | undefined;
   /** Set once it is settled how the run ends. */
   #ending: Promise<void> | undefined;
@@ -141,11 +143,16 @@ export class HeldLease implements Lease {
     if (!this.restartable || this.#isCommitting || this.#isLeaving) return;
     this.#isLeaving = true;
     await this.#effectsStored();
-    this.stop();
+    this.#leave();
   }
 
   /** The server can wait no longer. A commit is left to end by itself. */
   stop(): void {
+    this.#leave();
+    this.#hurry?.();
+  }
+
+  #leave(): void {
     if (this.#isCommitting || this.#ending) return;
     if (this.restartable) {
       const cutOff = this.#effects.size;
@@ -161,12 +168,20 @@ export class HeldLease implements Lease {
     void this.#end(() => this.#store({ error: errorMember(reason) }, 'interrupted'), reason);
   }
 
-  /** Stops the run, and lets any replica take the task after `delay`. It does not count towards `max_attempts`. */
-  release(reason: RpcError, delay: number, after?: Promise<unknown>): void {
+  /** Stops the run, and lets any replica take the task `delay` after that. It does not count towards `max_attempts`. */
+  release(reason: RpcError, delay: number): void {
     void this.#end(async () => {
-      await after;
+      await new Promise<void>((resolve) => void settled(this.#unwound()).then((this.#hurry = resolve)));
       if ((await this.#persist(() => this.holder.release(delay))) && delay === 0) this.tasks.wakeOthers();
     }, reason);
+  }
+
+  /** Until then, the run's clean-up could undo what its successor has begun. */
+  async #unwound(): Promise<void> {
+    const { call } = this;
+    if (call && !call.ended) await new Promise<void>((resolve) => call.onEnd(resolve));
+    await Promise.allSettled([call?.chain, call?.work, this.#effectsStored()]);
+    await call?.lifetime.finishing;
   }
 
   /** The first way to end wins. With a `reason`, the call is told to stop. */
@@ -341,6 +356,8 @@ export class HeldLease implements Lease {
 
   /** It goes on while the end is being written, so that an outcome which waits for the store is not swept away. */
   async #keepLease(): Promise<void> {
+    const retry = this.tasks.config.lease / RENEWALS / 4;
+    const left = (): number => this.#validUntil - performance.now();
     let isHeld = false;
     const renewing = this.#renew().then(
       async (held) => {
@@ -348,16 +365,15 @@ export class HeldLease implements Lease {
         if (held) await this.#takeAnswers();
         else this.#endedElsewhere(await this.#read());
       },
-      () => this.#renewAfter(RETRY_DELAY),
+      () => this.#renewAfter(retry),
     );
-    // After a stall, timers fire before the answer that has come meanwhile is read.
-    if (!(await within(this.#validUntil - performance.now(), renewing))) await within(GRACE, renewing);
-    if (isHeld || performance.now() < this.#validUntil) return;
+    // The call must stop before a successor can begin. But after a stall, timers fire before an answer is read.
+    if (!(await within(left() - GRACE - retry / 2, renewing))) await within(GRACE, renewing);
+    if (isHeld || left() > retry) return;
     // A task that cannot run again has no successor to make way for.
     if (!this.restartable || this.#isCommitting || this.#ending) return;
     this.#log('warn', 'a task is stopped, since its lease could not be renewed; it will run again');
-    const reason = cancelled("The task's lease could not be renewed.");
-    this.release(reason, 0, settled(this.#effectsStored()));
+    this.release(cancelled("The task's lease could not be renewed."), 0);
   }
 
   #log(level: 'info' | 'warn' | 'error', message: string, fields?: LogFields): void {

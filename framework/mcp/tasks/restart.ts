@@ -9,7 +9,8 @@ import { TRACE_CONTEXT } from '../../client/client-call.ts';
 import { personalHeaders } from '../../config/credential-values.ts';
 import { Code, frameworkError, messageOf, type RpcError } from '../../errors/rpc-error.ts';
 import { mayBeSecretHeader } from '../../log/access-log.ts';
-import { isSecretKey, maskTokens } from '../../redact/secrets.ts';
+import { isSecretKey, maskPrivateKeys, maskTokens, maskUrlCredentials } from '../../redact/secrets.ts';
+import type { ServedMethod } from '../../method/served-method.ts';
 import type { Generation } from '../../service/generation.ts';
 import { exactJson, parseMessages, type Request } from '../../transport/mcp/messages.ts';
 import { REVISIONS } from '../../transport/mcp/revisions.ts';
@@ -22,6 +23,8 @@ import type { HeldLease } from './lease.ts';
 import type { StoredCall } from './task.ts';
 
 const OF_THE_PROTOCOL = 'io.modelcontextprotocol/';
+/** Claims whose names look secret, and in which Keycloak and RFC 9396 list what the caller may do. */
+const RIGHTS = ['authorization', 'authorization_details'];
 
 /** `name` is that of the real tool. It throws if the call is too large to keep. */
 export function storedCall(
@@ -107,11 +110,13 @@ function headersOf(call: RunningCall): IncomingHttpHeaders {
 
 /** A verifier or an issuer may put a token among the claims. */
 function claimsOf(call: RunningCall): NonNullable<Caller['claims']> {
-  const isToken = (key: string, value: string): boolean =>
-    isSecretKey(key) || maskTokens(value) !== value || holdsOwnToken(value, call, ownHeader(call));
+  const isToken = (text: string): boolean =>
+    maskUrlCredentials(maskPrivateKeys(maskTokens(text))) !== text ||
+    holdsOwnToken(text, call, ownHeader(call));
   const json = JSON.stringify(call.caller!.claims, (key, value: unknown) => {
     if (typeof value === 'bigint') return String(value);
-    return typeof value === 'string' && isToken(key, value) ? undefined : value;
+    if (typeof value === 'string') return isSecretKey(key) || isToken(value) ? undefined : value;
+    return typeof value === 'object' && isSecretKey(key) && !RIGHTS.includes(key) ? undefined : value;
   });
   return JSON.parse(json) as NonNullable<Caller['claims']>;
 }
@@ -148,7 +153,13 @@ export function restart(
   const incoming = service.receive({ ...source, ...(callerService && { callerService }) }, false);
   // Before its tool is looked up, which may take an upstream's list for the caller.
   incoming.isRestart = true;
-  const resumed = { lease, journal, postpone, began: (call: RunningCall) => void (lease.call = call) };
+  const began = (call: RunningCall): void => {
+    lease.call = call;
+    // The sweeper cannot see what a caller's own tool says.
+    if (call.target && !(call.target as ServedMethod).rules.task?.restart)
+      call.refusal ??= frameworkError(Code.NoMethod, `${task.tool} can no longer be run again.`);
+  };
+  const resumed = { lease, journal, postpone, began };
   // A call that holds the lease never replies, so this is a failure before it could.
   const finish = (_: unknown, error?: RpcError): void => refuse(error?.message ?? 'its call did not start.');
   const arrival = { incoming, transport, session, scope: undefined, resumed };

@@ -13,8 +13,10 @@ import { restart } from './restart.ts';
 import type { Task } from './task.ts';
 import type { Tasks } from './tasks.ts';
 
-const LONGEST_INTERVAL = 1000;
-const SHORTEST_POSTPONEMENT = 100;
+const USUAL_INTERVAL = 1000;
+/** A sweep reads each task that it passes over, so the next comes this much later for each. */
+const INTERVAL_PER_TASK = 5;
+const MAX_QUEUED = 1000;
 const BATCH = 50;
 /** On a busy replica each round trip to the store waits for the event loop, so several are made together. */
 const AT_ONCE = 5;
@@ -25,10 +27,16 @@ const STOPPED = 'The replica that ran the task stopped';
 const PARTLY = 'Part of its work may have been done.';
 
 export class Sweeper {
-  /** When this replica first found that it lacks the tool of each of these tasks. */
+  /** Since when this replica has kept finding each of these tasks without having its tool. */
   readonly #lacking = new LRUCache<string, number>({ maxSize: 10_000, sizeCalculation: () => 1 });
   readonly #channel: string;
-  readonly #logFailure: ReturnType<typeof throttled>;
+  readonly #failed: (error: unknown) => void;
+  /** Those that the last sweep had no room for, the earliest first. */
+  #queue: Lapsed[] = [];
+  #passedOver = 0;
+  #filling: Promise<unknown> | undefined;
+  /** The async context in which it started, which restarted calls inherit. */
+  #scope: AsyncResource | undefined;
   #listening: Promise<Unsubscribe> | undefined;
   #timer: NodeJS.Timeout | undefined;
   #sweeping: Promise<void> | undefined;
@@ -40,12 +48,13 @@ export class Sweeper {
 
   constructor(private readonly tasks: Tasks) {
     this.#channel = `task-sweep:${tasks.service.name}`;
-    this.#logFailure = throttled(tasks.service.logger, 'error', 'lapsed tasks could not be swept');
+    const log = throttled(tasks.service.logger, 'error', 'lapsed tasks could not be swept');
+    this.#failed = (error) => void (isOutage(error) || log({ error }));
   }
 
   start(): void {
     if (this.#listening || this.#isStopped) return;
-    const wake = AsyncResource.bind(() => this.#wake());
+    const wake = (this.#scope = new AsyncResource('BerthSweeper')).bind(() => this.#wake());
     const { store } = this.tasks.service;
     this.#listening = keepListening((gap) => store.subscribe(this.#channel, { message: wake, gap }), wake);
   }
@@ -57,7 +66,15 @@ export class Sweeper {
   }
 
   async idle(): Promise<void> {
-    await this.#sweeping;
+    await Promise.all([this.#sweeping, this.#filling]);
+  }
+
+  /** Gives a place that has come free to a task that waits. By the next sweep, a new task would have it. */
+  fillRoom(): void {
+    const at = this.#isStopped ? -1 : this.#queue.findIndex((lapsed) => this.#verdict(lapsed) === 'restart');
+    if (at < 0) return;
+    const taking = this.#scope!.runInAsyncScope(() => this.#takeOver(this.#queue.splice(at, 1)[0]!));
+    this.#filling = Promise.all([this.#filling, taking.catch(this.#failed)]).then(() => undefined);
   }
 
   /** A message that is lost costs time alone, since every replica also sweeps by the clock. */
@@ -70,11 +87,12 @@ export class Sweeper {
     if (this.#isStopped || this.#isWoken) return;
     clearTimeout(this.#timer);
     this.#sweeping = this.#sweep(byClock)
-      .catch((error: unknown) => (isOutage(error) ? undefined : this.#logFailure({ error })))
+      .catch(this.#failed)
       .then(() => {
         this.#sweeping = undefined;
         if (this.#isStopped) return;
-        const interval = Math.min(LONGEST_INTERVAL, this.tasks.config.lease / 4);
+        const wanted = Math.max(USUAL_INTERVAL, this.#passedOver * INTERVAL_PER_TASK);
+        const interval = Math.min(wanted, this.tasks.config.lease / 4);
         const isWoken = this.#isWoken;
         this.#timer = setTimeout(() => this.#wake(!isWoken), isWoken ? 0 : interval).unref();
       });
@@ -84,8 +102,18 @@ export class Sweeper {
     const { tasks } = this;
     // The reload that would have turned tasks on was refused.
     if (tasks.endpoint.tasks === undefined) return;
-    const found = await tasks.records.lapsed(BATCH, (lapsed) => this.#verdict(lapsed) !== undefined);
+    const queue: Lapsed[] = [];
+    this.#passedOver = 0;
+    const found = await tasks.records.lapsed(BATCH, (lapsed) => {
+      this.#heard();
+      const verdict = this.#verdict(lapsed);
+      if (verdict !== 'later' && verdict !== 'full') return true;
+      if (verdict === 'full' && queue.length < MAX_QUEUED) queue.push(lapsed);
+      this.#passedOver++;
+      return false;
+    });
     this.#heard();
+    this.#queue = queue;
     // Replicas that go through the tasks at once, each in its own order, get about as many each.
     if (byClock && found.length > 1) this.wakeAll();
     if (found.length === BATCH) this.#isWoken = true;
@@ -97,7 +125,8 @@ export class Sweeper {
     while (found.length > 0 && !this.#isStopped) {
       const [lapsed] = found.splice(Math.floor(Math.random() * found.length), 1) as [Lapsed];
       const verdict = this.#verdict(lapsed);
-      if (verdict === undefined) continue;
+      if (verdict === 'full') this.#queue.push(lapsed);
+      if (verdict === 'later' || verdict === 'full') continue;
       await (verdict === 'restart' ? this.#takeOver(lapsed) : this.#fail(lapsed, verdict.failure));
       this.#heard();
     }
@@ -113,12 +142,11 @@ export class Sweeper {
     this.#heardAt = now;
   }
 
-  /** Undefined leaves the task to another replica, or for later. */
-  #verdict(lapsed: Lapsed): 'restart' | { failure: string } | undefined {
-    const { task, released, crashes } = lapsed;
+  #verdict(lapsed: Lapsed): 'restart' | 'full' | 'later' | { failure: string } {
+    const { task, released, crashes, attempt } = lapsed;
     const { tasks } = this;
     const { service, config } = tasks;
-    if (tasks.held.has(task.id) || (!released && performance.now() < this.#patientUntil)) return undefined;
+    if (tasks.held.has(task.id) || (!released && performance.now() < this.#patientUntil)) return 'later';
     if (lapsed.committing)
       return { failure: `${STOPPED} during its commit. Its work may have been committed.` };
     if (!lapsed.restartable) return { failure: `${STOPPED} before it finished. ${PARTLY}` };
@@ -130,8 +158,8 @@ export class Sweeper {
     const tool = service.generation.methods.findRpc(task.tool);
     // Whether the caller has such a tool of its own shows once the call has begun.
     const mayHaveIt = tool ? tool.rules.task?.restart : tasks.endpoint.catalog.toolSources !== undefined;
-    if (mayHaveIt) return this.#hasRoom(task, tool) ? 'restart' : undefined;
-    if (this.#waitsForOthers(task)) return undefined;
+    if (mayHaveIt) return this.#hasRoom(task, tool) ? 'restart' : 'full';
+    if (this.#waitsForOthers(`${task.id} ${attempt}`)) return 'later';
     return { failure: `${STOPPED}, and ${task.tool} can no longer be run again. ${PARTLY}` };
   }
 
@@ -142,10 +170,12 @@ export class Sweeper {
     return !isBusy && pipeline.admitted < config.max_calls && this.tasks.limitFor(owner) === undefined;
   }
 
-  #waitsForOthers({ id }: Task): boolean {
-    const since = this.#lacking.get(id) ?? performance.now();
-    this.#lacking.set(id, since);
-    return performance.now() - since < LEASES_TO_WAIT * this.tasks.config.lease;
+  /** A task that another replica has run meanwhile gets the whole wait again. */
+  #waitsForOthers(key: string): boolean {
+    const since = this.#lacking.get(key) ?? performance.now();
+    const ttl = LEASES_TO_WAIT * this.tasks.config.lease;
+    this.#lacking.set(key, since, { ttl });
+    return performance.now() - since < ttl;
   }
 
   async #fail(lapsed: Lapsed, message: string): Promise<void> {
@@ -198,8 +228,8 @@ export class Sweeper {
     const isLacking = error.code === Code.NoMethod && !service.generation.methods.declares(task.tool);
     const mayPass =
       error.retryAfter !== undefined || error.code === Code.Overload || error.code === Code.RateLimited;
-    if (!mayPass && !(isLacking && this.#waitsForOthers(task))) return false;
-    lease.release(error, Math.ceil(Math.max(SHORTEST_POSTPONEMENT, error.retryAfter ?? config.lease / 4)));
+    if (!mayPass && !(isLacking && this.#waitsForOthers(task.id))) return false;
+    lease.release(error, Math.max(error.retryAfter ?? 0, config.lease / 4));
     return true;
   }
 }

@@ -126,7 +126,10 @@ export class Tasks {
       else this.#runningOf.delete(owner);
     };
     count(1);
-    return () => count(-1);
+    return () => {
+      count(-1);
+      this.#sweeper?.fillRoom();
+    };
   }
 
   hold(lease: HeldLease, vacate: () => void): HeldLease {
