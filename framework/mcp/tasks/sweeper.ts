@@ -49,7 +49,7 @@ export class Sweeper {
   constructor(private readonly tasks: Tasks) {
     this.#channel = `task-sweep:${tasks.service.name}`;
     const log = throttled(tasks.service.logger, 'error', 'lapsed tasks could not be swept');
-    this.#failed = (error) => void (isOutage(error) || log({ error }));
+    this.#failed = (error) => (isOutage(error) ? undefined : log({ error }));
   }
 
   start(): void {
