@@ -72,8 +72,10 @@ export class Catalog {
   offersApps = false;
   /** Whether hosts with Apps are listed declared tools that others are not. */
   hasAppOnlyTools = false;
-  /** Undefined unless a declared tool has `app`. */
-  #views: Views | undefined;
+  /** Whether a tool source lists views. */
+  hasViewsFromData = false;
+  /** Undefined unless that is so, or a declared tool has `app`. */
+  views: Views | undefined;
   /** By URI or URI template. */
   readonly #resources = new Map<string, ServedMethod<'resource'>>();
   /** Fixed resources, by the form that every spelling of their URI has. */
@@ -135,13 +137,8 @@ export class Catalog {
 
   /** Whether the list has entries, or may come to have. Any service may get tools from `mcp.expose`. */
   offers(list: ListName): boolean {
-    if (list === 'resources' && (this.#views || this.hasToolsFromData)) return true;
+    if (list === 'resources' && this.views) return true;
     return list === 'tools' || this.#filled.has(list) || this.service.mayChange;
-  }
-
-  /** Any of them may have a view. */
-  get hasToolsFromData(): boolean {
-    return this.service.toolSources.length > 0;
   }
 
   get offersResources(): boolean {
@@ -163,6 +160,7 @@ export class Catalog {
   /** The resource that a URI belongs to, even if it is turned off or hidden. Which of a view's depends on the caller. */
   match(uri: unknown, caller?: Caller): ResourceMatch | undefined {
     if (typeof uri !== 'string' || uri.length > MAX_URI_LENGTH) return undefined;
+    if (this.views?.isFromData(uri)) return undefined;
     const { upstreams } = this;
     if (upstreams === undefined) return this.#matchOwn(uri, caller);
     upstreams.hasServed = true;
@@ -170,11 +168,11 @@ export class Catalog {
   }
 
   #matchOwn(uri: string, caller?: Caller): ResourceMatch | undefined {
-    const view = this.#views?.match(uri, caller);
-    if (view) return view;
     const exact = uri.includes('{') ? undefined : this.#resources.get(uri);
     const fixed = exact ?? this.#fixed.get(canonical(uri));
     if (fixed) return { resource: fixed, variables: {} };
+    const view = this.views?.match(uri, caller);
+    if (view) return view;
     const best = UriTemplate.best(this.#templates, uri);
     if (best === undefined) return undefined;
     const { variables, candidate } = best;
@@ -186,7 +184,7 @@ export class Catalog {
   list(name: ListName, revision: Revision, caller: Caller | undefined, showsApps = false): readonly object[] {
     const hides = name === 'tools' && this.hasAppOnlyTools && !showsApps;
     const members = hides ? this.#members.tools.filter((tool) => !needsApps(tool)) : this.#members[name];
-    const allViews = name === 'resources' ? this.#views : undefined;
+    const allViews = name === 'resources' ? this.views : undefined;
     const views = allViews?.listed(caller) ?? [];
     const permitted = members.filter((member) => member.isVisibleTo(caller) && member.allows(caller));
     const entries = (): object[] =>
@@ -213,10 +211,9 @@ export class Catalog {
     };
   }
 
-  /** The views of those tools, if they have any. */
-  async ownViews(call: Parameters<Catalog['ownTools']>[0]): Promise<{ views?: Views; complete: boolean }> {
+  /** The views of those tools. */
+  async ownViews(call: Parameters<Catalog['ownTools']>[0]): Promise<{ views: Views; complete: boolean }> {
     const { tools, complete } = await this.ownTools(call);
-    if (!tools.some(({ definition }) => definition.app)) return { complete };
     return { views: new (await import('./apps/views.ts')).Views(tools), complete };
   }
 
@@ -238,21 +235,20 @@ export class Catalog {
     const { service, generation } = this;
     const tools = generation.methods.ofKind('tool');
     const withApp = tools.filter(({ definition }) => definition.app);
-    if (withApp.length > 0) {
-      const { attachViews, Views } = await import('./apps/views.ts');
-      attachViews(withApp, service, generation, generation.report);
-      this.#views = new Views(withApp);
-    }
+    this.hasViewsFromData = service.toolSources.some(({ views }) => views);
+    if (withApp.length > 0 || this.hasViewsFromData)
+      this.views = (await import('./apps/views.ts')).viewsOf(withApp, service, generation);
     this.hasAppOnlyTools = tools.some(needsApps);
     this.offersApps =
-      this.hasToolsFromData ||
+      this.hasViewsFromData ||
       exposesUpstream(generation) ||
       tools.some((tool) => uiOf(shownOptions(tool).meta));
   }
 
   async #addUpstreams(relayed: ServedMethod<'resource'>[], previous: UriRouter | undefined): Promise<void> {
     const { UriRouter } = await import('./upstream-uris/uri-router.ts');
-    const own = { uris: this.#resources.keys(), serves: (uri: string) => this.#matchOwn(uri) !== undefined };
+    const serves = (uri: string): boolean => this.views?.isFromData(uri) || this.#matchOwn(uri) !== undefined;
+    const own = { uris: this.#resources.keys(), serves };
     this.upstreams = await UriRouter.of(this.service, this.generation, relayed, own, previous);
     for (const resource of this.upstreams.listed.keys()) {
       const isTemplate = (relayedOf(resource.definition)!.listed as { uri?: string }).uri === undefined;

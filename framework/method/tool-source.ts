@@ -3,6 +3,7 @@ import type { Caller } from '../auth/caller.ts';
 import type { Context } from '../call/context.ts';
 import { chooseFrom } from '../errors/suggest.ts';
 import type { Parsed, Schema } from '../schema/schema.ts';
+import { pathOf } from './app-options.ts';
 import type { ToolOptions } from './definition.ts';
 
 /** `@Tool`'s options, a name and the function that runs it. `ToolDefinition<typeof Input>` types its arguments. */
@@ -22,7 +23,12 @@ export interface ToolSourceOptions {
   ttl?: number;
   /** The milliseconds for which a request waits for a load. Defaults to 2,000. */
   timeout?: number;
+  /** The HTML files that its tools may name in `app`. They are read at startup. Without it, no tool may have `app`. */
+  views?: readonly (string | URL)[];
 }
+
+/** Under this key, a class's source has the folder that the paths of its views start from. */
+export const VIEWS_FOLDER = Symbol('folder of views');
 
 /** `signal` is aborted when the tools are no longer wanted. */
 export type LoadTools = (
@@ -35,6 +41,7 @@ export interface ToolSourceDefinition extends ToolSourceOptions {
   /** Names it in the log. */
   name: string;
   tools: LoadTools;
+  [VIEWS_FOLDER]?: string | undefined;
 }
 
 const isDuration = (value: unknown): value is number => typeof value === 'number' && value >= 0;
@@ -43,6 +50,10 @@ const CHECKS = new Map<string, [accepts: (value: unknown) => boolean, expected: 
   ['key', [(value) => typeof value === 'function', 'a function']],
   ['ttl', [(value) => isDuration(value) && value < Infinity, 'a number of milliseconds']],
   ['timeout', [(value) => isDuration(value) && value > 0 && value <= 60_000, 'from 1 to 60000 milliseconds']],
+  [
+    'views',
+    [(value) => Array.isArray(value) && value.every(pathOf), 'a list of paths that end in .html or .htm'],
+  ],
 ]);
 
 export function checkToolSourceOptions(options: object, label: string): void {

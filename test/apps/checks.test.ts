@@ -4,7 +4,6 @@ import { expect, test } from '@jest/globals';
 import { buildSync } from 'esbuild';
 import { Tool } from 'mcp-berth';
 import { berth, project } from '../support/berth.ts';
-import { until } from '../support/until.ts';
 import { fileWith, host, PAGE, serve, textAt, urisOf } from './support.ts';
 
 const html = './a.html';
@@ -63,15 +62,19 @@ test.each([
 async function warningsOf(page: string, csp?: object) {
   const { server, logText } = await serve({ board: { app: { html: fileWith(page), csp } } });
   await server.close();
-  return Array.from(logText().matchAll(/board\.html (loads .*?), (?:but|which) a host/g), ([, what]) => what);
+  return Array.from(
+    logText().matchAll(/board\.html (has no doctype|loads .*?(?=, (?:but|which) a host))/g),
+    ([, what]) => what,
+  );
 }
 
 test('what a host would not load is warned of', async () => {
   const page = `<link href=./a.css rel=stylesheet><SCRIPT SRC='/assets/a.js'></SCRIPT>
     <style>@import "https://fonts.example/css?key=secret"; p { background: url( b.png ) }</style>
-    <img src="//images.example/a.png"><img src="https://cdn.example:8443/a.png"><p style="background: url('c.png')">
+    <img alt="a > b" src="//images.example/a.png"><img src="https://cdn.example:8443/a.png"><p style="background: url('c.png')">
     <iframe src="https://cdn.example/a"></iframe>`;
   expect(await warningsOf(page, { resourceDomains: ['https://cdn.example'] })).toEqual([
+    'has no doctype',
     'loads ./a.css, /assets/a.js, b.png and 1 more',
     'loads from https://fonts.example, https://images.example, https://cdn.example:8443',
     'loads from https://cdn.example',
@@ -79,11 +82,14 @@ test('what a host would not load is warned of', async () => {
 });
 
 test('what it would load, or never asks for, is not', async () => {
-  const page = `<base href="https://cdn.example/app/"><link rel="icon" href="https://other.example/a.ico">
+  const page = `<!DOCTYPE html><base href="https://cdn.example/app/"><link rel="icon" href="https://other.example/a.ico">
     <!-- <script src="https://other.example/old.js"></script> --><a href="https://other.example">a</a>
     <script src="main.js"></script><script>document.write('<img src="https://other.example/a.png">')</script>
     <style>/* url(https://other.example) */ p { fill: url(#a); mask: url("data:image/svg+xml,<a b='url(//c)'/>") }</style>
-    <img src="https://a.b.images.example/a.png" :src="photo" data-src="https://other.example"><img src="">`;
+    <img src="https://a.b.images.example/a.png" :src="photo" data-src="https://other.example"><img src="">
+    <noscript><img src="https://other.example/a.gif"></noscript><p x-html="a > b ? '<img src=//c>' : ''">
+    <style>@namespace url(http://www.w3.org/1999/xhtml); .a\\'b { mask: url("data:,<a b=\\"url(//c)\\" d='url(//c)'/>") }</style>
+    <img src="data:image/svg+xml,<svg><g style='fill:url(//c)'/></svg>">`;
   const resourceDomains = ['https://CDN.example:443/app/', 'https://*.images.example'];
   expect(await warningsOf(page, { resourceDomains, baseUriDomains: ['https://cdn.example'] })).toEqual([]);
 });
@@ -108,19 +114,16 @@ test('berth check looks beside a compiled module', async () => {
   ]);
 });
 
-test('berth dev waits for a missing view, and restarts when it changes', async () => {
-  const cwd = project({ 'mcp_config.yaml': serving('./services/*'), 'services/board.ts': BOARD });
-  const { child, output, printed, exited } = berth(['dev'], { cwd });
-  const urls = () => Array.from(output.stdout.matchAll(/Streamable HTTP: (\S+)/g), ([, url]) => url);
+test('berth dev waits for a missing view, and restarts when it comes', async () => {
+  const cwd = project({ 'mcp_config.yaml': serving('./a b%20/*'), 'a b%20/board.ts': BOARD });
+  const { child, printed, exited } = berth(['dev'], { cwd });
   try {
     await printed(/Waiting for a change/);
-    for (const [i, text] of [PAGE, '<p>new'].entries()) {
-      writeFileSync(join(cwd, 'services/board.html'), text);
-      const client = await host('2026', await until(() => urls()[i], 25_000));
-      expect(await textAt(client, (await urisOf(client))[0])).toBe(text);
-    }
+    writeFileSync(join(cwd, 'a b%20/board.html'), PAGE);
+    const client = await host('2026', (await printed(/Streamable HTTP: (\S+)/))[1]);
+    expect(await textAt(client, (await urisOf(client))[0])).toBe(PAGE);
   } finally {
     child.kill('SIGTERM');
     await exited;
   }
-}, 90_000);
+}, 60_000);

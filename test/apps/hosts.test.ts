@@ -3,6 +3,7 @@ import { createTestClient } from 'mcp-berth/testing';
 import { Counter } from '../../docs/examples/counter/counter.ts';
 import { connect, WAYS } from '../support/clients.ts';
 import { start } from '../support/server.ts';
+import { pair, useRedis } from '../tasks/support.ts';
 import { APPS, fileWith, host, namesOf, serve, VIEW_TYPE } from './support.ts';
 
 const BOTH = ['show_counter', 'add_one'];
@@ -31,9 +32,26 @@ test.each([
   expect(await namesOf(await connect('2026', (await counter()).mcp, { capabilities }))).toEqual(names);
 });
 
-test('a session keeps the extension of a client with very many capabilities', async () => {
-  const capabilities = { extensions: APPS, experimental: { long: { text: 'x'.repeat(3000) } } };
-  expect(await namesOf(await connect('2025', (await counter()).mcp, { capabilities }))).toEqual(BOTH);
+const redis = useRedis();
+
+test('another replica knows the host of a session, even one with very many capabilities', async () => {
+  const [one, two] = await pair(redis(), { classes: [Counter], service: { mcp: {} } });
+  const experimental = { long: { text: 'x'.repeat(3000) } };
+  const lists = [];
+  for (const capabilities of [{ extensions: APPS }, { extensions: APPS, experimental }, {}]) {
+    const { sessionId } = (await connect('2025', one.mcp, { capabilities })).transport;
+    const response = await fetch(two.mcp, {
+      method: 'POST',
+      headers: {
+        'content-type': 'application/json',
+        accept: 'application/json',
+        'mcp-session-id': sessionId,
+      },
+      body: JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'tools/list' }),
+    });
+    lists.push(((await response.json()) as any).result.tools.map(({ name }) => name));
+  }
+  expect(lists).toEqual([BOTH, BOTH, ['show_counter']]);
 });
 
 test('without sessions a 2025 host is unknown, so its views keep their tools', async () => {
@@ -62,6 +80,9 @@ test('a list that differs between hosts is not for shared caches, and its pages 
     60_000,
     undefined,
   ]);
+  const withApps = await host('2026', (await counter(settings)).mcp);
+  const second = await withApps.request({ method: 'tools/list', params: { cursor: 'from-1' } });
+  expect([second.tools.map(({ name }) => name), second.cacheScope]).toEqual([['add_one'], 'private']);
   const same = await serve({ board: { app: { html: fileWith() } } }, { service: { mcp: settings } });
   expect((await list(same.mcp)).cacheScope).toBe('public');
 });

@@ -2,7 +2,7 @@ import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { describe, expect, test } from '@jest/globals';
-import { Service, Tool, ToolSource } from 'mcp-berth';
+import { defineSource, Resource, Service, Tool, ToolSource } from 'mcp-berth';
 import { Counter } from '../../docs/examples/counter/counter.ts';
 import { connect, WAYS } from '../support/clients.ts';
 import { start } from '../support/server.ts';
@@ -79,10 +79,13 @@ test('tools share a view, files of one name stay apart, and another version read
     a: { app: { html: first } },
     b: { app: { html: first } },
     c: { app: { html: second } },
+    d: { app: { html: fileWith() } },
+    mine: { kind: 'resource', uri: 'ui://board/0123456789ab.html' },
   });
   const client = await host('2026', mcp);
   const [a, b, c] = await Promise.all(['a', 'b', 'c'].map((tool) => uriOf(mcp, tool)));
-  expect([a, await urisOf(client)]).toEqual([b, [a, c]]);
+  expect([a, (await urisOf(client)).slice(1, -1)]).toEqual([b, [a, c]]);
+  expect(await textAt(client, 'ui://board/0123456789ab.html')).toBe('mine');
   expect(a).toMatch(/^ui:\/\/my-index-\w{6}\//);
 
   expect(await client.readResource({ uri: a })).toMatchObject({ ttlMs: 3_600_000, cacheScope: 'private' });
@@ -166,9 +169,11 @@ describe('a reload', () => {
 
   test('follows a change of the file by itself with reload.watch', async () => {
     const watching = { ...setup, server: { reload: { watch: true } } };
-    const { mcp, folder } = await serve({ board: { app: { html: './board.html' } } }, watching);
+    const { mcp, folder, logText } = await serve({ board: { app: { html: './board.html' } } }, watching);
     const client = await host('2025', mcp);
     const [uri] = await urisOf(client);
+    rmSync(join(folder, 'board.html'));
+    await until(() => logText().includes('board.html does not exist'));
     writeFileSync(join(folder, 'board.html'), '<p>new');
     await until(async () => (await urisOf(client))[0] !== uri);
     expect(await textAt(client, uri)).toBe('<p>new');
@@ -179,7 +184,10 @@ describe('tools from data', () => {
   let isDown = false;
   @Service()
   class Own {
-    @ToolSource({ ttl: 0 })
+    @Resource({ uri: 'ui://{name}/{file}' })
+    template() {}
+
+    @ToolSource({ ttl: 0, views: ['../../docs/examples/counter/counter.html'] })
     tools(caller) {
       if (isDown) throw new Error('The database is down.');
       const app = { html: '../../docs/examples/counter/counter.html' };
@@ -187,7 +195,7 @@ describe('tools from data', () => {
         { name: 'a', app },
         { name: 'b', app },
         { name: 'helper', app: { visibility: ['app'] } },
-        { name: 'lost', app: { html: './lost.html' } },
+        { name: 'unlisted', app: { html: '../../services/divisions.html' } },
         { name: 'keys', app: { html: '../../package.json' } },
       ];
       return caller.id === 'reader' ? tools.map((tool) => ({ ...tool, run: () => 1 }) as any) : [];
@@ -205,7 +213,7 @@ describe('tools from data', () => {
     const headers = { authorization: 'Bearer reader-token-0123456789' };
     expect(await namesOf(await connect('2025', one.mcp, { headers }))).toEqual(['a', 'b']);
     await until(
-      () => /lost\.html does not exist/.test(one.logText()) && /ends in \.html/.test(one.logText()),
+      () => /divisions\.html is not in the/.test(one.logText()) && /ends in \.html/.test(one.logText()),
     );
 
     const uri = (await uiOf(reader, 'a')).resourceUri;
@@ -218,5 +226,43 @@ describe('tools from data', () => {
 
     isDown = true;
     await expect(textAt(await as(two.mcp, 'writer'), uri)).rejects.toThrow('cannot be loaded at present');
+  });
+
+  const sourceOf = (views, tools) => ({
+    register: (service) =>
+      service.register(
+        defineSource('own', () => ({ load: () => [], toolSources: [{ name: 'own', views, tools }] })),
+      ),
+  });
+
+  test("files of one name are each their tenant's own, and follow a reload", async () => {
+    const files = { reader: fileWith('<p>reader'), writer: fileWith('<p>writer') };
+    const tools = ({ id }) => [{ name: 'board', app: { html: pathToFileURL(files[id]) }, run: () => 1 }];
+    const source = sourceOf(Object.values(files), tools);
+    const { mcp, reload } = await start({ ...source, onDisk: true, service: { auth } });
+    const [reader, writer] = [await as(mcp, 'reader'), await as(mcp, 'writer')];
+    const [uri] = await urisOf(reader);
+    expect(await textAt(writer, (await urisOf(writer))[0])).toBe('<p>writer');
+    await expect(textAt(writer, uri)).rejects.toThrow('not found');
+
+    writeFileSync(files.reader, '<p>new');
+    await reload();
+    expect(await textAt(reader, uri)).toBe('<p>new');
+    rmSync(files.writer);
+    await expect(reload()).rejects.toThrow(`the view ${files.writer} of own does not exist`);
+  });
+
+  test('a source that lists no views brings no Apps', async () => {
+    const source = sourceOf(undefined, () => [{ name: 'board', app: { html: fileWith() }, run: () => 1 }]);
+    const cache = { ttl: 1000, scope: 'public' };
+    const { mcp, logText } = await start({ ...source, service: { mcp: { cache } } });
+    const client = await host('2026', mcp);
+    const { extensions, resources } = client.getServerCapabilities();
+    expect([extensions, resources]).toEqual([undefined, undefined]);
+    expect(await client.request({ method: 'tools/list', params: {} })).toMatchObject({
+      tools: [],
+      cacheScope: 'public',
+    });
+    await until(() => logText().includes('but its source has no'));
   });
 });

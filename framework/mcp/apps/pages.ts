@@ -3,7 +3,6 @@ import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { channel } from 'node:diagnostics_channel';
 import { readFileSync } from 'node:fs';
-import type { ConfigFile } from '../../config/config.ts';
 import { readText, type Unreadable } from '../../config/yaml/text.ts';
 import { VIEW_FILES } from '../../method/app-options.ts';
 import type { Generation } from '../../service/generation.ts';
@@ -11,12 +10,13 @@ import type { HostedService } from '../../service/hosted-service.ts';
 import { referencesOf, type Reference } from './references.ts';
 
 const MAX_MIB = 5;
-/** Tools from data may name ever more. */
+/** A source that changes may name ever more. */
 const MAX_FILES = 500;
 
 export interface Page {
   readonly text: string;
   readonly hash: string;
+  readonly hasDoctype: boolean;
   readonly references: readonly Reference[];
 }
 
@@ -40,24 +40,23 @@ const UNREADABLE: Record<Unreadable['cause'], Fault> = {
   other: { fault: 'cannot be read', fix: 'Check its path and its permissions.' },
 };
 
-/** By absolute path. A file with a fault is watched and tried again, but takes no sound one's place. */
-const files = new WeakMap<ConfigFile, { pages: Map<string, Page>; watched: Set<string> }>();
+/** For each reading of a service's configuration, by absolute path. A file with a fault is tried again. */
+const files = new WeakMap<object, Map<string, Page | Fault>>();
 const followed = new WeakSet<HostedService>();
 
-export function pageAt(path: string, { file, watchFile }: Generation): Page | Fault {
-  if (!files.has(file)) files.set(file, { pages: new Map(), watched: new Set() });
-  const { pages, watched } = files.get(file)!;
-  if (pages.has(path)) return pages.get(path)!;
-  if (pages.size >= MAX_FILES)
+const isSound = (outcome: Page | Fault | undefined): outcome is Page =>
+  outcome !== undefined && 'hash' in outcome;
+
+export function pageAt(path: string, { config, watchFile }: Generation): Page | Fault {
+  const pages = files.get(config) ?? files.set(config, new Map()).get(config)!;
+  if (!pages.has(path) && pages.size >= MAX_FILES)
     return { fault: `is one more than the ${MAX_FILES} files that views may have`, fix: 'Share views.' };
-  if (watched.size < 2 * MAX_FILES) {
-    watched.add(path);
+  if (!isSound(pages.get(path))) {
     watchFile(path);
     channel(VIEW_FILES).publish(path);
+    pages.set(path, read(path));
   }
-  const outcome = read(path);
-  if ('hash' in outcome) pages.set(path, outcome);
-  return outcome;
+  return pages.get(path)!;
 }
 
 /** From now on, a reload that finds a file changed tells clients to list again, since its view has a new URI. */
@@ -65,10 +64,11 @@ export function followReloads(service: HostedService): void {
   if (followed.has(service)) return;
   followed.add(service);
   service.onReload((next, reload) => {
-    const changed = [...(files.get(service.generation.file)?.pages ?? [])].filter(
-      ([path, before]) => before.hash !== (pageAt(path, next) as Partial<Page>).hash,
-    );
-    for (const kind of changed.length > 0 ? (['tool', 'resource'] as const) : [])
+    const hasChanged = [...(files.get(next.config) ?? [])].some(([path, now]) => {
+      const before = files.get(service.generation.config)?.get(path);
+      return isSound(before) && isSound(now) && before.hash !== now.hash;
+    });
+    for (const kind of hasChanged ? (['tool', 'resource'] as const) : [])
       reload.afterCommit(() => service.changes.listChangedInBackground(kind, service.name));
   });
 }
@@ -85,5 +85,6 @@ function read(path: string): Page | Fault {
   }
   if (!/<[a-z]/i.test(text) || text.startsWith('{\\rtf'))
     return { fault: 'is not HTML', fix: 'Save it as plain text, with its tags.' };
-  return { text, hash: createHash('sha256').update(text).digest('hex'), references: referencesOf(text) };
+  const hash = createHash('sha256').update(text).digest('hex');
+  return { text, hash, hasDoctype: /<!doctype\s+html/i.test(text), references: referencesOf(text) };
 }

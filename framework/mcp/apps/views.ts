@@ -1,11 +1,12 @@
 // Tools' views as resources. A URI is `ui://<name>/<version>.html`. Hosts cache a view by its URI, so the version
 // follows its contents. They also keep old lists of tools, so any other version leads to the current view.
 import { createHash } from 'node:crypto';
-import { parse, resolve } from 'node:path';
+import { parse, relative, resolve } from 'node:path';
 import type { Caller } from '../../auth/caller.ts';
 import { pathOf, type AppOptions } from '../../method/app-options.ts';
 import type { CompleteDefinition } from '../../method/definition.ts';
 import { ServedMethod } from '../../method/served-method.ts';
+import { VIEWS_FOLDER, type ToolSourceDefinition } from '../../method/tool-source.ts';
 import type { Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { uiOf, VIEW_TYPE } from '../../transport/mcp/apps.ts';
@@ -31,22 +32,53 @@ interface View {
 
 /** Each tool has its view as a resource of its own, with that tool's `visible`, switch and scopes. */
 const resources = new WeakMap<Tool, Resource>();
+/** The files that a tool source lists, each with the name of its view. */
+const listings = new WeakMap<ToolSourceDefinition, Map<string, string>>();
 
 const digest = (text: string): string => createHash('sha256').update(text).digest('hex');
 const nameIn = (uri: string): string | undefined => URI.exec(uri)?.[1];
+const suffixed = (name: string, owner: string): string => `${name}-${digest(owner).slice(0, 6)}`;
 
-/**
- * Reads the views of tools that have `app`, and gives each tool its `_meta.ui`. Tools from data name their `source`,
- * which keeps their views' names from those of declared tools.
- */
-export function attachViews(
+/** Reads and checks every file that the generation's tools name, and those that its tool sources list. */
+export function viewsOf(tools: readonly Tool[], service: HostedService, generation: Generation): Views {
+  followReloads(service);
+  attach(tools, service, generation, generation.report);
+  const names = service.toolSources.flatMap((source) => {
+    const folder = source[VIEWS_FOLDER] ?? generation.directory;
+    const listed = new Map<string, string>();
+    listings.set(source, listed);
+    for (const path of source.views?.map((html) => resolve(folder, pathOf(html)!)) ?? []) {
+      const page = pageAt(path, generation);
+      if ('fault' in page)
+        generation.report([], `the view ${path} of ${source.name} ${page.fault}`, page.fix);
+      listed.set(path, suffixed(nameOf(path), `${source.name} ${relative(folder, path)}`));
+    }
+    return [...listed.values()];
+  });
+  return new Views(tools, new Set(names));
+}
+
+/** For a tool from data. It gets a file that its source lists, so that data cannot choose what is read. */
+export function attachOwnView(
+  tool: Tool,
+  service: HostedService,
+  generation: Generation,
+  report: Generation['report'],
+): void {
+  const source = service.toolSources.find(({ name, views }) => views && name === tool.group);
+  if (source) attach([tool], service, generation, report, source);
+  else
+    report(tool, 'it has "app", but its source has no "views"', "List its tools' HTML files in that option.");
+}
+
+/** Gives each tool its `_meta.ui`, and its view as a resource. */
+function attach(
   tools: readonly Tool[],
   service: HostedService,
   generation: Generation,
   report: Generation['report'],
-  source?: string,
+  source?: ToolSourceDefinition,
 ): void {
-  followReloads(service);
   const views = new Map<string, View>();
   for (const tool of tools) {
     const { app, meta } = tool.definition;
@@ -56,8 +88,11 @@ export function attachViews(
     if (visibility) addToUi(tool, { visibility });
     if (html === undefined) continue;
 
-    const path = resolve(generation.directory, pathOf(html)!);
-    const page = pageAt(path, generation);
+    const path = resolve(source?.[VIEWS_FOLDER] ?? generation.directory, pathOf(html)!);
+    const name = source ? listings.get(source)?.get(path) : nameOf(path);
+    const page = name
+      ? pageAt(path, generation)
+      : { fault: 'is not in the "views" of its source', fix: 'Add it.' };
     if ('fault' in page) {
       report(tool, `its view ${path} ${page.fault}`, page.fix);
       continue;
@@ -65,7 +100,9 @@ export function attachViews(
     const ui = uiOfView(app!);
     const version = digest(page.hash + JSON.stringify(ui)).slice(0, 12);
     if (!views.has(version)) {
-      views.set(version, { name: nameOf(path), version, text: page.text, ui, tools: [] });
+      views.set(version, { name: name!, version, text: page.text, ui, tools: [] });
+      if (!page.hasDoctype)
+        report(tool, `its view ${path} has no doctype`, 'Begin it with <!doctype html>.', 'warning');
       for (const [message, fix] of blockedOf(page.references, app!.csp))
         report(tool, `its view ${path} ${message}`, fix, 'warning');
     }
@@ -74,9 +111,8 @@ export function attachViews(
 
   const names = Array.from(views.values(), ({ name }) => name);
   for (const view of views.values()) {
-    const isShared = names.indexOf(view.name) !== names.lastIndexOf(view.name);
-    const owner = source ?? (isShared ? view.tools.map(({ name }) => name).sort()[0] : undefined);
-    if (owner !== undefined) view.name += `-${digest(owner).slice(0, 6)}`;
+    if (names.indexOf(view.name) !== names.lastIndexOf(view.name))
+      view.name = suffixed(view.name, view.tools.map(({ name }) => name).sort()[0]!);
     for (const tool of view.tools) {
       const resource = resourceOf(view, tool, service, generation);
       resources.set(tool, resource);
@@ -89,7 +125,10 @@ export function attachViews(
 export class Views {
   readonly #byName = new Map<string | undefined, Resource[]>();
 
-  constructor(tools: readonly Tool[]) {
+  constructor(
+    tools: readonly Tool[],
+    private readonly ofSources?: ReadonlySet<string | undefined>,
+  ) {
     for (const resource of tools.flatMap((tool) => resources.get(tool) ?? [])) {
       const name = nameIn(resource.definition.uri);
       if (!this.#byName.has(name)) this.#byName.set(name, []);
@@ -100,6 +139,11 @@ export class Views {
   /** How many names they have. A declared tool's view has one of its own. */
   get size(): number {
     return this.#byName.size;
+  }
+
+  /** Whether it names a view of tools from data, which the caller's own tools decide on. */
+  isFromData(uri: unknown): boolean {
+    return typeof uri === 'string' && this.ofSources?.has(nameIn(uri)) === true;
   }
 
   /** The view as one of its tools has it: one that the caller may call, or else one that it may know of. */

@@ -77,7 +77,7 @@ export function list(name: ListName): Handler {
         name === 'tools'
           ? catalog.toolSources?.hasPersonal(generation)
           : name !== 'prompts' && catalog.upstreams?.hasPersonal;
-      const mayHaveOwn = name === 'tools' || name === 'resources' ? catalog.hasToolsFromData : false;
+      const mayHaveOwn = (name === 'tools' || name === 'resources') && catalog.hasViewsFromData;
       const viewNames = name === 'tools' ? catalog.upstreams?.viewNames : undefined;
       const hasPlainTools = name === 'tools' && operation.config.tasks?.tools.enabled;
       // Hosts with an extension and without must not be served each other's list from a cache.
@@ -101,7 +101,7 @@ export function list(name: ListName): Handler {
         const form = name === 'resources' ? 'resource' : 'template';
         const loading = [
           ...(isPersonal ? [catalog.upstreams!.personalEntries(call, form, revision)] : []),
-          ...(mayHaveOwn && apps ? [ownViewEntries(operation, revision)] : []),
+          ...(mayHaveOwn ? [ownViewEntries(operation, revision)] : []),
         ];
         if (loading.length === 0) return page(declared());
         return Promise.all(loading).then((parts) =>
@@ -148,7 +148,7 @@ async function ownViewEntries(
   revision: Revision,
 ): Promise<{ entries: object[]; complete: boolean }> {
   const { views, complete } = await catalog.ownViews(call);
-  return { entries: views?.listed(call.caller).map((view) => describe(view, revision)) ?? [], complete };
+  return { entries: views.listed(call.caller).map((view) => describe(view, revision)), complete };
 }
 
 /** A cursor holds whatever `page_size` is, since a reload may change that between two pages. */

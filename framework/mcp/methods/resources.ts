@@ -51,15 +51,8 @@ const target: Handler['target'] = (catalog, { uri }, caller) => catalog.resource
 export const readResource: Handler = {
   target,
   run(operation, params: Params) {
-    const { catalog, call } = operation;
     const { uri } = params;
-    if (
-      catalog.hasToolsFromData &&
-      typeof uri === 'string' &&
-      uri.startsWith('ui://') &&
-      !catalog.resource(uri, call.caller)
-    )
-      return readOwnView(operation, uri);
+    if (operation.catalog.views?.isFromData(uri)) return readOwnView(operation, uri as string);
     return read(operation, findResource(operation, params));
   },
   fromFilter(operation, value) {
@@ -82,7 +75,7 @@ function read(operation: Operation, { resource, variables, uri }: ResourceMatch 
 async function readOwnView(operation: Operation, uri: string): Promise<unknown> {
   const { catalog, call } = operation;
   const { views, complete } = await catalog.ownViews(call);
-  const match = views?.match(uri, call.caller);
+  const match = views.match(uri, call.caller);
   if (match) return read(operation, { ...match, uri });
   if (complete) throw notFound(operation, uri);
   const message = 'Some tools cannot be loaded at present, and this may be the view of one. Retry in 1 s.';

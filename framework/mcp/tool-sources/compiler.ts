@@ -169,8 +169,7 @@ export class ToolCompiler {
     generation: Generation,
     report: Generation['report'],
   ): Promise<void> {
-    const { attachViews } = await import('../apps/views.ts');
-    attachViews([tool], this.service, generation, report, tool.group);
+    (await import('../apps/views.ts')).attachOwnView(tool, this.service, generation, report);
   }
 
   /** Copies, made at once, since the source may go on to change its own. */

@@ -12,7 +12,7 @@ import type {
 import { streamOption, streamsOf } from '../../method/streams.ts';
 import type { Accepted, Parsed, Schema } from '../../schema/schema.ts';
 import { declare, markService, type Class } from './declarations.ts';
-import { folderApplying, withViewIn } from './definitions.ts';
+import { withViewFound } from './definitions.ts';
 
 type Args<Input, Default> = Input extends Schema ? Parsed<Input> : Default;
 type Result<Output> = Output extends Schema ? Accepted<Output> | Content<Accepted<Output>> : unknown;
@@ -59,8 +59,11 @@ function decorator(kind: Kind, options: object, label: string): Decorates<never,
       throw new TypeError(`@${label} belongs on an instance method, and ${property} is not one.`);
     }
     const stream = kind === 'method' ? streamOf(options, prototype, property, descriptor.value) : undefined;
-    const located = 'app' in options ? withViewIn(folderApplying(decorate), options as ToolOptions) : options;
-    declare(prototype, { kind, property, options: stream ? { ...options, stream } : located });
+    declare(prototype, {
+      kind,
+      property,
+      options: stream ? { ...options, stream } : withViewFound(options, decorate),
+    });
   };
 }
 

@@ -40,11 +40,11 @@ export function folderApplying(decorator: Function): string | undefined {
   return file && dirname(file);
 }
 
-/** A tool's options, with the path of its view taken from `folder`. What is not sound is left for the checks. */
-export function withViewIn<T extends Pick<ToolOptions, 'app'>>(folder: string | undefined, tool: T): T {
-  const html = pathOf(tool?.app?.html);
-  if (folder === undefined || html === undefined) return tool;
-  return { ...tool, app: { ...tool.app, html: resolve(folder, html) } };
+/** A tool's options, with the path of its view taken from the module that is applying `decorator`. */
+export function withViewFound(tool: ToolOptions, decorator: Function): ToolOptions {
+  const html = pathOf(tool.app?.html);
+  const folder = html && folderApplying(decorator);
+  return folder ? { ...tool, app: { ...tool.app, html: resolve(folder, html) } } : tool;
 }
 
 /** From V8's call sites, since the text of a stack would load source maps, and name other files than were imported. */
