@@ -41,7 +41,7 @@ const site = createServer((req, res) => {
 beforeAll(async () => {
   const resolveDir = fileURLToPath(new URL('.', import.meta.url));
   const stdin = { contents: SCRIPT, resolveDir };
-  const { outputFiles } = await build({ stdin, bundle: true, format: 'esm', write: false });
+  const { outputFiles } = await build({ stdin, bundle: true, format: 'esm', minify: true, write: false });
   files.set('/', [{ 'content-type': 'text/html' }, PAGE]);
   files.set('/host.js', [{ 'content-type': 'text/javascript' }, outputFiles[0].text]);
   await once(site.listen(0, '127.0.0.1'), 'listening');
@@ -93,7 +93,7 @@ export async function showApp(client, name: string, args: object = {}, showing: 
   const { port } = site.address() as AddressInfo;
   const page = await open(`http://127.0.0.1:${port}/`, {
     viewport: { width, height: 720 },
-    deviceScaleFactor: 2,
+    deviceScaleFactor: process.env.SCREENSHOTS ? 2 : 1,
   });
   const calls: { name: string; arguments?: object }[] = [];
   await page.exposeFunction('callTool', (params) => {

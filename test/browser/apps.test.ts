@@ -1,8 +1,11 @@
 import { join } from 'node:path';
 import { beforeAll, expect, jest, test } from '@jest/globals';
+import { Counter } from '../../docs/examples/counter/counter.ts';
 import { berth, freePort } from '../support/berth.ts';
 import { connect, type Way } from '../support/clients.ts';
+import { start } from '../support/server.ts';
 import { until } from '../support/until.ts';
+import { gateway } from '../upstreams/support.ts';
 import { showApp, WITH_APPS } from './app-host.ts';
 
 jest.setTimeout(60_000);
@@ -15,7 +18,7 @@ beforeAll(async () => {
   [, mcp] = await berth(['serve'], { env }).printed(/Streamable HTTP: (\S+)/);
 });
 
-const host = (way: Way = '2026') => connect(way, mcp, { capabilities: WITH_APPS });
+const host = (way: Way = '2026', url = mcp) => connect(way, url, { capabilities: WITH_APPS });
 
 const names = (view) => view.locator('li b').allTextContents();
 const colorOf = (view) => view.locator('body').evaluate((body) => getComputedStyle(body).backgroundColor);
@@ -31,36 +34,33 @@ async function untilItFits(page, view) {
   await until(async () => (await height(page.locator('iframe'))) === (await height(view.locator('body'))));
 }
 
-test.each(['2025', '2026'] as const)(
-  '%s: the view shows a result, and its button calls a tool',
-  async (way) => {
-    const { page, view, calls } = await showApp(await host(way), 'find_division', {
-      query: '朝阳',
-      limit: 6,
-    });
-    await view.getByRole('heading', { name: 'Matches for “朝阳”' }).waitFor();
-    expect((await names(view)).slice(0, 3)).toEqual(['朝阳市', '朝阳区', '朝阳县']);
-    expect(await view.getByRole('status').innerText()).toMatch(/^6 of \d+ divisions$/);
-    await untilItFits(page, view);
-    await shoot(page, 'matches');
+test('the view shows a result, and its button calls a tool', async () => {
+  const { page, view, calls } = await showApp(await host('2025'), 'find_division', {
+    query: '朝阳',
+    limit: 6,
+  });
+  await view.getByRole('heading', { name: 'Matches for “朝阳”' }).waitFor();
+  expect((await names(view)).slice(0, 3)).toEqual(['朝阳市', '朝阳区', '朝阳县']);
+  expect(await view.getByRole('status').innerText()).toMatch(/^6 of \d+ divisions$/);
+  await untilItFits(page, view);
+  await shoot(page, 'matches');
 
-    await view.getByRole('button', { name: '211300' }).click();
-    await view.getByRole('heading', { name: '朝阳市' }).waitFor();
-    expect(calls).toEqual([{ name: 'list_subdivisions', arguments: { code: '211300' } }]);
-    expect(await names(view)).toEqual([
-      '双塔区',
-      '龙城区',
-      '朝阳县',
-      '建平县',
-      '喀喇沁左翼蒙古族自治县',
-      '北票市',
-      '凌源市',
-      '市辖区',
-    ]);
-    await untilItFits(page, view);
-    await shoot(page, 'subdivisions');
-  },
-);
+  await view.getByRole('button', { name: '211300' }).click();
+  await view.getByRole('heading', { name: '朝阳市' }).waitFor();
+  expect(calls).toEqual([{ name: 'list_subdivisions', arguments: { code: '211300' } }]);
+  expect(await names(view)).toEqual([
+    '双塔区',
+    '龙城区',
+    '朝阳县',
+    '建平县',
+    '喀喇沁左翼蒙古族自治县',
+    '北票市',
+    '凌源市',
+    '市辖区',
+  ]);
+  await untilItFits(page, view);
+  await shoot(page, 'subdivisions');
+});
 
 test('the keyboard goes down to townships and back, and keeps its place', async () => {
   const { page, view, calls } = await showApp(
@@ -120,11 +120,14 @@ test('it says when nothing matches, and text stays text', async () => {
 });
 
 test("it shows a tool's error, and keeps its list when a button's call fails", async () => {
-  const failed = await showApp(await host(), 'list_subdivisions', { code: '99' });
-  await failed.view.getByRole('alert').getByText('no division has the code 99').waitFor();
-
   const client = await host();
-  const { page, view } = await showApp(client, 'find_division', { query: '4403' });
+  const { page, view, bridge } = await showApp(client, 'list_subdivisions', { code: '99' });
+  await view.getByRole('alert').getByText('no division has the code 99').waitFor();
+
+  await bridge(
+    'sendToolResult',
+    await client.callTool({ name: 'find_division', arguments: { query: '4403' } }),
+  );
   await client.close();
   await view.getByRole('button').click();
   await view.getByRole('alert').getByText('深圳市 could not be opened.').waitFor();
@@ -153,4 +156,65 @@ test('it waits, hears of a cancellation, and has no buttons where the host calls
   await view.getByRole('heading', { name: 'Provinces' }).waitFor();
   expect([(await names(view)).length, await view.getByRole('button').count()]).toEqual([34, 0]);
   expect(await bridge('teardownResource', {})).toEqual({});
+});
+
+test('a slow or odd answer, a double click and a low frame do not upset it', async () => {
+  const client = await host();
+  let answer;
+  const stub = {
+    listTools: () => client.listTools(),
+    readResource: (params) => client.readResource(params),
+    callTool: async (params) => (await answer) ?? client.callTool(params),
+  };
+  const showing = { width: 260, context: { containerDimensions: { maxHeight: 300 } } };
+  const { page, view, calls } = await showApp(stub, 'list_subdivisions', {}, showing);
+  const hebei = view.getByRole('button', { name: '河北' });
+  await until(async () => (await page.locator('iframe').boundingBox()).height === 300);
+
+  answer = { content: [{ type: 'text', text: '{"note":"cut"}' }] };
+  await hebei.click();
+  await view.getByRole('alert').getByText('no list of divisions').waitFor();
+  expect(await view.getByRole('heading').innerText()).toBe('Provinces');
+  await shoot(page, 'low');
+
+  let release;
+  answer = new Promise((resolve) => (release = resolve));
+  for (const key of ['Enter', 'Enter']) await hebei.press(key);
+  await page.evaluate("document.body.appendChild(document.createElement('input')).focus()");
+  release();
+  await view.getByRole('heading', { name: '河北省' }).waitFor();
+  expect(await page.evaluate('document.activeElement.tagName')).toBe('INPUT');
+
+  await view.getByRole('button', { name: '石家庄' }).dispatchEvent('click', { detail: 2 });
+  await view.locator('body').evaluate(() => {
+    const params = { theme: 'dark' };
+    postMessage({ jsonrpc: '2.0', method: 'ui/notifications/host-context-changed', params }, '*');
+  });
+  await view.getByRole('button', { name: '唐山' }).click();
+  await view.getByRole('heading', { name: '唐山市' }).waitFor();
+  expect(calls.map((call: any) => call.arguments.code.slice(0, 4))).toEqual(['1300', '1300', '1302']);
+  expect(await colorOf(view)).toBe('rgb(255, 255, 255)');
+});
+
+test("the manual's view calls its app-only tool", async () => {
+  const client = await host('2025', (await start({ classes: [Counter] })).mcp);
+  const { view, calls, bridge } = await showApp(client, 'show_counter');
+  await view.getByRole('status').getByText('0').waitFor();
+  await view.getByRole('button').click();
+  await view.getByRole('status').getByText('1').waitFor();
+  expect(calls).toEqual([{ name: 'add_one', arguments: {} }]);
+  expect(await bridge('teardownResource', {})).toEqual({});
+});
+
+test("an upstream's view works behind a prefix", async () => {
+  const entry = { include: ['*'], kinds: ['tools'], prefix: 'geo_' };
+  const { join: joinGateway } = await gateway(
+    { backend: { target: mcp } },
+    { entry, upstream: { revision: '2025-11-25' } },
+  );
+  const client = await joinGateway('2026', { capabilities: WITH_APPS });
+  const { view, calls } = await showApp(client, 'geo_find_division', { query: '朝阳', limit: 6 });
+  await view.getByRole('button', { name: '211300' }).click();
+  await view.getByText('双塔区', { exact: true }).waitFor();
+  expect(calls).toEqual([{ name: 'list_subdivisions', arguments: { code: '211300' } }]);
 });
