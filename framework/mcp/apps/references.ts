@@ -12,17 +12,21 @@ export interface Reference {
 
 const MAX_REFERENCES = 1000;
 const MAX_NAMED = 3;
-/** A comment, or a tag. Each alternative may end with the text, so that nothing is searched twice. */
-const TAG = /<!--[^]*?(?:-->|$)|<([a-z][a-z\d-]*)([^>]*)>?/gi;
-const ATTRIBUTE = /([^\s=]+)(?:\s*=\s*(?:"([^"]*)"?|'([^']*)'?|(\S+)))?/g;
-/** A comment, an address in quotes or brackets, or a string that is none. */
-const IN_CSS =
-  /\/\*[^]*?(?:\*\/|$)|(?:url\(|@import(?!\s*url\())\s*(?:"([^"]*)|'([^']*)|([^)\s]*)).?|"[^"]*"?|'[^']*'?/gi;
+/** A comment, or the start of a tag. Each alternative may end with the text, so that nothing is searched twice. */
+const TAG = /<!--[^]*?(?:-->|$)|<([a-z][a-z\d-]*)/gi;
+/** The next attribute, whose value may hold a `>`. */
+const ATTRIBUTE = /[\s=]*([^\s=>]+)(?:\s*=\s*(?:"([^"]*)"?|'([^']*)'?|([^\s>]+)))?/y;
+const STRING = String.raw`"[^"\\]*(?:\\[^][^"\\]*)*"?|'[^'\\]*(?:\\[^][^'\\]*)*'?`;
+/** What holds no address, an address in quotes or brackets, or a string that is none. */
+const IN_CSS = new RegExp(
+  String.raw`\/\*[^]*?(?:\*\/|$)|\\.|@namespace[^;]*|(?:url\(|@import(?=\s*["']))\s*(${STRING}|[^)]*)|${STRING}`,
+  'gi',
+);
 const LOADING_LINK = /\b(stylesheet|modulepreload|preload)\b/i;
 const WITH_SOURCE = new Set(['script', 'img', 'audio', 'video', 'source', 'track']);
-const WITH_RAW_TEXT = new Set(['script', 'style', 'textarea', 'title']);
+const WITH_RAW_TEXT = new Set(['script', 'style', 'textarea', 'title', 'noscript']);
 /** What needs no request, and the placeholders of templates. */
-const NO_REQUEST = /^(?:data:|blob:|about:|#|$)|\{\{|\$\{/i;
+const NO_REQUEST = /^(?:data:|blob:|about:|javascript:|#|$)|\{\{|\$\{/i;
 
 export function referencesOf(html: string): Reference[] {
   const found: Reference[] = [];
@@ -30,20 +34,22 @@ export function referencesOf(html: string): Reference[] {
     const url = given?.trim() ?? '';
     if (!NO_REQUEST.test(url) && found.length < MAX_REFERENCES) found.push({ url, list });
   };
-  const addCss = (css = ''): void => {
-    for (const match of css.matchAll(IN_CSS)) add(match[1] ?? match[2] ?? match[3]);
+  const addCss = (css: string): void => {
+    for (const [, url] of css.matchAll(IN_CSS)) add(url?.replace(/^(?:["']|&#?\w+;)|["']$/g, ''));
   };
   const tags = new RegExp(TAG);
   for (let tag; (tag = tags.exec(html));) {
-    const name = tag[1]?.toLowerCase() ?? '';
-    const attributes = new Map(
-      Array.from((tag[2] ?? '').matchAll(ATTRIBUTE), (m) => [m[1]!.toLowerCase(), m[2] ?? m[3] ?? m[4]]),
-    );
+    if (tag[1] === undefined) continue;
+    const name = tag[1].toLowerCase();
+    const attributes = new Map<string, string | undefined>();
+    ATTRIBUTE.lastIndex = tags.lastIndex;
+    for (let m; (m = ATTRIBUTE.exec(html)); tags.lastIndex = ATTRIBUTE.lastIndex)
+      attributes.set(m[1]!.toLowerCase(), m[2] ?? m[3] ?? m[4]);
     if (WITH_SOURCE.has(name)) add(attributes.get('src'));
     if (name === 'link' && LOADING_LINK.test(attributes.get('rel') ?? '')) add(attributes.get('href'));
     if (name === 'iframe') add(attributes.get('src'), 'frameDomains');
     if (name === 'base') add(attributes.get('href'), 'baseUriDomains');
-    addCss(attributes.get('style'));
+    if (attributes.has('style')) addCss(attributes.get('style')!);
     if (!WITH_RAW_TEXT.has(name)) continue;
     const closing = Object.assign(new RegExp(`</${name}`, 'gi'), { lastIndex: tags.lastIndex });
     const end = closing.exec(html)?.index ?? html.length;
