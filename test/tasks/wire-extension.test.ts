@@ -137,6 +137,16 @@ test('the tasks that a replica pushes are bounded, and an ended stream makes roo
   await Promise.all(ids.map((id) => client.cancel(id)));
 });
 
+test('results that exceed the buffer of a stream go out as the client reads them', async () => {
+  const { mcp } = await replica({ ...jobs(), mcp: { max_stream_buffer: 100_000 } });
+  const [client, sse] = [await extensionClient(mcp), await ssePeer(mcp)];
+  const ids = await Promise.all(Array.from({ length: 8 }, () => client.create('large', { asks: false })));
+  await Promise.all(ids.map(client.ended));
+  expect(pushed(await client.send(listenTo(ids))).map(({ taskId }) => taskId)).toEqual(ids);
+  await sse.ask(modern(listenTo(ids), WITH_TASKS));
+  expect(pushed(sse.events).map(({ taskId }) => taskId)).toEqual(ids);
+});
+
 test('over HTTP+SSE a task is started and pushed on the one stream', async () => {
   const client = await ssePeer((await replica(jobs())).mcp);
   const { result } = await client.ask(modern(call('must'), WITH_TASKS));

@@ -63,6 +63,16 @@ export function jobs() {
       return (await ctx.elicit({ key: 'page', message: 'Sign', url: 'https://shop.example/sign' })).action;
     }
 
+    @Tool({
+      description: 'Much text, after an answer if it is to ask',
+      task: true,
+      input: z.object({ asks: z.boolean() }),
+    })
+    async large({ asks }, ctx: Context) {
+      if (asks) await ctx.elicit({ key: 'who', message: 'Who?', schema: Name });
+      return 'x'.repeat(200_000);
+    }
+
     @Tool({ description: 'A list', task: true, output: z.array(z.number()) })
     primes() {
       return [2, 3];

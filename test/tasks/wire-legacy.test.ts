@@ -7,7 +7,7 @@ import {
   ElicitRequestSchema,
   TaskStatusNotificationSchema,
 } from '@modelcontextprotocol/sdk/types.js';
-import { defineFilter, Service, ToolSource } from 'mcp-berth';
+import { defineFilter, RpcError, Service, ToolSource } from 'mcp-berth';
 import { z } from 'zod';
 import { resultIn } from '../../framework/mcp/tasks/wire/reading.ts';
 import { exactJson } from '../../framework/transport/mcp/messages.ts';
@@ -176,6 +176,57 @@ test('a question is put again by the next tasks/result, in any session and on an
   expect((await unable.whole).messages).toHaveLength(1);
 });
 
+test("no way in reaches a task from another tenant, or without its tool's scope", async () => {
+  const issuer = await startIssuer();
+  const auth = { jwt: { issuer: issuer.url, audience: AUDIENCE, tenant_claim: 'org' } };
+  const { mcp } = await replica({ ...jobs(), service: { auth, tools: { ask: { scopes: ['pay'] } } } });
+  const as = async (org: string, scope: string) => bearer(await issuer.sign({ org, scope }));
+  const owner = await legacyClient(mcp, await as('a', 'pay'));
+  const id = await owner.create('ask');
+  const waiting = owner.result(id);
+  const question = await waiting.message('elicitation/create');
+  for (const token of [await as('b', 'pay'), await as('a', 'read')]) {
+    const [old, current] = [await legacyClient(mcp, token), await extensionClient(mcp, token)];
+    const resumed = await old.listen({ 'last-event-id': waiting.events[0].id });
+    const replies = await Promise.all([
+      ...['tasks/get', 'tasks/result', 'tasks/cancel'].map((method) => old.ask(method, id)),
+      current.update(id, { who: named('Eve') }),
+      resumed.whole,
+    ]);
+    for (const { messages } of replies) expect(messages).toMatchObject([{ error: { code: -32602 } }]);
+    const ear = await current.send(rpc('subscriptions/listen', { notifications: { taskIds: [id] } }));
+    expect([ear.messages[0].params.notifications, (await old.list()).result.tasks]).toEqual([{}, []]);
+    await old.answer(question, named('Eve'));
+  }
+  await owner.answer(question, named('Ann'));
+  expect((await waiting.whole).said).toBe('Hello, Ann');
+});
+
+test('requests that wait for one task share what is read of it', async () => {
+  const client = await legacyClient((await fleet(redis(), jobs())()).mcp);
+  const id = await client.create('large', { asks: true });
+  const crowd = await Promise.all(Array.from({ length: 12 }, () => client.result(id).begun));
+  const [question] = await Promise.all(crowd.map((each) => each.message('elicitation/create')));
+  await redis().command('CONFIG', 'RESETSTAT');
+  await client.answer(question, named('Ann'));
+  for (const each of crowd) expect((await each.whole).said).toHaveLength(200_000);
+  const [, sent] = /total_net_output_bytes:(\d+)/.exec(String(await redis().command('INFO', 'stats')));
+  expect(Number(sent)).toBeLessThan(4 * 200_000);
+});
+
+test('over HTTP+SSE a draining replica still cancels a task', async () => {
+  const { mcp, server } = await replica(jobs());
+  const [sse, taskId] = [await ssePeer(mcp), await (await legacyClient(mcp)).create('ask')];
+  await sse.ask(hello('2025-11-25', CAN_ANSWER));
+  await sse.send(rpc('tasks/result', { taskId }, 'result'));
+  await sse.events.message('elicitation/create');
+  const closed = server.close();
+  let n = 0;
+  await until(async () => (await sse.ask(rpc('tools/list', {}, ++n))).error);
+  expect((await sse.ask(rpc('tasks/cancel', { taskId }, 'cancel'))).result.status).toBe('cancelled');
+  await closed;
+});
+
 test.each([true, false])('a stream is resumed elsewhere after a drain, with sessions %s', async (enabled) => {
   const [one, two] = await pair(redis(), { ...jobs(), mcp: { sessions: { enabled } } });
   const id = await (await extensionClient(one.mcp)).create('ask');
@@ -221,7 +272,8 @@ test('a drain delivers the result of a task that it waits for, and otherwise say
   const [one, two] = await pair(redis(), { ...tools, mcp: { resume: { enabled: false } } });
   const client = await legacyClient(one.mcp);
   const id = await client.create('hold');
-  const [here, there] = [await client.result(id).begun, await (await legacyClient(two.mcp)).result(id).begun];
+  const here = await client.start(rpc('tasks/result', { taskId: id, _meta: { progressToken: 0 } })).begun;
+  const there = await (await legacyClient(two.mcp)).result(id).begun;
   const sse = await ssePeer(two.mcp);
   await sse.ask(hello());
   await sse.send(rpc('tasks/result', { taskId: id }));
@@ -231,7 +283,7 @@ test('a drain delivers the result of a task that it waits for, and otherwise say
     expect((await reply.whole).error.message).toBe('The server is stopping. Send tasks/result again.');
   tools.release();
   const closed = one.server.close();
-  await sleep(300);
+  await here.message('notifications/progress');
   tools.release();
   expect((await here.whole).said).toBe('held');
   await closed;
@@ -271,6 +323,7 @@ test('tasks/result takes no transaction, timeout or place of a call, and counts 
   expect((await streams[1].message('notifications/progress')).params).toMatchObject({
     progressToken: 0,
     progress: 1,
+    _meta: { [RELATED]: { taskId: id } },
   });
   await sleep(350);
   tools.release();
@@ -359,12 +412,35 @@ class Own {
   tools() {
     const run = async ({ card }, ctx) => {
       const schema = z.object({ pin: z.string() });
+      if (card.endsWith('!')) throw new RpcError(-32603, `Declined ${card}`);
       const { content } = await ctx.elicit({ key: 'pin', message: `The PIN of ${card}?`, schema });
       return `Charged ${card} with ${content.pin}`;
     };
     const input = z.object({ card: z.string() });
     return [{ name: 'pay', description: 'Pay', task: true, input, redact: ['card', 'pin'], run }];
   }
+}
+
+test.each(['tasks/list', 'tasks/result'])(
+  'a replica that first hears of a tool from data by %s hides its marked values',
+  async (method) => {
+    const [next, port] = [fleet(redis(), { classes: [Own], service: { auth } }), await freePort()];
+    const [one, two] = [await next(), await next({ server: { admin: { port } } })];
+    const starter = await legacyClient(one.mcp, ANN);
+    const { taskId } = await starter.ended(await starter.create('pay', { card: 'secret-card!' }));
+    expect((await (await legacyClient(two.mcp, ANN)).ask(method, taskId)).text).toContain('secret-card');
+    const page = await callsPage(port);
+    await two.server.close();
+    expect(two.logText()).toContain('Declined');
+    expect(two.logText() + page).not.toContain('secret-');
+  },
+);
+
+async function callsPage(port: number) {
+  const api = async (path: string): Promise<any> =>
+    (await fetch(`http://127.0.0.1:${port}/ui/api/${path}`)).json();
+  const { calls } = await api('calls');
+  return JSON.stringify([calls, await Promise.all(calls.map(({ id }) => api(`calls/${id}`)))]);
 }
 
 test.each([
@@ -389,13 +465,10 @@ test.each([
   await old.answer(await waiting.message('elicitation/create'), answer);
   expect((await waiting.whole).said).toContain(card);
   await ear.whole;
-  const api = async (path: string): Promise<any> =>
-    (await fetch(`http://127.0.0.1:${port}/ui/api/${path}`)).json();
-  const { calls } = await api('calls');
-  const page = JSON.stringify(await Promise.all(calls.map(({ id }) => api(`calls/${id}`))));
+  const page = await callsPage(port);
   await two.server.close();
   expect(two.logText()).toContain('Charged');
   expect(page).toContain('tasks/get');
   expect(two.logText() + page).not.toContain('secret-');
-  expect(two.logText()).not.toContain(second);
+  expect(two.logText() + page).not.toContain(second);
 });

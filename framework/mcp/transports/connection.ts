@@ -168,6 +168,7 @@ export class McpConnection {
     };
     const reply: Reply = {
       unsent: batch?.unsent,
+      isBehind: () => outlet.congested,
       send(text, kind) {
         if (!isNotice(kind) || !outlet.congested) outlet.send(text, kind === 'change' ? undefined : incoming);
         if (isNotice(kind) && noticed !== Infinity) {

@@ -61,6 +61,7 @@ export class PostResponse {
       response: this,
       send: (text, kind) => this.#send(text, kind),
       hold: () => this.#hold(),
+      isBehind: () => this.#events?.closed === false && this.#events.congested,
       unsent: this.isBatch ? () => totalLength(this.#answers) : undefined,
       finish: (text, error) => this.#finish(id, text, error),
     };

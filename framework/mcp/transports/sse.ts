@@ -113,7 +113,9 @@ export class HttpSse {
       if (!draining) return connection.receive(parsed, incoming);
       // A client that keeps calling would otherwise keep the stream open for ever.
       for (const message of [parsed].flat()) {
-        if (message.type !== 'request' || message.id === undefined) connection.receive(message, incoming);
+        const isWork =
+          message.type === 'request' && endpoint.tasks?.wire.methods.get(message.method)?.kind !== 'control';
+        if (!isWork || message.id === undefined) connection.receive(message, incoming);
         else events.send(errorText(message.id, endpoint.service.pipeline.refuseWhileClosing()));
       }
     };

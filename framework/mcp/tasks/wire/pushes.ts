@@ -1,15 +1,15 @@
 // Telling a client of its tasks without being polled.
 import { invalidParams, noRoomToSubscribe } from '../../../transport/mcp/errors.ts';
 import { isId, requestText, type Params } from '../../../transport/mcp/messages.ts';
-import type { Operation, Reply, SendKind } from '../../operation.ts';
+import type { Operation, Reply } from '../../operation.ts';
 import { isFinal, type Task } from '../task.ts';
 import { declaresExtension, lacksExtension, relatedTo, summaryOf } from './form.ts';
-import { follow, meet, patiently } from './reading.ts';
-import { detailed, whileOpen } from './requests.ts';
+import { caughtUp, follow, meet, patiently } from './reading.ts';
+import { detailed } from './requests.ts';
 
 const MAX_TASK_IDS = 100;
 
-export interface TaskSubscription {
+interface TaskSubscription {
   /** Those of the ids that are the caller's. */
   readonly ids: string[];
   /** Sends each task as it is now, and again when it changes. Resolves when all have ended. */
@@ -29,8 +29,8 @@ export class TaskSubscriptions {
       taskIds.some((id) => typeof id !== 'string')
     )
       throw invalidParams(`taskIds must be a list of up to ${MAX_TASK_IDS} ids.`);
-    const { records } = endpoint.tasks!;
-    const found = await Promise.all([...new Set(taskIds)].map((id) => records.find(id, call.caller)));
+    const { readers } = endpoint.tasks!.wire;
+    const found = await Promise.all([...new Set(taskIds)].map((id) => readers.find(id, call.caller)));
     if (call.aborted) throw call.aborted;
     const ids = found.flatMap((task) => (task ? meet(operation, task).id : []));
     if (ids.length === 0) return undefined;
@@ -42,27 +42,26 @@ export class TaskSubscriptions {
   }
 }
 
+/** States go out one by one and as fast as the client reads, so that it may miss some, but never a task's last. */
 function push(operation: Operation, ids: string[], _meta: Params): Promise<unknown> {
   const { call, reply } = operation;
-  const send = (task: Params, kind?: SendKind): unknown =>
-    operation.finished || reply.send(requestText('notifications/tasks', { ...task, _meta }), kind);
-  // One result is in memory at a time.
+  const unsent = new Map<string, Task>();
   let turn: Promise<unknown> = Promise.resolve();
-  const pushOne = async (id: string): Promise<unknown> => {
-    let status: string | undefined;
-    const last = await follow(operation, id, (task) => {
-      send(
-        whileOpen(operation, task),
-        task.status === 'working' && status === 'working' ? 'progress' : undefined,
-      );
-      ({ status } = task);
-    });
-    return (
-      last &&
-      (turn = turn.then(async () => send(await patiently(operation, () => detailed(operation, last)))))
-    );
+  const send = async (id: string): Promise<void> => {
+    await caughtUp(operation);
+    const task = unsent.get(id)!;
+    unsent.delete(id);
+    if (call.ended) return;
+    const shown = await patiently(operation, () => detailed(operation, task));
+    if (!operation.finished) reply.send(requestText('notifications/tasks', { ...shown, _meta }));
   };
-  return Promise.all(ids.map(pushOne)).catch((error: unknown) => call.ended || call.abort(call.fail(error)));
+  const queue = (task: Task | undefined): void => {
+    if (task === undefined) return;
+    if (!unsent.has(task.id))
+      turn = turn.then(() => send(task.id)).catch((error) => call.ended || call.abort(call.fail(error)));
+    unsent.set(task.id, task);
+  };
+  return Promise.all(ids.map((id) => follow(operation, id, queue).then(queue))).then(() => turn);
 }
 
 /**

@@ -1,5 +1,6 @@
 // What a request reads of its caller's task. The task may have begun on another replica, and in another revision.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { hasScopes } from '../../../auth/refusal.ts';
 import { busy } from '../../../call/request-memory.ts';
 import { isObject } from '../../../codec/json.ts';
 import { MarkedValues, type ListedValues } from '../../../redact/marked-values.ts';
@@ -12,17 +13,10 @@ import type { Operation } from '../../operation.ts';
 import { isFinal, type OpenQuestion, type Outcome, type Task } from '../task.ts';
 
 const RETRY_DELAY = 250;
+const CATCH_UP_POLL = 25;
 
 export const unknownTask = (id: unknown): McpError =>
   invalidParams(`Unknown task: ${quoted(id)}. It may have expired.`);
-
-/** Another caller's task is unknown, and so is one whose scopes the caller lacks. */
-export async function findTask(operation: Operation, id: unknown): Promise<Task> {
-  if (typeof id !== 'string') throw invalidParams('taskId must be a string.');
-  const task = await operation.endpoint.tasks!.records.find(id, operation.call.caller);
-  if (task === undefined) throw unknownTask(id);
-  return meet(operation, task);
-}
 
 /** Has the log hide the fields that the task's tool marks. If that is a caller's own, this replica may not know it. */
 export function meet(operation: Operation, task: Task): Task {
@@ -36,15 +30,27 @@ export function hide({ call, endpoint }: Operation, marked: ListedValues | undef
   if (marked && marks) (call.incoming.marked ??= new MarkedValues(marks)).addListed(marked);
 }
 
+/** Resolves once the client has read most of what it was sent on this channel. */
+export async function caughtUp({ call, reply }: Operation): Promise<void> {
+  while (reply.isBehind?.() && !call.ended) await sleep(CATCH_UP_POLL);
+}
+
+/** Requests about tasks are never refused on arrival, so this comes right before what may be large is sent. */
+export function needRoom({ endpoint: { service } }: Operation): void {
+  if (service.app.unsent.isFull) throw busy(service.metrics, 'max_unsent_bytes');
+}
+
 /** For a task that is `completed` or `failed`. */
 export async function outcomeOf(operation: Operation, { id }: Task): Promise<Outcome> {
-  const { tasks, service } = operation.endpoint;
-  // These requests are never refused on arrival, and a result may be large.
-  if (service.app.unsent.isFull) throw busy(service.metrics, 'max_unsent_bytes');
-  const outcome = await tasks!.records.outcome(id);
-  if (outcome === undefined) throw unknownTask(id);
-  hide(operation, outcome.marked);
-  return outcome;
+  const { endpoint, call, reply } = operation;
+  for (; ; await caughtUp(operation)) {
+    const outcome = await endpoint.tasks!.wire.readers.outcome(id);
+    if (outcome === undefined || call.ended) throw unknownTask(id);
+    if (reply.isBehind?.()) continue;
+    needRoom(operation);
+    hide(operation, outcome.marked);
+    return outcome;
+  }
 }
 
 /** The result as a client of `revision` would have got it from the tool. */
@@ -87,23 +93,22 @@ export function questionIn(operation: Operation, question: OpenQuestion, fallbac
 
 /**
  * Shows each state of a task until it ends, and resolves with its last: undefined if it has expired, or a reload has
- * taken a scope from the caller. If the request ends first, it never settles.
+ * taken a scope from the caller. If the request ends first, it never settles. `version` is the last that the caller saw.
  */
 export function follow(
   { endpoint, call }: Operation,
   id: string,
   show: (task: Task) => void,
+  version = 0,
 ): Promise<Task | undefined> {
   return new Promise((resolve) => {
-    const watching = endpoint.tasks!.records.watch(id, (task) => {
-      if (call.ended) return;
-      if (!task?.scopes.every((scope) => call.caller?.scopes.includes(scope))) resolve(undefined);
+    if (call.ended) return;
+    const stop = endpoint.tasks!.wire.readers.watch(id, (task) => {
+      if (!task || !hasScopes(call.caller, task.scopes)) resolve(undefined);
       else if (isFinal(task)) resolve(task);
-      else show(task);
+      else if (task.version >= version) show(task);
     });
-    const stop = (): void => void watching.then((unwatch) => unwatch()).catch(() => undefined);
-    if (call.ended) stop();
-    else call.onEnd(stop);
+    call.onEnd(stop);
   });
 }
 

@@ -5,60 +5,49 @@ import { invalidParams, methodNotFound } from '../../../transport/mcp/errors.ts'
 import type { Params } from '../../../transport/mcp/messages.ts';
 import type { Handler } from '../../methods/handler.ts';
 import type { Operation } from '../../operation.ts';
-import { isFinal, type Outcome, type Task } from '../task.ts';
+import { isFinal, type Task } from '../task.ts';
 import { declaresExtension, lacksExtension, summaryOf } from './form.ts';
-import { findTask, hide, outcomeOf, questionIn, resultIn, unknownTask } from './reading.ts';
+import { hide, meet, needRoom, outcomeOf, questionIn, resultIn, unknownTask } from './reading.ts';
 
 const MAX_REASON = 1000;
 
-/** The task that a request names, if its client may make that request. */
-export function namedTask(operation: Operation, { taskId }: Params): Promise<Task> {
-  const { request, revision } = operation;
+/** The task that a request names. Another caller's is unknown, and so is one whose scopes the caller lacks. */
+export async function namedTask(operation: Operation, { taskId }: Params): Promise<Task> {
+  const { endpoint, call, request, revision } = operation;
   if (revision.stateless && !declaresExtension(request)) throw lacksExtension(request.method);
   if (!revision.stateless && !revision.coreTasks) throw methodNotFound(request.method);
-  return findTask(operation, taskId);
+  if (typeof taskId !== 'string') throw invalidParams('taskId must be a string.');
+  const task = await endpoint.tasks!.wire.readers.find(taskId, call.caller);
+  if (task === undefined) throw unknownTask(taskId);
+  return meet(operation, task);
 }
 
 /** Where callers cannot be told apart, an id is all that keeps a task from others. */
 export const canList = ({ call, revision }: Operation): boolean =>
   revision.coreTasks && (call.caller !== undefined || call.transport === 'stdio');
 
-export function summary(operation: Operation, task: Task, message?: string): Params {
+function summary(operation: Operation, task: Task, message?: string): Params {
   hide(operation, task.marked);
   return summaryOf(task, operation, message);
-}
-
-function reasonOf(outcome: Outcome, { revision }: Operation): string | undefined {
-  if ('error' in outcome) return start(outcome.error.message, MAX_REASON);
-  const blocks = resultIn(outcome, revision)['content'] as { text?: string }[];
-  const text = blocks.find((block) => block.text)?.text;
-  return text && start(text, MAX_REASON);
 }
 
 /** What `tasks/get` returns. */
 export async function detailed(operation: Operation, task: Task): Promise<Params> {
   const { revision } = operation;
-  if (!revision.stateless) {
-    // The official client reads no result of a failed task, so this is all that it can show.
-    const hasFailed = task.status === 'failed' || task.isError;
-    return summary(
-      operation,
-      task,
-      hasFailed ? reasonOf(await outcomeOf(operation, task), operation) : undefined,
-    );
+  if (!revision.stateless && !task.isError) return summary(operation, task);
+  if (task.status === 'input_required') {
+    needRoom(operation);
+    const open = Object.entries(task.questions).map(([key, each]) => [key, questionIn(operation, each)]);
+    return { ...summary(operation, task), inputRequests: Object.fromEntries(open) };
   }
-  if (task.status !== 'completed' && task.status !== 'failed') return whileOpen(operation, task);
+  if (task.status !== 'completed' && task.status !== 'failed') return summary(operation, task);
   const outcome = await outcomeOf(operation, task);
-  return 'error' in outcome
-    ? { ...summary(operation, task, reasonOf(outcome, operation)), error: outcome.error }
-    : { ...summary(operation, task), result: resultIn(outcome, revision) };
-}
-
-/** The same in 2026-07-28, for a task that has no outcome. */
-export function whileOpen(operation: Operation, task: Task): Params {
-  if (task.status !== 'input_required') return summary(operation, task);
-  const questions = Object.entries(task.questions).map(([key, each]) => [key, questionIn(operation, each)]);
-  return { ...summary(operation, task), inputRequests: Object.fromEntries(questions) };
+  if ('error' in outcome) return { ...summary(operation, task), error: outcome.error };
+  const result = resultIn(outcome, revision);
+  if (revision.stateless) return { ...summary(operation, task), result };
+  // The official client reads no result of a failed task, so this is all that it can show.
+  const text = (result['content'] as { text?: string }[]).find((block) => block.text)?.text;
+  return summary(operation, task, text && start(text, MAX_REASON));
 }
 
 // As `control` calls, the next three still reach a task while its replica is full or draining.
@@ -112,6 +101,6 @@ export const listTasks: Handler = {
       call.caller,
       cursor === '' ? undefined : (cursor ?? undefined),
     );
-    return { ...page, tasks: page.tasks.map((task) => summary(operation, task)) };
+    return { ...page, tasks: page.tasks.map((task) => summary(operation, meet(operation, task))) };
   },
 };

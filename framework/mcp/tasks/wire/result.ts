@@ -2,21 +2,23 @@
 // the ids of its events and questions, so any replica can take an answer or go on with the stream.
 import { AsyncResource } from 'node:async_hooks';
 import { hash, randomBytes } from 'node:crypto';
+import type { UpstreamQuestion } from '../../../call/relaying.ts';
 import type { IncomingRequest } from '../../../call/request.ts';
 import { isObject } from '../../../codec/json.ts';
 import { Code, frameworkError, messageOf } from '../../../errors/rpc-error.ts';
 import { invalidRequest, McpError } from '../../../transport/mcp/errors.ts';
 import {
   isId,
+  parseExact,
   requestText,
   type Params,
   type Request,
   type Response,
 } from '../../../transport/mcp/messages.ts';
-import { needForms, needRoots, needUrls, samplingFor } from '../../asking/questions.ts';
+import { relayedQuestion } from '../../asking/relayed-question.ts';
 import type { Endpoint } from '../../endpoint.ts';
 import type { Handler } from '../../methods/handler.ts';
-import type { Operation } from '../../operation.ts';
+import type { Operation, Reply } from '../../operation.ts';
 import type { PostReply } from '../../transports/post-response.ts';
 import { isFinal, type OpenQuestion, type Task } from '../task.ts';
 import { relatedTo } from './form.ts';
@@ -111,7 +113,7 @@ export class TaskResults {
   async #serve(operation: Operation, params: Params): Promise<Params> {
     operation.call.liftDeadline();
     const found = await namedTask(operation, params);
-    const task = isFinal(found) ? found : await this.#untilEnd(operation, found.id);
+    const task = isFinal(found) ? found : await this.#untilEnd(operation, found);
     if (task === undefined) throw unknownTask(found.id);
     if (task.status === 'cancelled') throw new McpError(Code.Cancelled, -32603, 'The task was cancelled.');
     const read = (): ReturnType<typeof outcomeOf> => outcomeOf(operation, task);
@@ -121,7 +123,7 @@ export class TaskResults {
     throw new McpError(Code.System, code, message, undefined, data);
   }
 
-  #untilEnd(operation: Operation, id: string): Promise<Task | undefined> {
+  #untilEnd(operation: Operation, { id, version }: Task): Promise<Task | undefined> {
     const { endpoint, call, reply, request } = operation;
     const { pipeline } = endpoint.service;
     const stop = call.aborted ?? (pipeline.closed ? undefined : endpoint.streamRefusal());
@@ -142,6 +144,12 @@ export class TaskResults {
       if (!operation.finished) call.abort(frameworkError(Code.Cancelled, 'The stream has closed.'));
     };
     const resumes = (reply as Partial<PostReply>).response?.keepOpen(eventId, drop);
+    const send: Reply['send'] = (text, kind) => {
+      const { method, params } = (kind === 'progress' ? parseExact(text) : {}) as Partial<Request>;
+      return reply.send(method ? requestText(method, relatedTo(id, params!)) : text, kind);
+    };
+    // Its progress belongs to the task too.
+    operation.reply = { ...reply, send };
     if (operation.config.auto_progress) operation.keepProgressing();
 
     return new Promise((resolve, reject) => {
@@ -152,7 +160,7 @@ export class TaskResults {
         await pipeline.idle();
         if (call.ended) return;
         endpoint.writes.finishBeforeClosing(new Promise<void>((ended) => call.onEnd(ended)));
-        const task = await endpoint.tasks!.records.find(id, call.caller).catch(() => undefined);
+        const task = await endpoint.tasks!.wire.readers.find(id, call.caller).catch(() => undefined);
         if (task && isFinal(task)) resolve(task);
         else leave('The server is stopping.');
       };
@@ -172,7 +180,7 @@ export class TaskResults {
             invalidRequest('The task has a question, so the client must accept text/event-stream.', 406),
           );
       };
-      void follow(operation, id, show).then((last) => {
+      void follow(operation, id, show, version).then((last) => {
         ask({});
         resolve(last);
       });
@@ -215,14 +223,11 @@ const refusal = (error: unknown): Params => ({
 });
 
 /** The task may have been started by another client of this caller. A question that this one lacks is left for that. */
-function canAnswer(operation: Operation, { method, params }: OpenQuestion): boolean {
+function canAnswer(operation: Operation, question: OpenQuestion): boolean {
   // Without a session, its capabilities are not known.
   if (operation.scope === undefined) return true;
   try {
-    if (method === 'roots/list') needRoots(operation);
-    else if (method === 'sampling/createMessage')
-      samplingFor(params as Parameters<typeof samplingFor>[0], operation);
-    else ((params as Params)['mode'] === 'url' ? needUrls : needForms)(operation);
+    relayedQuestion(question as UpstreamQuestion, operation);
     return true;
   } catch {
     return false;

@@ -3,6 +3,7 @@ import type { Handler } from '../../methods/handler.ts';
 import type { Operation } from '../../operation.ts';
 import { TASKS_EXTENSION } from '../task.ts';
 import { TaskSubscriptions } from './pushes.ts';
+import { TaskReaders } from './readers.ts';
 import { cancelTask, canList, getTask, listTasks, updateTask } from './requests.ts';
 import { TaskResults } from './result.ts';
 
@@ -10,10 +11,12 @@ import { TaskResults } from './result.ts';
 export class TaskWire {
   /** The requests besides those of `methods/table.ts`. */
   readonly methods: ReadonlyMap<string, Handler>;
+  readonly readers: TaskReaders;
   readonly results: TaskResults;
   readonly subscriptions = new TaskSubscriptions();
 
   constructor(endpoint: Endpoint) {
+    this.readers = new TaskReaders(endpoint);
     this.results = new TaskResults(endpoint);
     this.methods = new Map([
       ['tasks/get', getTask],
