@@ -203,7 +203,7 @@ function waitFor(operation: Operation, found: Task): Promise<Task | undefined> {
     call.onAbort(() => reject(call.aborted));
     startWaiting();
     show(found);
-    void follow(operation, found.id, show).then(resolve);
+    void follow(operation, found.id, show, found.version).then(resolve);
   }).finally(() => {
     isOver = true;
     timer?.cancel();
