@@ -257,11 +257,12 @@ describe.each(RELEASES)("making tasks of $commit's tools beside it", ({ old, tod
     await again.stop();
   }, 60_000);
 
-  test('a call whose rounds began on the release ends inline, and repeats no effect', async () => {
+  test('a call whose rounds began on the release becomes a task, and repeats no effect', async () => {
     const runner = await pair.add(today, 2, {}, 'tasks.yaml');
     const { requestState } = await resultOf(pair.a, 'confirm', { tag: 'round' });
     const client = await extensionClient(runner.url, ANN);
-    const { result } = await client.call('confirm', { tag: 'round' }, { ...ACCEPT, requestState });
+    const id = await client.create('confirm', { tag: 'round' }, { ...ACCEPT, requestState });
+    const { result } = await client.reaches(id, 'completed');
     expect(result.structuredContent).toEqual({ first: 0, action: 'accept' });
     expect([pair.journal('reserved', 'round'), pair.journal('charged', 'round')]).toEqual([[0], [2]]);
     await runner.stop();
