@@ -122,7 +122,8 @@ export class HeldLease implements Lease {
 
   async effect(key: string, run: () => Promise<string>): Promise<string> {
     // An effect inside another is a part of that one, which a hand-over waits for.
-    if (this.#isLeaving && !this.tasks.effectScope.isInside(this)) await this.#whenLost;
+    const isNested = this.tasks.endpoint.effectScope.isInside(this.call!.conversation!);
+    if (this.#isLeaving && !isNested) await this.#whenLost;
     const running = this.#runEffect(key, run);
     this.#effects.add(running);
     return running.finally(() => this.#effects.delete(running));
@@ -318,7 +319,7 @@ export class HeldLease implements Lease {
     try {
       await this.#write(async () => (await holder.effect(key)) && (!isDue() || this.#renew()));
       hasBegun = true;
-      json = await tasks.effectScope.run(this, run);
+      json = await run();
     } catch (error) {
       // The note stays for one that was cut off, so that the next run can warn of it.
       if (!hasBegun || !this.#ending)

@@ -7,7 +7,6 @@ import { OTHER } from '../../metrics/label-set.ts';
 import { endOfTurn } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { MemoryStore } from '../../store/memory-store.ts';
-import { EffectScope } from '../asking/effect-scope.ts';
 import type { Endpoint } from '../endpoint.ts';
 import type { Full, TaskHolder } from './holder.ts';
 import { HeldLease, isOutage, pause, settled, spanOf } from './lease.ts';
@@ -42,7 +41,6 @@ export class Tasks {
   /** Whether other replicas see these tasks. Those of a stdio server are its one client's, whatever the store. */
   readonly isShared: boolean;
   readonly held = new Map<string, HeldLease>();
-  readonly effectScope = new EffectScope();
 
   readonly #sweeper: Sweeper | undefined;
   readonly #runningOf = new Map<string, number>();
