@@ -630,7 +630,11 @@ describe('a client with plain tools', () => {
     let effects = 0;
     const run = async (ctx: Context) => {
       ids.push(ctx.taskId);
-      const receipt = await ctx.once('pay', async () => (await opened, ++effects));
+      const receipt = await ctx.once('pay', async () => {
+        await opened;
+        effects++;
+        return ctx.once('receipt', () => effects);
+      });
       if (ids.length === 1) await untilEvent(ctx.signal, 'abort');
       return `Receipt ${receipt}`;
     };
@@ -640,6 +644,7 @@ describe('a client with plain tools', () => {
     const id = idIn(await (await peer(first.mcp, '2025-06-18')).call('job'));
     const client = await extensionClient((await next()).mcp);
     const closing = first.server.close();
+    await sleep(30);
     open();
     await closing;
     expect(textOf(await client.ended(id))).toBe('Receipt 1');

@@ -9,7 +9,6 @@ import { textBody } from '../../log/body.ts';
 import type { TaskOptions } from '../../method/definition.ts';
 import { FailedResult } from '../../method/returned.ts';
 import type { ServedMethod } from '../../method/served-method.ts';
-import { start } from '../../runtime/text.ts';
 import { Timer } from '../../runtime/timers.ts';
 import { allowedIn, errorMember, invalidParams, McpError } from '../../transport/mcp/errors.ts';
 import { exactJson, parseExact, resultText, type Request } from '../../transport/mcp/messages.ts';
@@ -30,7 +29,6 @@ import type { Tasks } from './tasks.ts';
 import { formOf, handleOf, refusalOf, type Form } from './wire/form.ts';
 import { announce } from './wire/pushes.ts';
 
-const MAX_MESSAGE = 1024;
 /** Before a call of the form `plain` tries again to become a task. It is shorter as the call's timeout nears. */
 const PAUSE = { least: 20, most: 1000 };
 /** The effect by which a series of rounds makes one task, however often its last round is sent. */
@@ -308,13 +306,9 @@ export class TaskOperation extends Operation {
   /** `remark` stands in place of the method's own message, until the next report. */
   #report(remark?: string): void {
     const text = remark ?? this.#message;
-    const shown = text && start(text, MAX_MESSAGE);
-    if (!this.call.aborted)
-      this.#lease?.report(
-        shown,
-        this.#latest,
-        markedIn(this.call, () => shown ?? ''),
-      );
+    if (this.call.aborted || !this.#lease) return;
+    const marked = markedIn(this.call, () => text ?? '');
+    this.#lease.report(text, this.#latest, marked);
   }
 
   protected override put(
@@ -431,8 +425,6 @@ export class TaskOperation extends Operation {
     this.finished = true;
     const text = 'result' in outcome ? outcome.result : exactJson(outcome.error);
     await this.#lease!.finish({ ...outcome, marked: markedIn(call, () => text) });
-    // The last write may be the first to be refused.
-    this.#lease!.onLost((reason) => (this.#lost = reason as RpcError));
     if (this.#lost) {
       // The outcome was not kept. A cancellation or a handover is no fault of the server's.
       call.error = this.#lost;
