@@ -9,7 +9,7 @@ import type { Unsubscribe } from '../../store/store.ts';
 import { errorMember } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { TaskHolder } from './holder.ts';
-import { isFinal, type Lease, type OpenQuestion, type Outcome, type Task } from './task.ts';
+import { isFinal, type Lease, type Loss, type OpenQuestion, type Outcome, type Task } from './task.ts';
 import type { Ending, Tasks } from './tasks.ts';
 
 /** In each `lease`. */
@@ -45,6 +45,7 @@ interface Waiter {
 export class HeldLease implements Lease {
   /** Unset until the call of a restart has begun. */
   call: RunningCall | undefined;
+  loss: Loss | undefined;
   /** Resolves when it has nothing more to write. */
   readonly done: Promise<void>;
 
@@ -159,6 +160,7 @@ export class HeldLease implements Lease {
       const cutOff = this.#effects.size;
       if (cutOff > 0) this.#log('warn', 'a task is handed over with an effect cut off, which will run again');
       else this.#log('info', 'a task is handed over');
+      this.loss ??= 'handed_over';
       return this.release(cancelled('The task was handed over to another replica.'), 0);
     }
     const reason = frameworkError(
@@ -166,6 +168,7 @@ export class HeldLease implements Lease {
       'The server stopped before the task finished. Part of its work may have been done.',
     );
     this.#log('warn', 'a task failed, since the server stopped before it finished');
+    this.loss ??= 'interrupted';
     void this.#end(() => this.#store({ error: errorMember(reason) }, 'interrupted'), reason);
   }
 
@@ -227,6 +230,7 @@ export class HeldLease implements Lease {
       );
       this.#log('error', 'a task failed, since the store had no room for its result');
       await this.#store({ error: errorMember(reason) }, 'failed');
+      this.loss ??= 'failed';
       return this.#lose(reason);
     }
     if (!isKept) return this.#lose(this.#explain(await this.#read()));
@@ -247,14 +251,18 @@ export class HeldLease implements Lease {
   #explain(now: Task | undefined): RpcError {
     if (now?.status === 'cancelled') {
       this.tasks.countEnd(this.task, 'cancelled', this.call);
+      this.loss ??= 'cancelled';
       return cancelled('The task was cancelled.');
     }
     if (now) {
       this.#log('warn', 'a task is no longer held here, since its lease lapsed');
+      this.loss ??= 'lapsed';
       return cancelled("The task's lease has lapsed, and another replica has dealt with it.");
     }
     const hasExpired = this.#isPastTtl;
-    this.tasks.countEnd(this.task, hasExpired ? 'expired' : 'interrupted', this.call);
+    const status = hasExpired ? 'expired' : 'interrupted';
+    this.loss ??= status;
+    this.tasks.countEnd(this.task, status, this.call);
     this.#log(
       'warn',
       hasExpired ? 'a task was still running at its ttl' : 'the store has lost a running task',
@@ -374,6 +382,7 @@ export class HeldLease implements Lease {
     // A task that cannot run again has no successor to make way for.
     if (!this.restartable || this.#isCommitting || this.#ending) return;
     this.#log('warn', 'a task is stopped, since its lease could not be renewed; it will run again');
+    this.loss ??= 'lapsed';
     this.release(cancelled("The task's lease could not be renewed."), 0);
   }
 

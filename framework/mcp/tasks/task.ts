@@ -90,6 +90,9 @@ export interface NewTask extends Pick<Task, 'id' | 'owner' | 'tool' | 'scopes' |
   readonly restart?: { call: StoredCall; journal: Journal } | undefined;
 }
 
+/** Why a run was stopped. After `handed_over` and `lapsed`, the task may go on elsewhere. */
+export type Loss = 'cancelled' | 'expired' | 'interrupted' | 'failed' | 'handed_over' | 'lapsed';
+
 /**
  * The right to run a task. Every write waits out an outage of the store, and is refused once the task has ended or has a
  * successor: it then rejects, and `onLost` has been called.
@@ -100,6 +103,8 @@ export interface Lease {
   readonly attempt: number;
   /** The task was cancelled, has expired, is handed over, or may have a successor. Its call must be aborted. */
   onLost(listener: (reason: Error) => void): void;
+  /** Set before `onLost` is called, if the cause is known. */
+  readonly loss: Loss | undefined;
   /** Writes are coalesced, so it may be called at any rate. */
   report(message: string | undefined, progress?: Task['progress'], marked?: Task['marked']): void;
   /** Resolves with the client's result. A key that is open or answered already is not put again. */
