@@ -133,6 +133,7 @@ export class RunningCall extends Context implements Call {
   #metadata: Metadata | undefined;
   #values: Map<unknown, unknown> | undefined;
   #logger: Logger | undefined;
+  #logFields: { request_id: string; trace_id: string | undefined; task_id?: string } | undefined;
   #timer: Timer | undefined;
   #timeout = 0;
   #callerIsTighter = false;
@@ -218,12 +219,7 @@ export class RunningCall extends Context implements Call {
     return (this.#values ??= new Map());
   }
   get logger(): Logger {
-    if (!this.#logger) this.#marked?.identity.push(this.incoming.traceId);
-    return (this.#logger ??= callLogger(
-      this.#pipeline.service.logger,
-      { request_id: this.requestId, trace_id: this.incoming.traceId },
-      this.#marked,
-    ));
+    return this.#logger ?? this.#makeLogger();
   }
   get #redactor(): LineRedactor {
     return this.#marked ?? this.#pipeline.log.redactor;
@@ -237,6 +233,19 @@ export class RunningCall extends Context implements Call {
     this.#signalScope ??= new AsyncResource('BerthSignal');
     if (this.aborted) this.#controller.abort(this.aborted);
     return this.#controller.signal;
+  }
+
+  #makeLogger(): Logger {
+    this.#marked?.identity.push(this.incoming.traceId);
+    this.#logFields = { request_id: this.requestId, trace_id: this.incoming.traceId };
+    return (this.#logger = callLogger(this.#pipeline.service.logger, this.#logFields, this.#marked));
+  }
+
+  /** Adds `task_id` to its later lines, also through a logger or a child that the method holds already. */
+  logAsTask(id: string): void {
+    if (!this.#logger) this.#makeLogger();
+    this.#marked?.identity.push(id);
+    this.#logFields!.task_id = id;
   }
 
   redact(text: string): string {

@@ -106,7 +106,10 @@ export abstract class Context {
     return this.name;
   }
 
-  /** The id of the task that the call runs as, the same after a restart. Undefined inline, and before `detach`. */
+  /**
+   * The id of the task that the call runs as, the same after a restart. Undefined while the call is no task: inline,
+   * before `detach`, and during `mcp.tasks.tools.wait`. Build a key from it only in a tool with `required` and `restart`.
+   */
   get taskId(): string | undefined {
     return undefined;
   }

@@ -31,6 +31,8 @@ export interface Relaying {
   readonly inMethod: boolean;
   /** Whether the call has left its request, and goes on as a task. */
   readonly isTask: boolean;
+  /** Whether it is a task, or becomes one by itself unless it ends soon. */
+  readonly mayBeTask?: boolean;
   /** What the current request of a 2026-07-28 client brings for an upstream. */
   readonly brought: { carried: CarriedState | undefined; answers: unknown };
   /** Error -32021, if a question was refused for a capability that a 2026-07-28 client has not declared. */

@@ -46,10 +46,21 @@ interface ResponseEntry {
   marked?: MarkedValues;
 }
 
-interface TaskEntry extends Omit<ResponseEntry, 'status' | 'headers' | 'body'> {
+type Origin = Pick<ResponseEntry, 'caller' | 'realm' | 'tenant' | 'traceId'>;
+
+export interface TaskEntry extends Origin {
   task: string;
+  tool: string;
   attempt: number;
-  outcome: 'completed' | 'failed' | 'stopped' | 'postponed';
+}
+
+/** The statuses of `berth_mcp_task_duration_seconds`, and three for a run that its task may outlive. */
+export type TaskOutcome =
+  | ('completed' | 'tool_error' | 'failed' | 'cancelled' | 'expired' | 'interrupted')
+  | ('handed_over' | 'lapsed' | 'postponed');
+
+interface TaskEnd extends TaskEntry, Pick<ResponseEntry, 'duration' | 'error' | 'marked'> {
+  outcome: TaskOutcome;
 }
 
 const MAX_NAME = 256;
@@ -197,11 +208,14 @@ export class AccessLog {
       this.#write('message', id, `,"direction":"out"${this.#outcome(entry)}`, body, entry.marked);
   }
 
+  taskStart(id: string, entry: TaskEntry): void {
+    if (this.enabled) this.#write('task_start', id, this.#run(entry) + this.#origin(entry), undefined);
+  }
+
   /** The end of one run of a task. `body` has its result or its error. */
-  task(id: string, body: Body, entry: TaskEntry): void {
+  task(id: string, body: Body, entry: TaskEnd): void {
     if (!this.enabled) return;
-    const { task, attempt, outcome } = entry;
-    const fields = `,"task_id":${this.#text(task, MAX_NAME)},"attempt":${attempt},"outcome":"${outcome}"`;
+    const fields = `${this.#run(entry)},"outcome":"${entry.outcome}"`;
     this.#write('task', id, fields + this.#outcome(entry), body, entry.marked);
   }
 
@@ -210,10 +224,19 @@ export class AccessLog {
     return fitBytes(this.#hide(body, this.#isCut(body), marked), this.maxBody);
   }
 
+  #run({ task, tool, attempt }: TaskEntry): string {
+    return `,"task_id":${this.#text(task, MAX_NAME)},"name":${this.#text(tool, MAX_NAME)},"attempt":${attempt}`;
+  }
+
   #outcome(entry: Omit<ResponseEntry, 'status' | 'headers' | 'body'>): string {
     let fields = `,"duration_ms":${Math.round(entry.duration * 1000) / 1000 || 0}`;
     if (entry.error !== undefined) fields += `,"error":${this.#text(entry.error, MAX_TEXT, entry.marked)}`;
     if (entry.cause !== undefined) fields += `,"cause":${this.#text(entry.cause, MAX_TEXT)}`;
+    return fields + this.#origin(entry);
+  }
+
+  #origin(entry: Origin): string {
+    let fields = '';
     if (entry.caller !== undefined) fields += this.#caller.of(entry.caller, this.#redactor);
     if (entry.realm !== undefined) fields += this.#realm.of(entry.realm, this.#redactor);
     if (entry.tenant !== undefined) fields += this.#tenant.of(entry.tenant, this.#redactor);

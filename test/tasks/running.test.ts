@@ -19,7 +19,15 @@ import { call, CAN_ANSWER, http, MODERN, notification, peer } from '../mcp/wire.
 import { until } from '../support/until.ts';
 import { collector } from '../telemetry/support.ts';
 import { upstream } from '../upstreams/support.ts';
-import { extensionClient, fleet, legacyClient, replica, useRedis, type TaskSetup } from './support.ts';
+import {
+  bearer,
+  extensionClient,
+  fleet,
+  legacyClient,
+  replica,
+  useRedis,
+  type TaskSetup,
+} from './support.ts';
 
 const redis = useRedis();
 const CALLS = 'mcp_server_operation_duration_seconds';
@@ -245,7 +253,7 @@ describe('the outcome', () => {
     await (await extensionClient(mcp)).create('job');
     const end = await until(() => lines().find(({ M }) => M === 'task'));
     expect(end).toMatchObject({
-      outcome: 'stopped',
+      outcome: 'interrupted',
       error: expect.stringContaining("lost the task's record"),
     });
     expect(events).toEqual(expected);
@@ -380,7 +388,8 @@ describe('asking first', () => {
     await client.update(id, { 'who-2': accept({ name: 'Bo' }) });
     expect(textOf(await client.ended(id))).toBe('Seat 1 for Ann and Bo');
     expect(counts).toEqual({ runs: 2, reserved: 1, paid: 1 });
-    await until(() => first.lines().some(({ M, outcome }) => M === 'task' && outcome === 'stopped'));
+    const end = await until(() => first.lines().find(({ M }) => M === 'task'));
+    expect([end.outcome, end.error]).toEqual(['handed_over', undefined]);
   });
 });
 
@@ -448,6 +457,33 @@ describe('a task that follows rounds', () => {
 
 describe('a restart', () => {
   const RESTART = { task: { restart: true } };
+
+  test('reports no progress below that of the record', async () => {
+    const { opened, open } = gate();
+    let [runs, replayed] = [0, false];
+    const run = async (ctx: Context) => {
+      ctx.progress(1, 3, 'lock');
+      if (++runs === 2) {
+        // Its write follows that of the report, if there is one.
+        await ctx.once('mark', () => 1);
+        replayed = true;
+        await opened;
+      }
+      ctx.progress(2, 3, 'render');
+      if (runs === 2) ctx.progress(3, 3, 'mail');
+      await untilEvent(ctx.signal, 'abort');
+    };
+    const { first, own, client } = await two(job(RESTART, run));
+    const id = await own.create('job');
+    const shown = async () => (await client.get(id)).statusMessage;
+    await until(async () => (await shown()) === 'render');
+    await first.server.close();
+    await until(() => replayed);
+    expect(await shown()).toBe('render');
+    open();
+    await until(async () => (await shown()) === 'mail');
+    await client.cancel(id);
+  });
 
   test('lets an effect that is not awaited run past the end of the task', async () => {
     const { opened, open } = gate();
@@ -624,22 +660,50 @@ describe('a restart', () => {
 describe('a client with plain tools', () => {
   const idIn = (reply) => /task_[\da-f]{44}/.exec(reply.text)[0];
 
-  test('gets the id before the timeout of the service, and an effect that was running by then is kept', async () => {
+  const SLOW = { tools: { enabled: true, wait: '1m' } };
+
+  test('gets the id before the timeout of the service, and the method has none until then', async () => {
+    const { opened, open } = gate();
+    const run = async (ctx: Context) => `${ctx.taskId} ${(await opened, ctx.taskId)}`;
+    const { mcp, client } = await serve({}, run, { service: { timeout: 600 }, tasks: SLOW });
+    const id = idIn(await (await peer(mcp, '2025-06-18')).call('job'));
+    open();
+    expect(textOf(await client.ended(id))).toBe(`undefined ${id}`);
+  });
+
+  test('does not wait for a tool that may restart, which has one id through its questions', async () => {
+    const ids: string[] = [];
+    const run = async (ctx: Context) => {
+      ids.push(ctx.taskId);
+      await ctx.roots({ key: 'where' });
+      return ctx.taskId;
+    };
+    const { first, client } = await two(job({ task: { restart: true } }, run, { tasks: SLOW }));
+    const id = idIn(await (await peer(first.mcp, MODERN, CAN_ANSWER)).call('job'));
+    await client.reaches(id, 'input_required');
+    await first.server.close();
+    await client.update(id, { where: { roots: [] } });
+    expect([textOf(await client.ended(id)), ...ids]).toEqual([id, id, id]);
+  });
+
+  test('gets the id at detach if the tool may restart, and an effect that was running by then is kept', async () => {
     const { opened, open } = gate();
     const ids: string[] = [];
     let effects = 0;
     const run = async (ctx: Context) => {
-      ids.push(ctx.taskId);
-      const receipt = await ctx.once('pay', async () => {
+      const paying = ctx.once('pay', async () => {
         await opened;
         effects++;
         return ctx.once('receipt', () => effects);
       });
+      await ctx.detach();
+      ids.push(ctx.taskId);
+      const receipt = await paying;
       if (ids.length === 1) await untilEvent(ctx.signal, 'abort');
       return `Receipt ${receipt}`;
     };
-    const setup = { service: { timeout: 800 }, tasks: { lease: 600, tools: { enabled: true, wait: '1m' } } };
-    const next = fleet(redis(), job({ task: { restart: true } }, run, setup));
+    const setup = { tasks: { lease: 600, ...SLOW } };
+    const next = fleet(redis(), job({ task: { manual: true, restart: true } }, run, setup));
     const first = await next();
     const id = idIn(await (await peer(first.mcp, '2025-06-18')).call('job'));
     const client = await extensionClient((await next()).mcp);
@@ -672,6 +736,39 @@ describe('a client with plain tools', () => {
 });
 
 describe('what operators see', () => {
+  test("a task's start, its own lines and its end have its id, and a throw is a tool_error", async () => {
+    const run = async (ctx: Context) => {
+      const logger = ctx.logger.child({ step: 1 });
+      logger.info('before');
+      await ctx.detach();
+      logger.info('after');
+      throw new Error('The ledger is down');
+    };
+    const ann = { name: 'ann', token: 'ann-0123456789abcdef' };
+    const { mcp, lines } = await serve({ task: { manual: true } }, run, {
+      service: { auth: { tokens: [ann] } },
+    });
+    const id = await (await extensionClient(mcp, bearer(ann.token))).create('job');
+    const line = (message: string) => lines().find(({ M }) => M === message);
+    const task = { task_id: `${id.slice(0, 21)}...`, name: 'job' };
+    expect(await until(() => line('task'))).toMatchObject({ ...task, outcome: 'tool_error' });
+    expect(line('task_start')).toMatchObject({ ...task, caller: 'ann', attempt: 1 });
+    expect(line('call failed')).toMatchObject({ ...task, error: { message: 'The ledger is down' } });
+    expect([line('before').task_id, line('after').task_id]).toEqual([undefined, task.task_id]);
+  });
+
+  test.each([
+    ['cancelled', {}, undefined],
+    ['expired', { ttl: 100 }, expect.stringContaining('ttl')],
+  ])("a task that is %s has the metric's word in the log", async (status, tasks, error) => {
+    const { client, lines, metric } = await serve({}, (ctx) => untilEvent(ctx.signal, 'abort'), { tasks });
+    const id = await client.create('job');
+    if (status === 'cancelled') await client.cancel(id);
+    const end = await until(() => lines().find(({ M }) => M === 'task'));
+    expect([end.outcome, end.error]).toEqual([status, error]);
+    expect(await metric('berth_mcp_task_duration_seconds_count', { status })).toBe(1);
+  });
+
   test("the log has the result under the call's request id, with no marked value and no whole id", async () => {
     const run = (ctx: Context, { name }) => (ctx.progress(1, 2, `Charging ${name}`), `Charged ${name}`);
     const { client, lines, logText } = await serve({ input: Name, redact: ['name'] }, run);

@@ -4,7 +4,7 @@ import type { RunningCall } from '../../call/call.ts';
 import type { AskOptions, ClientLogLevel } from '../../call/context.ts';
 import type { IncomingRequest } from '../../call/request.ts';
 import { Code, errorSummary, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
-import type { AccessLog } from '../../log/access-log.ts';
+import type { TaskEntry, TaskOutcome } from '../../log/access-log.ts';
 import { textBody } from '../../log/body.ts';
 import type { TaskOptions } from '../../method/definition.ts';
 import { FailedResult } from '../../method/returned.ts';
@@ -99,6 +99,8 @@ export class TaskOperation extends Operation {
     this.call.onEnd(() => this.#wait?.cancel());
     if (!resumed) return;
     resumed.began(this.call);
+    // The method counts from its start again, and clients have seen this much.
+    this.#latest = resumed.lease.task.progress;
     this.#replay.resume(resumed.lease);
     this.#hold(resumed.lease);
   }
@@ -115,6 +117,10 @@ export class TaskOperation extends Operation {
 
   override get isTask(): boolean {
     return this.#lease !== undefined;
+  }
+
+  get mayBeTask(): boolean {
+    return this.isTask || this.#wait !== undefined;
   }
 
   override get wantsProgress(): boolean {
@@ -165,7 +171,8 @@ export class TaskOperation extends Operation {
     if (this.endpoint.effectScope.isInside(this))
       throw new TypeError('ctx.detach cannot run inside ctx.once.');
     const { wait } = this.#tasks.configOf(this.call.incoming.generation).tools;
-    if (this.#form === 'plain' && wait > 0) return this.#detachAfter(wait);
+    // Only a record lets another replica go on, so a call that may restart does no work without one.
+    if (this.#form === 'plain' && wait > 0 && !this.#options.restart) return this.#detachAfter(wait);
     while (this.#open.size > 0) await Promise.allSettled(this.#open);
     await this.#create(true).catch((error: RpcError) => {
       // A status that says to retry would have its effects run again, or fetch the same outcome of a parked round.
@@ -179,7 +186,6 @@ export class TaskOperation extends Operation {
   #detachAfter(wait: number): void {
     const { call } = this;
     if (this.#wait || call.ended) return;
-    this.taskId ??= newTaskId();
     const left = call.deadline === undefined ? Infinity : call.deadline + call.pause - Date.now();
     this.#wait = new Timer(Math.min(wait, Math.max(left / 2, PAUSE.least)), () => void this.#tryToDetach());
   }
@@ -190,7 +196,7 @@ export class TaskOperation extends Operation {
     while (this.#open.size > 0) await Promise.allSettled(this.#open);
     if (!this.inMethod || call.aborted) return;
     try {
-      return await this.#create(true);
+      return await this.#create(false);
     } catch (error) {
       if (this.#unwanted) return;
       if (!(error as RpcError).retryAfter)
@@ -242,7 +248,7 @@ export class TaskOperation extends Operation {
     if (unwanted) throw unwanted;
     const kept = mayRestart && this.#options.restart ? this.#replay.snapshot() : undefined;
     const task = {
-      id: this.taskId ?? newTaskId(),
+      id: newTaskId(),
       owner: ownerOf(call.caller),
       tool: tool.name,
       scopes: tool.rules.scopes,
@@ -289,14 +295,21 @@ export class TaskOperation extends Operation {
     const { call } = this;
     this.#lease = lease;
     this.taskId = lease.task.id;
-    if (!this.#resumed) call.leaveRequest(this.#tool!.timeout);
-    if (this.#latest) this.#report();
+    call.logAsTask(this.taskId);
+    this.endpoint.service.accessLogOf(call.incoming).taskStart(call.requestId, this.#entry);
+    if (!this.#resumed) {
+      call.leaveRequest(this.#tool!.timeout);
+      if (this.#latest) this.#report();
+    }
     lease.onLost((reason) => call.abort((this.#lost = reason as RpcError)));
   }
 
   override progress(progress: number, total?: number, message?: string): void {
     if (!this.isTask) super.progress(progress, total, message);
-    if (!Number.isFinite(progress) || progress <= (this.#latest?.progress ?? -Infinity)) return;
+    const shown = this.#latest?.progress ?? -Infinity;
+    // A restart has no message until it draws level with the record.
+    const isNew = this.#message === undefined ? progress >= shown : progress > shown;
+    if (!Number.isFinite(progress) || !isNew) return;
     if (!Number.isFinite(total)) total = undefined;
     this.#latest = { progress, total };
     this.#message = message?.toString() ?? (total === undefined ? `${progress}` : `${progress} of ${total}`);
@@ -430,26 +443,37 @@ export class TaskOperation extends Operation {
       call.error = this.#lost;
       call.errorType =
         this.#lost.code === Code.Cancelled ? 'cancelled' : String(errorMember(this.#lost).code);
-      return this.#log('stopped', '');
+      return this.#log(this.#lease!.loss ?? 'interrupted', '');
     }
     const member = 'result' in outcome ? 'result' : 'error';
-    this.#log(member === 'result' ? 'completed' : 'failed', (call.responseText = `{"${member}":${text}}`));
+    const status = 'error' in outcome ? 'failed' : outcome.isError ? 'tool_error' : 'completed';
+    this.#log(status, (call.responseText = `{"${member}":${text}}`));
   }
 
-  #log(outcome: Parameters<AccessLog['task']>[2]['outcome'], text: string): void {
-    const { incoming, caller, error, started } = this.call;
+  #log(outcome: TaskOutcome, text: string): void {
+    const { incoming, error, started } = this.call;
+    const isFault = outcome !== 'handed_over' && outcome !== 'cancelled';
     this.endpoint.service.accessLogOf(incoming).task(incoming.requestId, textBody(text), {
-      task: this.taskId!,
-      attempt: this.#lease!.attempt,
+      ...this.#entry,
       outcome,
       duration: performance.now() - started,
-      error: error && errorSummary(error),
+      error: error && isFault ? errorSummary(error) : undefined,
+      marked: incoming.marked,
+    });
+  }
+
+  get #entry(): TaskEntry {
+    const { incoming, caller } = this.call;
+    const { task, attempt } = this.#lease!;
+    return {
+      task: task.id,
+      tool: task.tool,
+      attempt,
       caller: caller?.id,
       realm: caller?.realm,
       tenant: caller?.tenant,
       traceId: incoming.traceId,
-      marked: incoming.marked,
-    });
+    };
   }
 }
 
