@@ -139,7 +139,7 @@ export class Connections {
 
   /** A task keeps the connection between its calls too, since it may outlast `idle_timeout` and its session. */
   #keptFor(served: RunningCall | undefined, slot: Slot): Slot {
-    if (served?.taskId === undefined || served.ended || slot.tasks.has(served)) return slot;
+    if (!served?.conversation?.mayBeTask || served.ended || slot.tasks.has(served)) return slot;
     slot.tasks.add(served);
     slot.users++;
     served.onEnd(() => {

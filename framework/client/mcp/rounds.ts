@@ -114,7 +114,7 @@ const revisionOf = (call: ClientCall) => REVISIONS.get(call.client?.revision ?? 
 
 /** A child may have signed its state with a key of its own process, which a retry on another replica would miss. */
 function mayBeCarried({ state }: Needs, call: ClientCall): boolean {
-  if (!revisionOf(call)?.stateless || call.served?.taskId !== undefined) return false;
+  if (!revisionOf(call)?.stateless || call.served?.conversation?.mayBeTask) return false;
   return state === undefined || (call.backend.command === undefined && state.length <= MAX_CARRIED);
 }
 
