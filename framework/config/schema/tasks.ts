@@ -23,7 +23,7 @@ export const tasksSchema = z
       .object({
         enabled: flag('Add `task_status` and `task_cancel`.').default(false),
         wait: duration(
-          'How long a call waits for its result before it gets the id, and `task_status` after that.',
+          'How long a call without `restart` waits for its result before it gets the id. `task_status` waits as long.',
           0,
         ).default(10_000),
       })
