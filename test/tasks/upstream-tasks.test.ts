@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { Service, Tool, type Context } from 'mcp-berth';
-import { KEY, MODERN } from '../mcp/wire.ts';
+import { KEY, MODERN, peer as rawPeer } from '../mcp/wire.ts';
 import { until } from '../support/until.ts';
 import { gateway, raw, said, text, tool, type Script } from '../upstreams/support.ts';
 import { replica, TASKS } from './support.ts';
@@ -72,6 +72,14 @@ describe('a 2026-07-28 tool that requires a task', () => {
     expect(sent(up, 'tools/call').map(declares)).toEqual([false, true, true]);
     for (const { headers, body } of up.requests)
       if (body.method === 'tasks/get') expect(headers['mcp-name']).toBe('t');
+  });
+
+  test.each([{}, { resultType: 'complete' }])('ends in a plain result if its own has %j', async (type) => {
+    const up = await insisting({
+      'tasks/get': () => task('completed', { result: { ...type, ...text('done') } }),
+    });
+    const client = await rawPeer((await gateway(up)).mcp, '2025-11-25');
+    expect((await client.call('slow')).result).toEqual(text('done'));
   });
 
   test('outlasts polls that fail', async () => {

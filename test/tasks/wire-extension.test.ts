@@ -72,7 +72,10 @@ test('a task shows what its status calls for, and takes its answers one by one',
   expect(await open()).toEqual(['second']);
   expect((await client.ask('tasks/update', id)).error.message).toBe('inputResponses must be an object.');
   await client.update(id, { first: named('Eve'), second: named('Bob') });
-  expect((await client.ended(id)).result).toEqual({ content: [{ type: 'text', text: 'Ann and Bob' }] });
+  expect((await client.ended(id)).result).toEqual({
+    resultType: 'complete',
+    content: [{ type: 'text', text: 'Ann and Bob' }],
+  });
   expect((await client.cancel(id)).result).toEqual(result);
 
   const failing = async (code: number) => client.ended(await client.create('fail', { code }));

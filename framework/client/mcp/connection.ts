@@ -9,8 +9,6 @@ import type { ClientCall } from '../client-call.ts';
 import type { OpenChannel, Transport } from './channel.ts';
 import type { Party } from './party.ts';
 
-export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
-
 /** One request to an upstream, in no revision's form. */
 export interface UpstreamRequest {
   readonly method: string;

@@ -9,8 +9,9 @@ import { within } from '../../runtime/timers.ts';
 import { member } from '../../schema/references.ts';
 import { quoted } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
+import { TASKS_EXTENSION } from '../../transport/mcp/revisions.ts';
 import { Limit } from '../limit.ts';
-import { abandon, TASKS_EXTENSION, type UpstreamRequest } from './connection.ts';
+import { abandon, type UpstreamRequest } from './connection.ts';
 import { askOne, failure, malformed, questionsIn, roundOf, type Send } from './rounds.ts';
 import { UpstreamError } from './upstream.ts';
 

@@ -72,7 +72,10 @@ async function withExtension(
     )();
   });
   const { result, error } = await client.request('tasks/get', { taskId });
-  if (result) return result as Json;
+  if (result) {
+    const { resultType: _, ...members } = result as Json;
+    return members;
+  }
   throw new RpcError(error?.code ?? -32603, error?.message ?? 'The task was cancelled.');
 }
 

@@ -49,11 +49,15 @@ export const noRoomToSubscribe = (): RpcError =>
   });
 
 /** 2026-07-28 keeps some codes to itself and retires others, so a method's own use of one becomes a general code. */
+export function allowedCode(revision: Revision, code: number): number {
+  if (!revision.stateless) return code;
+  if (code === -32002) return -32602;
+  return code <= -32023 && code >= -32099 ? -32603 : code;
+}
+
 export function allowedIn(revision: Revision, error: RpcError): RpcError {
-  if (!revision.stateless || error instanceof McpError) return error;
-  const { code, message } = error;
-  if (code === -32002) return new RpcError(-32602, message);
-  return code <= -32023 && code >= -32099 ? new RpcError(-32603, message) : error;
+  const code = allowedCode(revision, error.code);
+  return code === error.code || error instanceof McpError ? error : new RpcError(code, error.message);
 }
 
 /** The `error` member of a response. A code with no JSON-RPC counterpart stays as it is. */

@@ -69,6 +69,8 @@ export const REVISIONS: ReadonlyMap<string, Revision> = new Map(
   ]),
 );
 
+export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
+
 export const META = {
   version: 'io.modelcontextprotocol/protocolVersion',
   clientInfo: 'io.modelcontextprotocol/clientInfo',

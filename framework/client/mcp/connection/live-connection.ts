@@ -8,14 +8,9 @@ import { member } from '../../../schema/references.ts';
 import { Timer } from '../../../runtime/timers.ts';
 import { quoted } from '../../../transport/mcp/errors.ts';
 import { LOG_LEVELS, type Params, type Request } from '../../../transport/mcp/messages.ts';
-import { META, type Revision } from '../../../transport/mcp/revisions.ts';
+import { META, TASKS_EXTENSION, type Revision } from '../../../transport/mcp/revisions.ts';
 import { NotDelivered, type Transport } from '../channel.ts';
-import {
-  TASKS_EXTENSION,
-  type Connection,
-  type ConnectionSetup,
-  type UpstreamRequest,
-} from '../connection.ts';
+import type { Connection, ConnectionSetup, UpstreamRequest } from '../connection.ts';
 import { KINDS, MAX_QUESTIONS, type Party } from '../party.ts';
 import { URL_REQUIRED } from '../rounds.ts';
 import { UpstreamError } from '../upstream.ts';

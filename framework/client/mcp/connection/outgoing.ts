@@ -5,9 +5,9 @@ import { version } from '../../../runtime/package.ts';
 import { wasNumber } from '../../../schema/numbers.ts';
 import { APPS_EXTENSION } from '../../../transport/mcp/apps.ts';
 import type { Params } from '../../../transport/mcp/messages.ts';
-import { META, type Revision } from '../../../transport/mcp/revisions.ts';
+import { META, TASKS_EXTENSION, type Revision } from '../../../transport/mcp/revisions.ts';
 import { CREDENTIAL } from '../../client-call.ts';
-import { TASKS_EXTENSION, type UpstreamRequest } from '../connection.ts';
+import type { UpstreamRequest } from '../connection.ts';
 import { KINDS } from '../party.ts';
 import { passages } from '../rounds.ts';
 

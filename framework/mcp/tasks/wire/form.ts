@@ -7,11 +7,11 @@ import { withNumbersOf } from '../../../schema/numbers.ts';
 import { invalidParams, McpError } from '../../../transport/mcp/errors.ts';
 import { GATEWAY } from '../../../transport/mcp/hops.ts';
 import type { Params, Request } from '../../../transport/mcp/messages.ts';
-import { META } from '../../../transport/mcp/revisions.ts';
+import { META, TASKS_EXTENSION } from '../../../transport/mcp/revisions.ts';
 import type { Operation } from '../../operation.ts';
 import { isCallTool } from '../../search/names.ts';
 import type { Session } from '../../session.ts';
-import { TASKS_EXTENSION, type Task } from '../task.ts';
+import type { Task } from '../task.ts';
 
 /** The 2026-07-28 extension, the tasks of 2025-11-25, or `task_status` and `task_cancel`. */
 export type Form = 'extension' | 'legacy' | 'plain';

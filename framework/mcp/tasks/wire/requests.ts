@@ -1,7 +1,8 @@
 // The requests about tasks that are answered at once.
 import { isObject } from '../../../codec/json.ts';
 import { start } from '../../../runtime/text.ts';
-import { invalidParams, methodNotFound } from '../../../transport/mcp/errors.ts';
+import { withNumbersOf } from '../../../schema/numbers.ts';
+import { allowedCode, invalidParams, methodNotFound } from '../../../transport/mcp/errors.ts';
 import type { Params } from '../../../transport/mcp/messages.ts';
 import type { Handler } from '../../methods/handler.ts';
 import type { Operation } from '../../operation.ts';
@@ -42,9 +43,15 @@ export async function detailed(operation: Operation, task: Task): Promise<Params
   }
   if (task.status !== 'completed' && task.status !== 'failed') return summary(operation, task);
   const outcome = await outcomeOf(operation, task);
-  if ('error' in outcome) return { ...summary(operation, task), error: outcome.error };
+  if ('error' in outcome) {
+    const { error } = outcome;
+    const code = allowedCode(revision, error.code);
+    return { ...summary(operation, task), error: withNumbersOf(error, { ...error, code }) };
+  }
   const result = resultIn(outcome, revision);
-  if (revision.stateless) return { ...summary(operation, task), result };
+  // It is a whole result of `tools/call`, so it has a `resultType` of its own.
+  if (revision.stateless)
+    return { ...summary(operation, task), result: Object.assign(result, { resultType: 'complete' }) };
   // The official client reads no result of a failed task, so this is all that it can show.
   const text = (result['content'] as { text?: string }[]).find((block) => block.text)?.text;
   return summary(operation, task, text && start(text, MAX_REASON));

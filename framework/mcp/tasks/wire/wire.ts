@@ -1,7 +1,7 @@
+import { TASKS_EXTENSION } from '../../../transport/mcp/revisions.ts';
 import type { Endpoint } from '../../endpoint.ts';
 import type { Handler } from '../../methods/handler.ts';
 import type { Operation } from '../../operation.ts';
-import { TASKS_EXTENSION } from '../task.ts';
 import { TaskSubscriptions } from './pushes.ts';
 import { TaskReaders } from './readers.ts';
 import { cancelTask, canList, getTask, listTasks, updateTask } from './requests.ts';
