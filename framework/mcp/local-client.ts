@@ -8,9 +8,8 @@ import type { ServedMethod } from '../method/served-method.ts';
 import type { Endpoint } from './endpoint.ts';
 import { APPS_EXTENSION } from '../transport/mcp/apps.ts';
 import { parseMessages, requestText } from '../transport/mcp/messages.ts';
-import { META, REVISIONS, STATELESS } from '../transport/mcp/revisions.ts';
+import { META, REVISIONS, STATELESS, TASKS_EXTENSION } from '../transport/mcp/revisions.ts';
 import { isCallTool } from './search/names.ts';
-import { TASKS_EXTENSION } from './tasks/task.ts';
 import { McpConnection } from './transports/connection.ts';
 
 type Json = Record<string, any>;

@@ -7,8 +7,6 @@ import type { Metadata } from '../../codec/metadata.ts';
 import type { ListedValues } from '../../redact/marked-values.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 
-export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
-
 /** As 2026-07-28 has them: a tool's error is `completed`. */
 export type TaskStatus = 'working' | 'input_required' | 'completed' | 'failed' | 'cancelled';
 
