@@ -187,6 +187,24 @@ describe('a restart', () => {
   }
   const entry = asTasks({ restart: true });
 
+  test('is warned of once for an entry, for the tools that may not be safe to repeat', async () => {
+    const of = (operationId: string) => ({ operationId, responses: { 200: { description: 'Done' } } });
+    const document = openapi({
+      '/a': { get: of('read'), put: of('replace'), post: of('add'), patch: of('change') },
+    });
+    const { url } = await api(() => {});
+    const warned = async (exposure: Exposure) =>
+      (await fleet(redis(), exposing(document, url, exposure))()).server.problems.map(({ message }) =>
+        message.replace(/^a restart, .*idempotent: /, ''),
+      );
+    expect(await warned({ entry })).toEqual(['add, change']);
+    const methods = [{ method: 'add', annotations: { idempotentHint: true } }];
+    const service = { tools: { change: { task: true } } };
+    expect(await warned({ entry: { ...entry, methods }, service })).toEqual([]);
+    const own = { tools: { change: { task: { restart: true } } } };
+    expect(await warned({ entry: asTasks(), service: own })).toEqual(['change']);
+  });
+
   test('sends the call again', async () => {
     const back = await api((_, res) => back.received.length > 1 && res.end('again'));
     const backend = { credentials: { headers: { 'X-Api-Key': 'k3y-0f-the-backend' } } };
@@ -197,7 +215,7 @@ describe('a restart', () => {
     );
     expect([told, warnings, back.received[1].headers['x-api-key']]).toEqual([
       'again',
-      '',
+      expect.stringMatching(/^a restart, as in a deploy, .*: export$/),
       'k3y-0f-the-backend',
     ]);
   });

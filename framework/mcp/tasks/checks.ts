@@ -5,6 +5,7 @@ import { tasksSchema } from '../../config/schema/tasks.ts';
 import type { Problem } from '../../errors/startup-error.ts';
 import type { TaskOptions } from '../../method/definition.ts';
 import { exposedBy, taskOf, taskPoliciesOf } from '../../method/policy.ts';
+import { firstFew } from '../../runtime/text.ts';
 import type { Generation } from '../../service/generation.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { REVISIONS } from '../../transport/mcp/revisions.ts';
@@ -49,6 +50,8 @@ export function checkTasks(service: HostedService, generation: Generation, speak
     if (rules.task && !isShared && !checked.has(name))
       checkTask(service, generation, rules.task, rules.policy, at(tool));
   }
+
+  if (service.app.hasSharedStore && !service.app.overStdio) warnOfRepeats(generation);
 
   const section = config.mcp?.tasks;
   warnIfSeconds(section?.ttl, at(['mcp', 'tasks', 'ttl']));
@@ -98,6 +101,24 @@ export function checkTask(
       'it requires a task, and none of mcp.revisions has tasks, so no client could call it',
       'Serve 2025-11-25 or later, set mcp.tasks.tools.enabled, or remove required.',
       'error',
+    );
+}
+
+/** A backend's call has no `ctx.once` around it, so a restart sends it again. One warning for an entry of `mcp.expose`. */
+function warnOfRepeats({ methods, report }: Generation): void {
+  const unsafe = new Map<number, string[]>();
+  for (const { name, rules, definition } of methods.ofKind('tool')) {
+    const index = exposedBy(definition);
+    const { readOnlyHint, idempotentHint } = definition.annotations ?? {};
+    if (index === undefined || !rules.task?.restart || rules.policy?.enabled === false) continue;
+    if (!readOnlyHint && !idempotentHint && !unsafe.get(index)?.push(name)) unsafe.set(index, [name]);
+  }
+  for (const [index, names] of unsafe)
+    report(
+      ['mcp', 'expose', index],
+      `a restart, as in a deploy, sends a call again while the backend may still be handling it, and these tools are not known to be read-only or idempotent: ${firstFew(names)}`,
+      'Remove restart for them. If one is safe to repeat, name it under methods with annotations: { idempotentHint: true }.',
+      'warning',
     );
 }
 
