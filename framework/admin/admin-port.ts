@@ -23,7 +23,7 @@ const OWN_PATHS = [
   '/version',
 ];
 /** Ours too, unless the program has a route of its own there. */
-const YIELDING_PATHS = ['/cmds/reload', '/cmds/tools', '/cmds/upstreams'];
+const YIELDING_PATHS = ['/cmds/reload', '/cmds/tasks', '/cmds/tools', '/cmds/upstreams'];
 const OWN_PREFIX = /^\/(is_healthy|ui)(\/|$)/;
 
 /** Takes routes and checks in any server, and listens only where the file gives it a port. */

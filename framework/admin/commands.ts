@@ -6,6 +6,7 @@ import type { Level } from '../log/logger.ts';
 import type { Logs } from '../log/logs.ts';
 import type { AdminHost } from './host.ts';
 import { fail, field, succeed } from './reply.ts';
+import { tasks } from './tasks-command.ts';
 import { tools } from './tools-command.ts';
 
 const LEVELS: readonly Level[] = ['trace', 'debug', 'info', 'warn', 'error', 'fatal'];
@@ -13,6 +14,7 @@ const LEVELS: readonly Level[] = ['trace', 'debug', 'info', 'warn', 'error', 'fa
 /** tRPC-Go's commands, and ours. `paths` returns every route of the port. */
 export function commands(host: AdminHost, paths: () => string[]): Router {
   const { logs } = host.app;
+  const text = express.text({ type: () => true, limit: '4kb' });
   return Router()
     .all('/cmds', (_, res) => succeed(res, { cmds: paths() }))
     .all('/version', (_, res) => succeed(res, { version: `v${host.version()}` }))
@@ -20,9 +22,8 @@ export function commands(host: AdminHost, paths: () => string[]): Router {
     .all('/cmds/loglevel', express.urlencoded({ limit: '4kb' }), (req, res) => logLevel(logs, req, res))
     .all('/cmds/upstreams', (_, res) => succeed(res, { upstreams: upstreams(host) }))
     .all('/cmds/reload', (req, res) => reload(host, req, res))
-    .all('/cmds/tools', express.text({ type: () => true, limit: '4kb' }), (req, res) =>
-      tools(host, req, res),
-    );
+    .all('/cmds/tasks', text, (req, res) => tasks(host, req, res))
+    .all('/cmds/tools', text, (req, res) => tools(host, req, res));
 }
 
 function upstreams({ app }: AdminHost): object[] {

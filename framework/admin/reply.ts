@@ -1,4 +1,4 @@
-import type { Response } from 'express';
+import type { Request, Response } from 'express';
 
 /** tRPC-Go's reply: sorted keys and a final newline. */
 export function succeed(res: Response, fields: object): void {
@@ -16,4 +16,25 @@ export function fail(res: Response, message: string, status = 200, fields?: obje
 export function field(fields: unknown, name: string): string | undefined {
   const [value] = [(fields as Record<string, unknown> | undefined)?.[name]].flat();
   return typeof value === 'string' && value !== '' ? value : undefined;
+}
+
+/** Returns what is wrong as text. The body's first character decides its form, since `curl -d` calls JSON a form. */
+export function fieldsOf(req: Request, known: string[], purpose: string): Record<string, unknown> | string {
+  const body = typeof req.body === 'string' ? req.body.trim() : '';
+  const entries: [string, unknown][] = [...new URL(req.url, 'http://admin').searchParams];
+  try {
+    entries.push(
+      ...(/^[{[]/.test(body) ? Object.entries(JSON.parse(body) as object) : new URLSearchParams(body)),
+    );
+  } catch {
+    return 'The body is not valid JSON.';
+  }
+  const fields = new Map<string, unknown>();
+  for (const [key, value] of entries) {
+    // Ignoring one, such as `service`, would change more than was meant.
+    if (!known.includes(key)) return `"${key}" is no field of this command.`;
+    if (fields.has(key)) return `${key} is given twice, and a request ${purpose}.`;
+    fields.set(key, value);
+  }
+  return Object.fromEntries(fields);
 }

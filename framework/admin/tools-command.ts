@@ -3,7 +3,7 @@ import type { Request, Response } from 'express';
 import { chooseFrom } from '../errors/suggest.ts';
 import { within } from '../runtime/timers.ts';
 import type { AdminHost } from './host.ts';
-import { fail, succeed } from './reply.ts';
+import { fail, fieldsOf, succeed } from './reply.ts';
 
 const FIELDS = ['name', 'enabled', 'by'];
 const USAGE = 'Send name=<tool> and enabled=true or enabled=false, as a form or as JSON.';
@@ -96,25 +96,11 @@ function statesOf({ app, services }: AdminHost): ToolState[] {
   return [...declared, ...left.map((name) => stateOf(name, null, false))];
 }
 
-/** Returns what is wrong as text. The body's first character decides its form, since `curl -d` calls JSON a form. */
+/** Returns what is wrong as text. */
 function orderOf(req: Request): Order | string {
-  const body = typeof req.body === 'string' ? req.body.trim() : '';
-  const entries: [string, unknown][] = [...new URL(req.url, 'http://admin').searchParams];
-  try {
-    entries.push(
-      ...(/^[{[]/.test(body) ? Object.entries(JSON.parse(body) as object) : new URLSearchParams(body)),
-    );
-  } catch {
-    return 'The body is not valid JSON.';
-  }
-  const fields = new Map<string, unknown>();
-  for (const [key, value] of entries) {
-    // Ignoring one, such as `service`, would switch more than was meant.
-    if (!FIELDS.includes(key)) return `"${key}" is no field of this command.`;
-    if (fields.has(key)) return `${key} is given twice, and a request switches one tool.`;
-    fields.set(key, value);
-  }
-  const { name, enabled, by } = Object.fromEntries(fields);
+  const fields = fieldsOf(req, FIELDS, 'switches one tool');
+  if (typeof fields === 'string') return fields;
+  const { name, enabled, by } = fields;
   if (typeof name !== 'string' || name === '') return 'name must be the name of one tool.';
   if (![true, false, 'true', 'false'].includes(enabled as string)) return 'enabled must be true or false.';
   if (by !== undefined && typeof by !== 'string') return 'by must be text.';

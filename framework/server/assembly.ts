@@ -131,6 +131,7 @@ export class Assembly implements Application {
       app: this,
       services: this.services,
       mcpUrl: (service) => this.mcpOf(service).url,
+      tasksOf: (service) => this.mcpOf(service).endpoint?.tasks,
       version,
       reload: () => this.reloader.reload('admin'),
       announce: (url) => (this.urls['admin'] = url),

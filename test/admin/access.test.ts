@@ -11,6 +11,7 @@ const DATA = [
   '/version',
   '/cmds/config',
   '/cmds/loglevel',
+  '/cmds/tasks',
   '/cmds/upstreams',
   '/own',
   '/ui/api/overview',

@@ -190,8 +190,8 @@ test('the switch of a tool that a reload has removed can be seen and cleared', a
   expect(await listed()).toEqual(['extra']);
 });
 
-test("a program's own route takes the place of either command", async () => {
-  const paths = ['/cmds/reload', '/cmds/tools'];
+test("a program's own route takes the place of a command", async () => {
+  const paths = ['/cmds/reload', '/cmds/tasks', '/cmds/tools'];
   const { ask } = await serve({
     register: (_, server) =>
       paths.forEach((path) => server.admin.handle(path, (_req, res) => res.end('{"own":true}'))),

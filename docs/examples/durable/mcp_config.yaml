@@ -1,5 +1,7 @@
 # docs/examples/durable/mcp_config.yaml
 server:
+  app: demo # These two keep deployments apart in one Redis.
+  server: billing
   service:
     - name: trpc.demo.billing.Mcp
       ip: 127.0.0.1

@@ -46,6 +46,8 @@ export class HeldLease implements Lease {
   /** Unset until the call of a restart has begun. */
   call: RunningCall | undefined;
   loss: Loss | undefined;
+  /** What its method last reported, unredacted. */
+  message: string | undefined;
   /** Resolves when it has nothing more to write. */
   readonly done: Promise<void>;
 
@@ -90,6 +92,12 @@ export class HeldLease implements Lease {
     if (tasks.isShared) this.#renewed(taken.at, taken.lease);
   }
 
+  /** As far as this replica knows, without the store. Undefined once the run is ending. */
+  get status(): 'working' | 'input_required' | undefined {
+    if (this.#ending) return undefined;
+    return this.#waiters.size > 0 ? 'input_required' : 'working';
+  }
+
   onLost(listener: (reason: RpcError) => void): void {
     if (this.#lost) listener(this.#lost);
     else this.#listeners.push(listener);
@@ -97,6 +105,7 @@ export class HeldLease implements Lease {
 
   report(...report: Parameters<Lease['report']>): void {
     this.#report = report;
+    [this.message] = report;
     if (!this.#isReporting) void this.#keepReporting();
   }
 
@@ -252,7 +261,7 @@ export class HeldLease implements Lease {
     if (now?.status === 'cancelled') {
       this.tasks.countEnd(this.task, 'cancelled', this.call);
       this.loss ??= 'cancelled';
-      return cancelled('The task was cancelled.');
+      return cancelled(now.message ?? 'The task was cancelled.');
     }
     if (now) {
       this.#log('warn', 'a task is no longer held here, since its lease lapsed');

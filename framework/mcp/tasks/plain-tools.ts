@@ -229,7 +229,8 @@ async function answerTo(
 }
 
 async function resultOf(operation: Operation, task: Task): Promise<Content<unknown>> {
-  if (task.status === 'cancelled') throw new FailedResult(Content.text(`${task.tool} was cancelled.`));
+  if (task.status === 'cancelled')
+    throw new FailedResult(Content.text(task.message ?? `${task.tool} was cancelled.`));
   const outcome = await outcomeOf(operation, task);
   if ('error' in outcome) {
     const { code, message, data } = outcome.error;

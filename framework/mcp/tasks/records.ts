@@ -28,6 +28,7 @@ import {
   withOpen,
   type Head,
   type Open,
+  type Report,
   type Runs,
   type TaskFields,
 } from './record-format.ts';
@@ -157,8 +158,10 @@ export class TaskRecords {
   }
 
   /** Returns the task as it then is, and whether this call ended it. One that is committing goes on. */
-  async cancel(id: string): Promise<{ task: Task; cancelled: boolean } | undefined> {
-    const cancelled = await this.#write(id, ended({ phase: 'running' }));
+  async cancel(id: string, message?: string): Promise<{ task: Task; cancelled: boolean } | undefined> {
+    const change = ended({ phase: 'running' });
+    const told = message && { report: JSON.stringify({ message } satisfies Report) };
+    const cancelled = await this.#write(id, { ...change, set: { ...change.set, ...told } });
     const task = await this.read(id);
     if (!cancelled && task?.status === 'cancelled') this.#announce(id);
     return task && { task, cancelled };

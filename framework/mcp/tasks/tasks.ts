@@ -10,6 +10,7 @@ import { MemoryStore } from '../../store/memory-store.ts';
 import type { Endpoint } from '../endpoint.ts';
 import type { Full, TaskHolder } from './holder.ts';
 import { HeldLease, isOutage, pause, settled, spanOf } from './lease.ts';
+import { Oversight } from './oversight.ts';
 import { TaskRecords } from './records.ts';
 import { Sweeper } from './sweeper.ts';
 import { planOf } from './task-operation.ts';
@@ -40,6 +41,7 @@ export class Tasks {
   readonly records: TaskRecords;
   /** Whether other replicas see these tasks. Those of a stdio server are its one client's, whatever the store. */
   readonly isShared: boolean;
+  readonly oversight: Oversight;
   readonly held = new Map<string, HeldLease>();
 
   readonly #sweeper: Sweeper | undefined;
@@ -58,6 +60,7 @@ export class Tasks {
       () => this.config.max_bytes,
     );
     this.#sweeper = this.isShared ? new Sweeper(this) : undefined;
+    this.oversight = new Oversight(this);
     const usage = (): ReturnType<TaskRecords['usage']> => this.records.usage();
     app.metrics.sample('berth_mcp_running_tasks', { service: name }, () => this.#running);
     app.metrics.sample('berth_mcp_kept_tasks', { service: name }, async () => (await usage()).records);
@@ -174,6 +177,7 @@ export class Tasks {
   /** Call it in the async context in which the server started, which restarted calls inherit. */
   serving(): void {
     this.#sweeper?.start();
+    this.oversight.start();
   }
 
   leave(): void {
@@ -199,6 +203,7 @@ export class Tasks {
   async close(): Promise<void> {
     this.#closesAt = performance.now() + this.service.app.file.config.server.max_close_wait_time;
     this.leave();
+    this.oversight.stop();
     await this.#sweeper?.idle();
     await this.stop();
   }

@@ -115,7 +115,8 @@ export class TaskResults {
     const found = await namedTask(operation, params);
     const task = isFinal(found) ? found : await this.#untilEnd(operation, found);
     if (task === undefined) throw unknownTask(found.id);
-    if (task.status === 'cancelled') throw new McpError(Code.Cancelled, -32603, 'The task was cancelled.');
+    if (task.status === 'cancelled')
+      throw new McpError(Code.Cancelled, -32603, task.message ?? 'The task was cancelled.');
     const read = (): ReturnType<typeof outcomeOf> => outcomeOf(operation, task);
     const outcome = await (task === found ? read() : patiently(operation, read));
     if ('result' in outcome) return relatedTo(task.id, resultIn(outcome, operation.revision));
