@@ -1,5 +1,10 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { beforeAll, expect, jest, test } from '@jest/globals';
+import { pathToFileURL } from 'node:url';
+import { afterAll, beforeAll, describe, expect, jest, test } from '@jest/globals';
+import { Service, Tool } from 'mcp-berth';
+import { z } from 'zod';
 import { Counter } from '../../docs/examples/counter/counter.ts';
 import { berth, freePort } from '../support/berth.ts';
 import { connect, type Way } from '../support/clients.ts';
@@ -204,6 +209,71 @@ test("the manual's view calls its app-only tool", async () => {
   await view.getByRole('status').getByText('1').waitFor();
   expect(calls).toEqual([{ name: 'add_one', arguments: {} }]);
   expect(await bridge('teardownResource', {})).toEqual({});
+});
+
+describe("the manual's view of a task", () => {
+  const folder = mkdtempSync(join(tmpdir(), 'berth-view-'));
+  afterAll(() => rmSync(folder, { recursive: true }));
+  const html = pathToFileURL(join(folder, 'counter.html'));
+  const [, follows] = /```js\n(function show[^`]+)```/.exec(readFileSync('docs/apps.md', 'utf8'));
+  const plain = readFileSync('docs/examples/counter/counter.html', 'utf8');
+  writeFileSync(html, plain.replace(/const show =[^;]+;/, follows));
+
+  /** Each call waits until the test ends it by `waiting`. */
+  async function slowCounter(way: Way, section: object) {
+    const waiting: ((outcome: unknown) => void)[] = [];
+    const output = z.object({ count: z.number() });
+
+    @Service()
+    class SlowCounter {
+      @Tool({ description: 'Shows the counter', output, task: true, app: { html } })
+      show_counter() {
+        return new Promise<any>((resolve) => waiting.push(resolve));
+      }
+
+      @Tool({ description: 'Adds one', output, task: true, app: { visibility: ['app'] } })
+      add_one() {
+        return this.show_counter();
+      }
+    }
+    const server = await start({ classes: [SlowCounter], service: { mcp: section } });
+    return { client: await host(way, server.mcp), next: () => until(() => waiting.shift()) };
+  }
+  const tasks = { tools: { enabled: true, wait: 50 } };
+
+  test.each([
+    ['2025', { tasks }],
+    ['2026', { tasks, search: { enabled: true } }],
+  ] as const)('follows the call and its button to a result or an error, in %s', async (way, section) => {
+    const { client, next } = await slowCounter(way, section);
+    const { view, calls } = await showApp(client, 'show_counter');
+    const shows = (text: string) => view.getByRole('status').getByText(text).waitFor();
+    await shows('Working');
+    await until(() => calls.length >= 2);
+    (await next())({ count: 7 });
+    await shows('7');
+    const status = { name: 'task_status', arguments: { task_id: expect.stringMatching(/^task_/) } };
+    expect(calls).toEqual(calls.map(() => status));
+
+    await view.getByRole('button').click();
+    await shows('Working');
+    (await next())({ count: 8 });
+    await shows('8');
+
+    await view.getByRole('button').click();
+    await shows('Working');
+    (await next())(Promise.reject(new Error('The counter is stuck')));
+    await shows('Failed');
+  });
+
+  test("gets a button's result inline without the plain tools", async () => {
+    const { client, next } = await slowCounter('2026', {});
+    const { view, calls } = await showApp(client, 'show_counter', {}, { pending: true });
+    await view.getByRole('button').click();
+    (await next())({ count: 1 });
+    await view.getByRole('status').getByText('1').waitFor();
+    expect(calls).toEqual([{ name: 'add_one', arguments: {} }]);
+  });
 });
 
 test("an upstream's view works behind a prefix", async () => {
