@@ -371,7 +371,10 @@ describe('the sweeper', () => {
     refusals = 4;
     await one.server.close();
     await until(() => runs.length === 11);
-    expect(await Promise.all(others.map(({ metric }) => metric('berth_mcp_running_tasks')))).toEqual([2, 3]);
+    // The sixth counts for a moment each time it is tried.
+    const running = () => Promise.all(others.map(({ metric }) => metric('berth_mcp_running_tasks')));
+    await until(async () => (await running()).join() === '2,3');
+    expect(runs).toHaveLength(11);
     end.open();
     for (const id of ids) expect(said(await others[0].client.ended(id))).toBe('done');
   });

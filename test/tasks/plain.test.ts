@@ -127,7 +127,8 @@ test('a short call needs no id, and task_status waits for the end with progress'
   const plain = await peer(mcp);
   expect((await plain.call('record')).said).toBe('Here:');
 
-  const task_id = await (await extensionClient(mcp)).create('count');
+  // It requires a task, so it does not wait.
+  const { task_id } = argumentsIn((await plain.call('count')).result);
   const waiting = plain.start(call('task_status', { task_id }, 1, { _meta: { progressToken: 'p' } }));
   const { params } = await waiting.message('notifications/progress');
   expect(params).toEqual({ progressToken: 'p', progress: 1, total: 4, message: 'warming up' });

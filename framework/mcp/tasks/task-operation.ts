@@ -171,8 +171,9 @@ export class TaskOperation extends Operation {
     if (this.endpoint.effectScope.isInside(this))
       throw new TypeError('ctx.detach cannot run inside ctx.once.');
     const { wait } = this.#tasks.configOf(this.call.incoming.generation).tools;
-    // Only a record lets another replica go on, so a call that may restart does no work without one.
-    if (this.#form === 'plain' && wait > 0 && !this.#options.restart) return this.#detachAfter(wait);
+    // Such a method counts on its id, or on another replica going on, so it does no work without a record.
+    const needsRecord = this.#options.required || this.#options.restart;
+    if (this.#form === 'plain' && wait > 0 && !needsRecord) return this.#detachAfter(wait);
     while (this.#open.size > 0) await Promise.allSettled(this.#open);
     await this.#create(true).catch((error: RpcError) => {
       // A status that says to retry would have its effects run again, or fetch the same outcome of a parked round.
