@@ -54,10 +54,11 @@ export interface TaskEntry extends Origin {
   attempt: number;
 }
 
-/** The statuses of `berth_mcp_task_duration_seconds`, and three for a run that its task may outlive. */
-export type TaskOutcome =
-  | ('completed' | 'tool_error' | 'failed' | 'cancelled' | 'expired' | 'interrupted')
-  | ('handed_over' | 'lapsed' | 'postponed');
+/** How a task ended, as its metric has it too. One is `interrupted` if its replica or its record went away. */
+export type Ending = 'completed' | 'tool_error' | 'failed' | 'cancelled' | 'expired' | 'interrupted';
+
+/** Those, and three for a run that its task may outlive. */
+export type TaskOutcome = Ending | 'handed_over' | 'lapsed' | 'postponed';
 
 interface TaskEnd extends TaskEntry, Pick<ResponseEntry, 'duration' | 'error' | 'marked'> {
   outcome: TaskOutcome;

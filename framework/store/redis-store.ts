@@ -1,4 +1,3 @@
-import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import { StartupError } from '../errors/startup-error.ts';
 import type { Ledger } from './ledger.ts';
 import { shielded } from './listeners.ts';
@@ -12,12 +11,20 @@ import { CONSUME, evaluate } from './redis/scripts.ts';
 import { Mistake, readSettings, type RedisOptions, type Settings } from './redis/settings.ts';
 import { Subscriptions } from './redis/subscriptions.ts';
 import { RedisTable } from './redis/table.ts';
-import type { Entry, FeedLimits, Listener, Store, Table, TableLimits, Unsubscribe } from './store.ts';
+import {
+  unavailable,
+  type Entry,
+  type FeedLimits,
+  type Listener,
+  type Store,
+  type Table,
+  type TableLimits,
+  type Unsubscribe,
+} from './store.ts';
 
 export type { RedisOptions };
 
 const TIME_TO_START = 3000;
-const RETRY_AFTER = 1000;
 const BYTES_PER_POOL = 64 * 2 ** 20;
 const POOLS_PER_MAXMEMORY = 8;
 const LEDGERS_PER_MAXMEMORY = 3;
@@ -204,28 +211,19 @@ export class RedisStore implements Store {
 
   #send<Reply>(command: string[]): Promise<Reply> {
     const pair = this.#link?.pair;
-    if (!pair) return Promise.reject(unavailable(this.#fault));
+    if (!pair) return Promise.reject(unavailable({ cause: this.#fault }));
     return pair.commands.send<Reply>(command).catch(refuse);
   }
 
   #listen(channel: string, listener: Listener<string>): Promise<Unsubscribe> {
     const pair = this.#link?.pair;
-    if (!pair) return Promise.reject(unavailable(this.#fault));
+    if (!pair) return Promise.reject(unavailable({ cause: this.#fault }));
     return (pair.messages.refusal() ?? this.#subscriptions.add(pair.messages, channel, listener)).catch(
       refuse,
     );
   }
 }
 
-/** Callers read the message, so Redis's address and words stay in the cause. */
-function unavailable(cause: unknown): RpcError {
-  return frameworkError(Code.System, 'The shared store is unavailable. Try again shortly.', {
-    status: 503,
-    retryAfter: RETRY_AFTER,
-    cause,
-  });
-}
-
 function refuse(cause: unknown): never {
-  throw unavailable(cause);
+  throw unavailable({ cause });
 }

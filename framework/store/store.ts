@@ -1,3 +1,4 @@
+import { Code, frameworkError, type RpcError } from '../errors/rpc-error.ts';
 import type { Ledger } from './ledger.ts';
 
 /** A record. Its fields are written one by one, so that two replicas never undo each other's change. */
@@ -115,6 +116,15 @@ export interface Store {
   follow(feed: string, listener: Listener<Entry>): Promise<Unsubscribe>;
 
   close(): Promise<void>;
+}
+
+/** Callers read the message, so the store's address and words stay in the cause. */
+export function unavailable(logged?: { cause: unknown }): RpcError {
+  return frameworkError(Code.System, 'The shared store is unavailable. Try again shortly.', {
+    status: 503,
+    retryAfter: 1000,
+    ...logged,
+  });
 }
 
 /** For checking a user's store, since users' modules are not type-checked when they load. */

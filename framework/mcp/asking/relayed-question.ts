@@ -29,6 +29,15 @@ export function relayedQuestion({ method, params }: UpstreamQuestion, operation:
   };
 }
 
+export function canBeAsked(question: UpstreamQuestion, operation: Operation): boolean {
+  try {
+    relayedQuestion(question, operation);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 function adapted(method: string, params: Params, operation: Operation): object {
   if (method === 'elicitation/create') return elicitation(params, operation);
   if (method === 'sampling/createMessage') {

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { RunningCall } from '../../call/call.ts';
 import { ABANDON_AFTER } from '../../call/lifetime.ts';
 import { Code, frameworkError, RpcError } from '../../errors/rpc-error.ts';
+import type { Ending } from '../../log/access-log.ts';
 import type { LogFields } from '../../log/logger.ts';
 import { MAX_DELAY, Timer, within } from '../../runtime/timers.ts';
 import type { Unsubscribe } from '../../store/store.ts';
@@ -10,7 +11,7 @@ import { errorMember } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import type { TaskHolder } from './holder.ts';
 import { isFinal, type Lease, type Loss, type OpenQuestion, type Outcome, type Task } from './task.ts';
-import type { Ending, Tasks } from './tasks.ts';
+import type { Tasks } from './tasks.ts';
 
 /** In each `lease`. */
 const RENEWALS = 8;

@@ -13,9 +13,9 @@ import { Timer } from '../../runtime/timers.ts';
 import { McpError, quoted } from '../../transport/mcp/errors.ts';
 import type { Params } from '../../transport/mcp/messages.ts';
 import { complete } from '../answer.ts';
-import { relayedQuestion } from '../asking/relayed-question.ts';
+import { canBeAsked } from '../asking/relayed-question.ts';
 import type { Operation } from '../operation.ts';
-import { isFinal, type Task } from './task.ts';
+import { countOf, isFinal, type Task } from './task.ts';
 import { usesPlainTools } from './wire/form.ts';
 import { follow, hide, meet, outcomeOf, questionIn, resultIn } from './wire/reading.ts';
 
@@ -88,9 +88,6 @@ export function stageOf({ message, progress }: Pick<Task, 'message' | 'progress'
   return progress && message === countOf(progress) ? undefined : message;
 }
 
-const countOf = ({ progress, total }: NonNullable<Task['progress']>): string =>
-  total === undefined ? `${progress}` : `${progress} of ${total}`;
-
 const operationOf = (ctx: unknown): Operation => (ctx as RunningCall).conversation as Operation;
 
 const callStatus = ({ id }: Task): string => `${TASK_STATUS} with {"task_id":"${id}"}`;
@@ -144,15 +141,9 @@ async function status(operation: Operation, id: string): Promise<unknown> {
 
 /** Another client of this caller may have started the task. A question that this one lacks is left for that. */
 function answerable(operation: Operation, { questions }: Task): (UpstreamQuestion & { key: string })[] {
-  return Object.entries(questions).flatMap(([key, open]) => {
-    const question = { ...(questionIn(operation, open) as UpstreamQuestion), key };
-    try {
-      relayedQuestion(question, operation);
-      return [question];
-    } catch {
-      return [];
-    }
-  });
+  return Object.entries(questions)
+    .map(([key, open]) => ({ ...(questionIn(operation, open) as UpstreamQuestion), key }))
+    .filter((question) => canBeAsked(question, operation));
 }
 
 /**

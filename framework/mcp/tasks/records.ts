@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { ownerOf } from '../../auth/authenticator.ts';
 import type { Caller } from '../../auth/caller.ts';
 import { hasScopes } from '../../auth/refusal.ts';
+import { isObject } from '../../codec/json.ts';
 import { Code, frameworkError } from '../../errors/rpc-error.ts';
 import { StartupError } from '../../errors/startup-error.ts';
 import { keepListening } from '../../store/keep-listening.ts';
@@ -145,8 +146,7 @@ export class TaskRecords {
       let bytes = Number(fields.answerBytes ?? 0);
       for (const { key, shown } of taken) {
         const answer = answers[shown];
-        if (typeof answer !== 'object' || answer === null || Array.isArray(answer))
-          throw invalidParams(`The answer to ${quoted(shown)} must be an object.`);
+        if (!isObject(answer)) throw invalidParams(`The answer to ${quoted(shown)} must be an object.`);
         bytes += Buffer.byteLength((set[fieldOf(ANSWER, key)] = exactJson(answer)));
       }
       if (bytes > MAX_BYTES) throw invalidParams(`A task's answers may have ${MAX_BYTES} bytes in all.`);

@@ -24,7 +24,7 @@ import { plainHandle } from './plain-tools.ts';
 import { newTaskId } from './records.ts';
 import { Replay } from './replay.ts';
 import { storedCall } from './restart.ts';
-import type { Journal, Lease, Outcome, Task } from './task.ts';
+import { countOf, type Journal, type Lease, type Outcome, type Task } from './task.ts';
 import type { Tasks } from './tasks.ts';
 import { formOf, handleOf, refusalOf, type Form } from './wire/form.ts';
 import { announce } from './wire/pushes.ts';
@@ -313,7 +313,7 @@ export class TaskOperation extends Operation {
     if (!Number.isFinite(progress) || !isNew) return;
     if (!Number.isFinite(total)) total = undefined;
     this.#latest = { progress, total };
-    this.#message = message?.toString() ?? (total === undefined ? `${progress}` : `${progress} of ${total}`);
+    this.#message = message?.toString() ?? countOf(this.#latest);
     this.#report();
   }
 

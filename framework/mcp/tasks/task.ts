@@ -47,6 +47,10 @@ export interface Task extends Marked {
 export const isFinal = ({ status }: Pick<Task, 'status'>): boolean =>
   status !== 'working' && status !== 'input_required';
 
+/** The status message of progress that came with none. */
+export const countOf = ({ progress, total }: NonNullable<Task['progress']>): string =>
+  total === undefined ? `${progress}` : `${progress} of ${total}`;
+
 export type Outcome = Marked &
   (
     | {

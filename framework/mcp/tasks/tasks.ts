@@ -2,11 +2,13 @@ import type { RunningCall } from '../../call/call.ts';
 import type { IncomingRequest } from '../../call/request.ts';
 import { tasksSchema, type TasksConfig } from '../../config/schema/tasks.ts';
 import { Code, frameworkError, type RpcError } from '../../errors/rpc-error.ts';
+import type { Ending } from '../../log/access-log.ts';
 import type { LogFields } from '../../log/logger.ts';
 import { OTHER } from '../../metrics/label-set.ts';
 import { endOfTurn } from '../../runtime/timers.ts';
 import type { HostedService } from '../../service/hosted-service.ts';
 import { MemoryStore } from '../../store/memory-store.ts';
+import { unavailable } from '../../store/store.ts';
 import type { Endpoint } from '../endpoint.ts';
 import type { Full, TaskHolder } from './holder.ts';
 import { HeldLease, isOutage, pause, settled, spanOf } from './lease.ts';
@@ -22,16 +24,7 @@ const FETCH_POLL = 25;
 /** The seconds after which a refused caller should try again. Records make room at their `ttl` alone. */
 const RETRY = { running: 5, kept: 60 };
 
-/** How a task ended, as a label. One is `interrupted` if its replica or its record went away. */
-export type Ending = 'completed' | 'tool_error' | 'failed' | 'cancelled' | 'expired' | 'interrupted';
-
 type Limit = Full | 'max_running' | 'max_running_per_caller';
-
-const storeIsAway = (): RpcError =>
-  frameworkError(Code.System, 'The shared store is unavailable. Try again shortly.', {
-    status: 503,
-    retryAfter: 1000,
-  });
 
 /** An endpoint's tasks: which of them run on this replica, and what becomes of them when it stops. */
 export class Tasks {
@@ -88,7 +81,7 @@ export class Tasks {
     if (this.#phase === 'stopped') throw service.pipeline.refuseWhileClosing();
     const limit = this.limitFor(task.owner);
     // In an outage, the tasks that could not be made or ended take up the room.
-    if (limit) throw service.store.healthy ? this.#refuse(limit, call) : storeIsAway();
+    if (limit) throw service.store.healthy ? this.#refuse(limit, call) : unavailable();
     const restart = this.isShared ? task.restart : undefined;
     const holder = this.records.holder(task.id);
     const vacate = this.occupy(task.owner);

@@ -15,7 +15,7 @@ import {
   type Request,
   type Response,
 } from '../../../transport/mcp/messages.ts';
-import { relayedQuestion } from '../../asking/relayed-question.ts';
+import { canBeAsked } from '../../asking/relayed-question.ts';
 import type { Endpoint } from '../../endpoint.ts';
 import type { Handler } from '../../methods/handler.ts';
 import type { Operation, Reply } from '../../operation.ts';
@@ -226,11 +226,5 @@ const refusal = (error: unknown): Params => ({
 /** The task may have been started by another client of this caller. A question that this one lacks is left for that. */
 function canAnswer(operation: Operation, question: OpenQuestion): boolean {
   // Without a session, its capabilities are not known.
-  if (operation.scope === undefined) return true;
-  try {
-    relayedQuestion(question as UpstreamQuestion, operation);
-    return true;
-  } catch {
-    return false;
-  }
+  return operation.scope === undefined || canBeAsked(question as UpstreamQuestion, operation);
 }
